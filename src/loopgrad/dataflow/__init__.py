@@ -1,0 +1,27 @@
+"""Programs as Switch, Merge, Enter, Exit and NextIteration nodes, described by a tree of control-flow contexts."""
+
+from loopgrad.dataflow.branches import CondContext, cond, merge_branches
+from loopgrad.dataflow.contexts import ControlFlowContext, XLAControlFlowContext, context_from_proto
+from loopgrad.dataflow.gradients import GradientLoopState
+from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
+from loopgrad.dataflow.loops import WhileContext
+from loopgrad.protos import CondContextDef, ControlFlowContextDef, ValuesDef, WhileContextDef
+
+__all__ = [
+    "CondContext",
+    "CondContextDef",
+    "ControlFlowContext",
+    "ControlFlowContextDef",
+    "DataflowError",
+    "GradientLoopState",
+    "Graph",
+    "Node",
+    "Tensor",
+    "ValuesDef",
+    "WhileContext",
+    "WhileContextDef",
+    "XLAControlFlowContext",
+    "cond",
+    "context_from_proto",
+    "merge_branches",
+]
