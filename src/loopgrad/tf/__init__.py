@@ -1,0 +1,1 @@
+"""TensorFlow's file formats and the meaning of its ops, without TensorFlow."""
