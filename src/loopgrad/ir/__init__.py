@@ -1,0 +1,92 @@
+"""Typed SSA values, ops and regions, and the means to build, copy, print and verify them.
+
+Every value is an immutable array. Calling a primitive records an op in the open region. Every transform records a new
+graph through the same builder, so types and shapes are always inferred and never patched.
+"""
+
+from loopgrad.ir.builder import (
+    as_dim,
+    as_value,
+    bounds,
+    constant,
+    current_placement,
+    current_region,
+    current_source,
+    dim,
+    inside,
+    located,
+    new_graph,
+    new_region,
+    parameter,
+    placed,
+    trace,
+    trace_graph,
+)
+from loopgrad.ir.control import Loop, LoopOptions, LoopResult, cond, cond_op, loop, loop_op, loop_parameters
+from loopgrad.ir.copier import Copier
+from loopgrad.ir.graph import (
+    BOOL,
+    FLOAT,
+    INDEX,
+    Dim,
+    Graph,
+    Op,
+    Placement,
+    Region,
+    Shape,
+    Source,
+    Type,
+    Value,
+    static_size,
+    substitute,
+    values_in,
+)
+from loopgrad.ir.primitive import Primitive, dim_op
+from loopgrad.ir.verifier import VerificationError, verify
+
+__all__ = [
+    "BOOL",
+    "FLOAT",
+    "INDEX",
+    "Copier",
+    "Dim",
+    "Graph",
+    "Loop",
+    "LoopOptions",
+    "LoopResult",
+    "Op",
+    "Placement",
+    "Primitive",
+    "Region",
+    "Shape",
+    "Source",
+    "Type",
+    "Value",
+    "VerificationError",
+    "as_dim",
+    "as_value",
+    "bounds",
+    "cond",
+    "cond_op",
+    "constant",
+    "current_placement",
+    "current_region",
+    "current_source",
+    "dim",
+    "dim_op",
+    "inside",
+    "located",
+    "loop",
+    "loop_op",
+    "loop_parameters",
+    "new_graph",
+    "new_region",
+    "parameter",
+    "placed",
+    "static_size",
+    "substitute",
+    "trace",
+    "trace_graph",
+    "values_in",
+    "verify",
+]

@@ -1,0 +1,86 @@
+"""What every kind of op declares. Passes ask about these traits, not about names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from loopgrad.ir import builder
+from loopgrad.ir.graph import PRIMITIVES, Type, Value
+
+
+class Primitive:
+    """A kind of op. Calling it records one, and gives its result, or a tuple of them if `multiple` is set.
+
+    A subclass takes the op's arguments by name in each of `prepare`, `result_type`, `evaluate` and `simplify`.
+    A primitive never raises at run time, but for `check`: its docstring states what the caller has to ensure.
+    """
+
+    multiple = False
+    has_regions = False
+    # It is kept even if unused, and in order with other effects.
+    effect = False
+    # It has no precondition on its operands' contents, so it may run where the program would not have run it.
+    total = False
+    # Its result can take over the memory of its first argument, so no read of that may be moved past it.
+    in_place = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        PRIMITIVES[name] = self
+
+    def __call__(self, *args: Any, **named: Any) -> Any:
+        return builder.record(self, self.prepare(*args, **named))
+
+    def prepare(self, *args: Any, **named: Any) -> tuple[Any, ...]:
+        """The arguments in their normal form. Preparing them again changes nothing."""
+        return args
+
+    def result_type(self, *args: Any, **named: Any) -> Type | tuple[Type, ...]:
+        raise NotImplementedError
+
+    def evaluate(self, *args: Any, **named: Any) -> Any:
+        """The meaning, on NumPy arrays and scalars in place of values. It does not write to its arguments."""
+        raise NotImplementedError
+
+    def simplify(self, *args: Any, **named: Any) -> Any:
+        """The result, where it is known without a new op of this kind; otherwise `None`."""
+        return None
+
+    def result_bounds(self, *args: Any, **named: Any) -> tuple[int, int] | None:
+        """Given an integer scalar result and then the arguments: its least and greatest value, if they are known."""
+        return None
+
+    def key(self, args: tuple[Any, ...]) -> Any:
+        """Ops with equal keys give equal results. `None` keeps an op from being shared."""
+        return None if self.effect or self.has_regions else (self, args)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Primitive:
+    return PRIMITIVES[name]
+
+
+class Dimension(Primitive):
+    """`x.shape[axis]`. The builder records one for each length that no type rule could tell."""
+
+    # No array has more elements, so sums of a few lengths cannot overflow.
+    LONGEST = 2**48
+
+    def evaluate(self, x: np.ndarray, axis: int) -> np.int64:
+        return np.int64(x.shape[axis])
+
+    def simplify(self, x: Value, axis: int) -> Value:
+        return builder.dim(x, axis)
+
+    def result_bounds(self, result: Value, x: Value, axis: int) -> tuple[int, int]:
+        return 0, self.LONGEST
+
+
+dim_op = Dimension("dim")

@@ -1,0 +1,108 @@
+"""Ops that combine or order the elements along axes. Sums and products may be taken in any order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from loopgrad import ir
+from loopgrad.ir import Type, Value
+
+Kind = Literal["sum", "prod", "max", "min"]
+UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def reduction_identity(kind: str, dtype: np.dtype) -> Any:
+    """What a reduction of no elements gives."""
+    if kind in ("sum", "prod"):
+        return dtype.type(kind == "prod")
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else ir.builder.dtype_bounds(dtype)
+    return dtype.type(low if kind == "max" else high)
+
+
+def _require_axes(x: Value, axes: Sequence[int]) -> None:
+    if len(set(axes) & set(range(x.ndim))) != len(axes):
+        raise TypeError(f"{axes} are not axes of {x!r}")
+
+
+def _without(x: Value, axes: Sequence[int]) -> ir.Shape:
+    _require_axes(x, axes)
+    return tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
+
+
+class Reduce(ir.Primitive):
+    """Combines along `axes`, by default all, in the array's own dtype. Of bools, "max" is any and "min" is all."""
+
+    total = True
+
+    def prepare(self, x: Value, kind: Kind, axes: Sequence[int] | None = None) -> tuple[Any, ...]:
+        return x, kind, tuple(range(x.ndim) if axes is None else sorted(map(int, axes)))
+
+    def result_type(self, x: Value, kind: Kind, axes: tuple[int, ...]) -> Type:
+        if kind not in UFUNCS or x.dtype.kind == ("b" if kind in ("sum", "prod") else "c"):
+            raise TypeError(f"there is no {kind} of {x!r}")
+        return Type(x.dtype, _without(x, axes))
+
+    def evaluate(self, x: np.ndarray, kind: Kind, axes: tuple[int, ...]) -> Any:
+        return UFUNCS[kind].reduce(x, axes, x.dtype, initial=reduction_identity(kind, x.dtype))
+
+    def simplify(self, x: Value, kind: Kind, axes: tuple[int, ...]) -> Value | None:
+        return None if axes else x
+
+
+class ArgExtreme(ir.Primitive):
+    """`np.argmax` or `np.argmin`, by `kind`, along an axis that is not empty: the first extreme, or the first NaN."""
+
+    def result_type(self, x: Value, kind: Kind, axis: int) -> Type:
+        return Type(ir.INDEX, _without(x, (axis,)))
+
+    def evaluate(self, x: np.ndarray, kind: Kind, axis: int) -> Any:
+        return x.argmax(axis) if kind == "max" else x.argmin(axis)
+
+    def result_bounds(self, result: Value, x: Value, kind: Kind, axis: int) -> tuple[int, int]:
+        return 0, max(ir.bounds(x.shape[axis])[1] - 1, 0)
+
+
+class Cumsum(ir.Primitive):
+    """Running sums along an axis, in order and in the array's own dtype."""
+
+    total = True
+
+    def result_type(self, x: Value, axis: int) -> Type:
+        _require_axes(x, (axis,))
+        return x.type
+
+    def evaluate(self, x: np.ndarray, axis: int) -> np.ndarray:
+        return np.cumsum(x, axis, x.dtype)
+
+
+class Argsort(ir.Primitive):
+    """The stable order of real numbers along the last axis, with NaN last."""
+
+    total = True
+
+    def result_type(self, x: Value) -> Type:
+        return Type(ir.INDEX, x.shape)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.argsort(x, kind="stable")
+
+
+class Nonzero(ir.Primitive):
+    """The positions at which a vector of bools is true."""
+
+    total = True
+
+    def result_type(self, mask: Value) -> Type:
+        if mask.dtype != ir.BOOL or mask.ndim != 1:
+            raise TypeError(f"nonzero takes a vector of bools, not {mask!r}")
+        return Type(ir.INDEX, (None,))
+
+    def evaluate(self, mask: np.ndarray) -> np.ndarray:
+        return np.flatnonzero(mask)
+
+
+reduce, arg_extreme, cumsum = Reduce("reduce"), ArgExtreme("arg_extreme"), Cumsum("cumsum")
+argsort, nonzero = Argsort("argsort"), Nonzero("nonzero")
