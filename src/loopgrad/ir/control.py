@@ -23,6 +23,8 @@ class LoopOptions:
     swap_memory: bool = False
     maximum_iterations: int | None = None
     name: str | None = None
+    # The program gave these settings itself, even if they equal the defaults.
+    stated: bool = False
     # A gradient's forward loop has a `tag`, and the loop that runs it backwards names that in `reverses`.
     tag: int | None = None
     reverses: int | None = None
