@@ -1,0 +1,41 @@
+"""Records one TensorFlow op as primitives."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from loopgrad import protos
+from loopgrad.ir import Value
+from loopgrad.tf.kernels.registry import KERNELS, KernelError, UnsupportedKernel, current_node
+from loopgrad.tf.kernels.sizes import settled
+
+
+def apply(op: str, inputs: Sequence[Value], attrs: Mapping[str, Any] | None = None, name: str = "") -> list[Value]:
+    """Record the op in the open region, and give all its outputs.
+
+    `attrs` holds what `protos.from_attr` gives, and may leave out those that have their default. Errors carry `name`.
+    """
+    node = f"{name} ({op})" if name else op
+    if op not in KERNELS:
+        raise UnsupportedKernel(f"{node}: loopgrad does not have this op")
+    kernel, attrs = KERNELS[op], attrs or {}
+    token = current_node.set(node)
+    try:
+        outcome = kernel.function(*inputs, **{key: _plain(attrs[key]) for key in kernel.attributes if key in attrs})
+        return [settled(x) for x in ([outcome] if isinstance(outcome, Value) else outcome)]
+    except UnsupportedKernel as error:
+        raise UnsupportedKernel(f"{node}: {error}") from None
+    except KernelError as error:
+        raise KernelError(f"{node}: {error}") from None
+    except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+        # A file can hold any inputs and attributes, and the primitives' type rules reject most of the wrong ones.
+        raise KernelError(f"{node}: its inputs or attributes are not valid: {error}") from error
+    finally:
+        current_node.reset(token)
+
+
+def _plain(attribute: Any) -> Any:
+    if not isinstance(attribute, protos.DataType):
+        return attribute
+    if not attribute.has_numpy or attribute.numpy.kind == "O":
+        raise UnsupportedKernel(f"loopgrad does not compute with {attribute.name}")
+    return attribute.numpy

@@ -1,0 +1,192 @@
+"""What many kernels do to arrays: broadcast them, match their shapes, and move, index and pad their axes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Shape, Value
+from loopgrad.ops import Span
+from loopgrad.tf.kernels.registry import KernelError, require
+
+
+def equal(m: Dim, n: Dim) -> Value:
+    return ops.eq(ir.as_value(m, ir.INDEX), n)
+
+
+def choose(condition: Any, a: Dim, b: Dim) -> Dim:
+    return ir.as_dim(ops.select(condition, a, b))
+
+
+def larger(a: Dim, b: Dim) -> Dim:
+    return ir.as_dim(ops.maximum(a, b))
+
+
+def smaller(a: Dim, b: Dim) -> Dim:
+    return ir.as_dim(ops.minimum(a, b))
+
+
+def every(conditions: Sequence[Any]) -> Value:
+    return functools.reduce(ops.and_, conditions, ir.constant(True))
+
+
+def conform(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x` with these dimensions, which must be its lengths."""
+    if x.shape == tuple(shape):
+        return x
+    if x.ndim != len(shape):
+        raise KernelError(f"it needs a tensor of rank {len(shape)}, and is given rank {x.ndim}")
+    fits = every([equal(m, n) for m, n in zip(x.shape, shape, strict=True)])
+    require(fits, "a tensor has the shape {} where {} is needed", x.shape, shape)
+    return ops.zeros(shape, x.dtype) if fits.is_const and not fits.const else ops.reshape(x, shape)
+
+
+def alike(values: Sequence[Value]) -> list[Value]:
+    """Tensors that must have one shape, with a constant length wherever one of them has it."""
+    if len({x.ndim for x in values}) > 1:
+        raise KernelError("its inputs must have one shape, and differ in rank")
+    shape = [
+        next((n for n in each if isinstance(n, int)), each[0]) for each in zip(*(x.shape for x in values), strict=True)
+    ]
+    return [conform(x, shape) for x in values]
+
+
+def broadcast_shape(*shapes: Sequence[Dim]) -> Shape:
+    """The shape that these broadcast to, if they do."""
+    rank = max(map(len, shapes))
+    padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
+    return tuple(functools.reduce(_broadcast_length, each) for each in zip(*padded, strict=True))
+
+
+def _broadcast_length(m: Dim, n: Dim) -> Dim:
+    if m == n or n == 1 or (isinstance(m, int) and m != 1):
+        return m
+    return n if isinstance(n, int) else choose(equal(m, 1), n, m)
+
+
+def broadcast_to(x: Value, shape: Sequence[Dim]) -> Value:
+    if x.shape == tuple(shape):
+        return x
+    first = len(shape) - x.ndim
+    if first < 0:
+        raise KernelError(f"a tensor of rank {x.ndim} cannot be broadcast to rank {len(shape)}")
+    pairs = list(zip(x.shape, shape[first:], strict=True))
+    fits = every([equal(m, n) | equal(m, 1) for m, n in pairs])
+    require(fits, "the shape {} cannot be broadcast to {}", x.shape, shape)
+    if fits.is_const and not fits.const:
+        return ops.zeros(shape, x.dtype)
+    kept = [axis for axis, (m, n) in enumerate(pairs) if m != 1 or n == 1]
+    x = ops.reshape(x, [x.shape[axis] for axis in kept])
+    # A length that is not known may turn out to be 1, and is then read with a step of zero.
+    spans = [Span(0, 1 if m == n else choose(equal(m, 1), 0, 1), n) for m, n in (pairs[axis] for axis in kept)]
+    return ops.broadcast(ops.read(x, spans), shape, [first + axis for axis in kept])
+
+
+def together(*values: Value) -> list[Value]:
+    """The operands of an elementwise primitive: each a scalar, or of the shape that they broadcast to."""
+    shape = broadcast_shape(*(x.shape for x in values))
+    return [broadcast_to(x, shape) if x.shape else x for x in values]
+
+
+def along(x: Value, shape: Sequence[Dim], axis: int) -> Value:
+    """A vector laid along one axis of a shape."""
+    return ops.broadcast(conform(x, [shape[axis]]), shape, [axis % len(shape)])
+
+
+def coordinate(shape: Sequence[Dim], axis: int) -> Value:
+    """Each element's position along an axis."""
+    return along(ops.iota(shape[axis]), shape, axis)
+
+
+def spread_over(x: Value, shape: Sequence[Dim], axes: Sequence[int]) -> Value:
+    """What was reduced along `axes`, repeated along them again."""
+    return ops.broadcast(x, shape, [axis for axis in range(len(shape)) if axis not in axes])
+
+
+def leading(x: Value, shape: Sequence[Dim]) -> Value:
+    """`x`, as the first axes of a shape."""
+    return ops.broadcast(conform(x, shape[: x.ndim]), shape, range(x.ndim))
+
+
+def replaced(shape: Sequence[Dim], axis: int, *lengths: Dim) -> Shape:
+    return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(target % x.ndim, source % x.ndim)
+    return ops.transpose(x, order)
+
+
+def flatten(x: Value, start: int = 0, stop: int | None = None) -> Value:
+    """Make one axis of those from `start` up to `stop`."""
+    stop = x.ndim if stop is None else stop
+    return ops.reshape(x, (*x.shape[:start], ops.size(x.shape[start:stop]), *x.shape[stop:]))
+
+
+def on_axis(x: Value, axis: int, entry: Dim | Span) -> list[Dim | Span]:
+    """The index that is `entry` on one axis and takes the whole of the others."""
+    return [*(Span(0, 1, n) for n in x.shape[: axis % x.ndim]), entry]
+
+
+def part(x: Value, axis: int, start: Dim, length: Dim) -> Value:
+    return ops.read(x, on_axis(x, axis, Span(start, 1, length)))
+
+
+def flip(x: Value, axes: Sequence[int]) -> Value:
+    return ops.read(x, [Span(n - 1, -1, n) if axis in axes else Span(0, 1, n) for axis, n in enumerate(x.shape)])
+
+
+def take(x: Value, positions: Value, axis: int) -> Value:
+    """`np.take`, for positions that are in range."""
+    if not positions.shape:
+        return ops.read(x, on_axis(x, axis, positions))
+    taken = ops.gather(move_axis(x, axis, 0), [positions])
+    rank = positions.ndim
+    return ops.transpose(taken, [*range(rank, rank + axis), *range(rank), *range(rank + axis, taken.ndim)])
+
+
+def take_along(x: Value, positions: Value, axis: int) -> Value:
+    """`np.take_along_axis`, for positions that are in range. They leave out any axes of `x` after their own."""
+    shape = positions.shape
+    return ops.gather(x, [positions if k == axis % x.ndim else coordinate(shape, k) for k in range(len(shape))])
+
+
+def as_positions(indices: Value) -> Value:
+    if indices.dtype.kind not in "iu":
+        raise KernelError(f"indices are integers, not {indices.dtype}")
+    return ops.convert(indices, ir.INDEX)
+
+
+def checked_positions(indices: Value, limit: Dim) -> Value:
+    positions = as_positions(indices)
+    inside = (positions >= 0) & (positions < limit)
+    if positions.shape:
+        require(inside, "an index is not in [0, {})", limit)
+    else:
+        require(inside, "the index {} is not in [0, {})", positions, limit)
+    return positions
+
+
+def pad(x: Value, widths: Sequence[Sequence[Dim]], fill: Any = 0) -> Value:
+    shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
+    middle = [Span(before, 1, n) for n, (before, _) in zip(x.shape, widths, strict=True)]
+    return ops.update(ops.full(shape, fill, x.dtype), middle, x)
+
+
+def mean(x: Value, axes: Sequence[int]) -> Value:
+    return ops.reduce(x, "sum", axes) / ops.convert(ops.size([x.shape[axis] for axis in axes]), x.dtype)
+
+
+def map_rows(function: Callable[..., Sequence[Value]], arrays: Sequence[Value]) -> tuple[Value, ...]:
+    """Stack the results of a function of one row of each array. Their shapes must not depend on the row."""
+    count = arrays[0].shape[0]
+    sample = ir.trace(function, [ir.Type(x.dtype, x.shape[1:]) for x in arrays]).results
+
+    def step(row: Value, stacks: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        results = function(*(ops.read(x, [row]) for x in arrays))
+        return True, [ops.update(stack, [row], result) for stack, result in zip(stacks, results, strict=True)]
+
+    return ir.loop(step, [ops.zeros((count, *x.shape), x.dtype) for x in sample], count=count).final

@@ -1,0 +1,206 @@
+"""Matrix products, factorisations and the parts of matrices. Leading axes are batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Value
+from loopgrad.tf.kernels import arrays
+from loopgrad.tf.kernels.arithmetic import conj
+from loopgrad.tf.kernels.arrays import conform, coordinate, flatten, move_axis, replaced, smaller
+from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
+from loopgrad.tf.kernels.sizes import dim, static
+
+
+def _adjoint(x: Value, wanted: bool = True) -> Value:
+    require_least_rank(x, 2)
+    return conj(move_axis(x, -1, -2)) if wanted else x
+
+
+def product(a: Value, b: Value) -> Value:
+    """`a @ b` for matrices, or for stacks of them whose batch axes broadcast."""
+    inner = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
+    a, b = conform(a, (*a.shape[:-1], inner)), conform(b, replaced(b.shape, b.ndim - 2, inner))
+    if b.ndim == 2:
+        return ops.reshape(flatten(a, 0, a.ndim - 1) @ b, (*a.shape[:-1], b.shape[1]))
+    batch = arrays.broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return ops.reshape(_stacked(a, batch) @ _stacked(b, batch), (*batch, a.shape[-2], b.shape[-1]))
+
+
+def _stacked(x: Value, batch: Sequence[Dim]) -> Value:
+    return flatten(arrays.broadcast_to(x, (*batch, *x.shape[-2:])), 0, len(batch))
+
+
+@kernel("MatMul")
+def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
+    require_rank(a, 2)
+    require_rank(b, 2)
+    return product(ops.transpose(a) if transpose_a else a, ops.transpose(b) if transpose_b else b)
+
+
+@kernel("BatchMatMul", "BatchMatMulV2")
+def batch_matmul(a: Value, b: Value, *, adj_x: bool = False, adj_y: bool = False) -> Value:
+    return product(_adjoint(a, adj_x), _adjoint(b, adj_y))
+
+
+@kernel("BatchMatMulV3")
+def batch_matmul_into(a: Value, b: Value, *, Tout: np.dtype, adj_x: bool = False, adj_y: bool = False) -> Value:
+    return batch_matmul(ops.convert(a, Tout), ops.convert(b, Tout), adj_x=adj_x, adj_y=adj_y)
+
+
+@kernel("Cross")
+def cross(a: Value, b: Value) -> Value:
+    def turned(x: Value, by: int) -> Value:
+        return arrays.take(conform(x, (*a.shape[:-1], 3)), ir.constant([by, (by + 1) % 3, (by + 2) % 3]), x.ndim - 1)
+
+    return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
+
+
+def _each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> Sequence[Value]:
+    batch = arrays.broadcast_shape(*(x.shape[:-2] for x in stacks))
+    if not batch:
+        return function(*stacks)
+    results = arrays.map_rows(function, [_stacked(x, batch) for x in stacks])
+    return [ops.reshape(x, (*batch, *x.shape[1:])) for x in results]
+
+
+def _square(a: Value) -> Value:
+    require_least_rank(a, 2)
+    return conform(a, (*a.shape[:-1], a.shape[-2]))
+
+
+def _right_side(b: Value, a: Value) -> Value:
+    require_least_rank(b, 2)
+    return conform(b, replaced(b.shape, b.ndim - 2, a.shape[-2]))
+
+
+def _succeeded(outcome: Sequence[Value], otherwise: str) -> Sequence[Value]:
+    require(outcome[-1], otherwise)
+    return outcome[:-1]
+
+
+@kernel("MatrixSolve")
+def solve(a: Value, b: Value, *, adjoint: bool = False) -> Sequence[Value]:
+    a = _adjoint(_square(a), adjoint)
+    return _each_matrix(lambda a, b: _succeeded(ops.solve(a, b), "the matrix is not invertible"), a, _right_side(b, a))
+
+
+@kernel("MatrixInverse")
+def inverse(a: Value, *, adjoint: bool = False) -> Sequence[Value]:
+    a = _square(a)
+    return solve(a, ops.convert(ops.eq(_offsets(a.shape[-2:]), 0), a.dtype), adjoint=adjoint)
+
+
+@kernel("MatrixTriangularSolve")
+def triangular_solve(a: Value, b: Value, *, lower: bool = True, adjoint: bool = False) -> Sequence[Value]:
+    a = _adjoint(_square(a), adjoint)
+    require(ops.ne(diagonal_of(a), 0), "the matrix is not invertible")
+    return _each_matrix(lambda a, b: [ops.triangular_solve(a, b, lower != adjoint)], a, _right_side(b, a))
+
+
+@kernel("MatrixDeterminant")
+def determinant(a: Value) -> Sequence[Value]:
+    return _each_matrix(lambda a: [ops.det(a)], _square(a))
+
+
+@kernel("LogMatrixDeterminant")
+def log_determinant(a: Value) -> list[Value]:
+    return [ops.convert(x, a.dtype) for x in _each_matrix(ops.slogdet, _square(a))]
+
+
+@kernel("Cholesky")
+def cholesky(a: Value) -> Sequence[Value]:
+    def factor(matrix: Value) -> list[Value]:
+        lower, succeeded = ops.cholesky(matrix)
+        return [ops.select(succeeded, lower, _triangle_of_nan(matrix))]
+
+    return _each_matrix(factor, _square(a))
+
+
+def _triangle_of_nan(a: Value) -> Value:
+    return ops.select(_offsets(a.shape) <= 0, ir.constant(float("nan"), a.dtype), 0)
+
+
+@kernel("SelfAdjointEigV2")
+def eigh(a: Value, *, compute_v: bool = True) -> list[Value]:
+    values, vectors = _each_matrix(lambda a: _succeeded(ops.eigh(a), "it does not converge"), _square(a))
+    return [ops.convert(values, a.dtype), vectors if compute_v else ops.zeros([0], a.dtype)]
+
+
+@kernel("Qr")
+def qr(a: Value, *, full_matrices: bool = False) -> Sequence[Value]:
+    return _each_matrix(lambda a: ops.qr(a, full_matrices), _adjoint(a, False))
+
+
+@kernel("Svd")
+def svd(a: Value, *, compute_uv: bool = True, full_matrices: bool = False) -> list[Value]:
+    u, s, vh = _each_matrix(lambda a: _succeeded(ops.svd(a, full_matrices), "it does not converge"), _adjoint(a, False))
+    return [ops.convert(s, a.dtype), *([u, _adjoint(vh)] if compute_uv else [ops.zeros([0], a.dtype)] * 2)]
+
+
+def _offsets(shape: Sequence[Dim]) -> Value:
+    """How far each element is above its matrix's diagonal."""
+    return coordinate(shape, -1) - coordinate(shape, -2)
+
+
+def _one_diagonal(k: Value | None) -> int:
+    offsets = {0} if k is None else set(static(k, "diagonal"))
+    if len(offsets) != 1:
+        raise UnsupportedKernel("it can take one diagonal, but not a band of them")
+    return offsets.pop()
+
+
+def _diagonal_places(rows: Dim, columns: Dim, k: int) -> list[Value]:
+    steps = ops.iota(arrays.larger(smaller(rows + min(k, 0), columns - max(k, 0)), 0))
+    return [steps - min(k, 0), steps + max(k, 0)]
+
+
+def _matrix_axes_first(x: Value) -> Value:
+    require_least_rank(x, 2)
+    return ops.transpose(x, [x.ndim - 2, x.ndim - 1, *range(x.ndim - 2)])
+
+
+@kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+def diagonal_of(x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
+    matrices = _matrix_axes_first(x)
+    return move_axis(ops.gather(matrices, _diagonal_places(*x.shape[-2:], _one_diagonal(k))), 0, -1)
+
+
+@kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+def with_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
+    matrices, places = _matrix_axes_first(x), _diagonal_places(*x.shape[-2:], _one_diagonal(k))
+    values = move_axis(conform(diagonal, (*x.shape[:-2], *places[0].shape)), -1, 0)
+    return ops.transpose(ops.scatter(matrices, places, values), [*range(2, x.ndim), 0, 1])
+
+
+@kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+def from_diagonal(diagonal: Value, k: Value | None = None, *more: Value) -> Value:
+    require_least_rank(diagonal, 1)
+    offset, n = _one_diagonal(k), diagonal.shape[-1]
+    rows, columns, fill = (dim(more[0]), dim(more[1]), more[2]) if more else (-1, -1, 0)
+    if rows == columns == -1:
+        rows = columns = n + abs(offset)
+    shape = (n - min(offset, 0) if rows == -1 else rows, n + max(offset, 0) if columns == -1 else columns)
+    return with_diagonal(ops.full((*diagonal.shape[:-1], *shape), fill, diagonal.dtype), diagonal, k)
+
+
+@kernel("Diag")
+def diag(x: Value) -> Value:
+    return ops.reshape(from_diagonal(flatten(x)), x.shape * 2)
+
+
+@kernel("DiagPart")
+def diag_part(x: Value) -> Value:
+    half = x.shape[: x.ndim // 2]
+    return ops.reshape(diagonal_of(ops.reshape(conform(x, half * 2), [ops.size(half)] * 2)), half)
+
+
+@kernel("MatrixBandPart")
+def band_part(x: Value, lower: Value, upper: Value) -> Value:
+    require_least_rank(x, 2)
+    offsets, below, above = _offsets(x.shape[-2:]), dim(lower), dim(upper)
+    inside = ops.or_(-offsets <= below, below < 0) & ops.or_(offsets <= above, above < 0)
+    return ops.select(ops.broadcast(inside, x.shape), x, 0)

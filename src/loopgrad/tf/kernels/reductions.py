@@ -1,0 +1,163 @@
+"""Ops that combine elements: along axes, running along one, or by segments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Value
+from loopgrad.tf.kernels import arithmetic, arrays
+from loopgrad.tf.kernels.arrays import conform, flatten, larger, leading, move_axis
+from loopgrad.tf.kernels.gathering import gather, keep_rows, scatter_with
+from loopgrad.tf.kernels.registry import kernel, require, require_rank
+from loopgrad.tf.kernels.sizes import axis_of, dim, length, static
+
+
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    if not arithmetic.is_integer(x):
+        return arrays.mean(x, axes)
+    count = ir.as_value(larger(ops.size([x.shape[axis] for axis in axes]), 1), ir.INDEX)
+    return ops.convert(arithmetic.divide(ops.reduce(ops.convert(x, ir.INDEX), "sum", axes), count), x.dtype)
+
+
+def _euclidean_norm(x: Value, axes: Sequence[int]) -> Value:
+    return ops.sqrt(ops.reduce(x * arithmetic.conj(x), "sum", axes))
+
+
+def _by(kind: str) -> Callable[[Value, Sequence[int]], Value]:
+    return lambda x, axes: ops.reduce(x, kind, axes)
+
+
+def _reduction(combine: Callable[..., Value], x: Value, which: Value, *, keep_dims: bool = False) -> Value:
+    axes = sorted({axis_of(axis, x.ndim) for axis in static(which, "axes")})
+    result = combine(x, axes)
+    return ops.reshape(result, [1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keep_dims else result
+
+
+for _name, _combine in {
+    "Sum": _by("sum"),
+    "Prod": _by("prod"),
+    "Max": _by("max"),
+    "Min": _by("min"),
+    "Any": _by("max"),
+    "All": _by("min"),
+    "Mean": _mean,
+    "EuclideanNorm": _euclidean_norm,
+}.items():
+    kernel(_name)(functools.partial(_reduction, _combine))
+
+
+def _arg_extreme(kind: str, x: Value, which: Value, *, output_type: np.dtype = ir.INDEX) -> Value:
+    axis = axis_of(which, x.ndim)
+    require(x.shape[axis] > 0, "the axis is empty")
+    if x.dtype.kind == "f":  # TensorFlow passes over NaN.
+        x = ops.select(ops.isnan(x), ops.reduction_identity(kind, x.dtype), x)
+    return ops.convert(ops.arg_extreme(x, kind, axis), output_type)
+
+
+kernel("ArgMax")(functools.partial(_arg_extreme, "max"))
+kernel("ArgMin")(functools.partial(_arg_extreme, "min"))
+
+
+def _running(
+    accumulate: Callable[[Value], Value],
+    first: float,
+    x: Value,
+    which: Value,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+) -> Value:
+    axis, flipped = axis_of(which, x.ndim), [0] if reverse else []
+    rows = arrays.flip(move_axis(x, axis, 0), flipped)
+    if exclusive:
+        rows = arrays.part(arrays.pad(rows, [(1, 0), *[(0, 0)] * (x.ndim - 1)], first), 0, 0, rows.shape[0])
+    return move_axis(arrays.flip(accumulate(rows), flipped), 0, axis)
+
+
+def _scan(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
+    def step(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        return True, [ops.update(carry[0], [k + 1], combine(ops.read(carry[0], [k]), ops.read(rows, [k + 1])))]
+
+    return ir.loop(step, [rows], count=rows.shape[0] - 1).final[0]
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    peak = ops.maximum(a, b)
+    return ops.select(ops.isinf(peak), peak, peak + ops.log1p(ops.exp(-abs(a - b))))
+
+
+kernel("Cumsum")(functools.partial(_running, lambda rows: ops.cumsum(rows, 0), 0))
+kernel("Cumprod")(functools.partial(_running, functools.partial(_scan, ops.mul), 1))
+kernel("CumulativeLogsumexp")(functools.partial(_running, functools.partial(_scan, _log_add_exp), -np.inf))
+
+
+def _segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:
+    """Combine the rows that have the same id. A row whose id is negative is left out."""
+    ids = conform(arrays.as_positions(ids), x.shape[: ids.ndim])
+    require(ids < count, "a segment's id is not below {}", count)
+    # Rows that are left out go to one more segment, which is then cut off.
+    places = [ops.select(ids < 0, count, ids)]
+    start = ops.full((count + 1, *x.shape[ids.ndim :]), _of_no_rows(kind, x.dtype))
+    combiners = {"prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
+    combined = ops.scatter_add(start, places, x) if kind == "sum" else scatter_with(combiners[kind], start, places, x)
+    return arrays.part(combined, 0, 0, count)
+
+
+def _of_no_rows(kind: str, dtype: np.dtype) -> np.generic:
+    identity = ops.reduction_identity(kind, dtype)
+    return np.nan_to_num(identity)
+
+
+def _unsorted_segments(kind: str, x: Value, ids: Value, count: Value) -> Value:
+    return _segments(kind, x, ids, length(dim(count)))
+
+
+def _sorted_segments(kind: str, x: Value, ids: Value, given: Value | None = None) -> Value:
+    require_rank(ids, 1)
+    ids, steps = arrays.as_positions(ids), larger(ids.shape[0] - 1, 0)
+    require(ids >= 0, "a segment's id is negative")
+    require(arrays.part(ids, 0, 0, steps) <= arrays.part(ids, 0, 1, steps), "the segments' ids are not in order")
+    count = larger(ops.reduce(ids, "max"), -1) + 1 if given is None else length(dim(given))
+    if kind in ("sum", "prod"):
+        return _segments(kind, x, ids, count)
+    sizes = _segments("sum", ops.full(ids.shape, 1, ir.INDEX), ids, count)
+    if kind in ("max", "min"):
+        combined = _segments(kind, x, ids, count)
+        return keep_rows(sizes > 0, combined, 0) if given is None else combined
+    totals, divisors = _segments("sum", x, ids, count), ops.convert(ops.maximum(sizes, 1), x.dtype)
+    return arithmetic.divide(totals, leading(divisors if kind == "mean" else ops.sqrt(divisors), totals.shape))
+
+
+def _sparse_segments(kind: str, x: Value, indices: Value, ids: Value, given: Value | None = None) -> Value:
+    return _sorted_segments(kind, gather(x, indices), ids, given)
+
+
+def _sparse_segments_grad(kind: str, dy: Value, indices: Value, ids: Value, rows: Value) -> Value:
+    shares = gather(dy, ids)
+    if kind != "sum":
+        sizes = gather(_segments("sum", ops.full(ids.shape, 1, dy.dtype), ids, dy.shape[0]), ids)
+        shares = shares / leading(sizes if kind == "mean" else ops.sqrt(sizes), shares.shape)
+    return _unsorted_segments("sum", shares, indices, rows)
+
+
+for _name in ("Sum", "Prod", "Max", "Min"):
+    kernel(f"UnsortedSegment{_name}")(functools.partial(_unsorted_segments, _name.lower()))
+    kernel(f"Segment{_name}", f"Segment{_name}V2")(functools.partial(_sorted_segments, _name.lower()))
+kernel("SegmentMean")(functools.partial(_sorted_segments, "mean"))
+for _name in ("Sum", "Mean", "SqrtN"):
+    _names = f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments"
+    kernel(*_names)(functools.partial(_sparse_segments, _name.lower()))
+    kernel(f"SparseSegment{_name}Grad")(functools.partial(_sparse_segments_grad, _name.lower()))
+
+
+@kernel("Bincount", "DenseBincount")
+def bincount(x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    bins, ids = length(dim(size)), arrays.as_positions(x)
+    require(ids >= 0, "a value to count is negative")
+    weights = ops.full(x.shape, 1, weights.dtype) if 0 in weights.shape else conform(weights, x.shape)
+    counts = _segments("sum", flatten(weights), flatten(ops.select(ids < bins, ids, -1)), bins)
+    return ops.convert(ops.ne(counts, 0), counts.dtype) if binary_output else counts

@@ -1,0 +1,79 @@
+"""The table of kernels, and how one reports what TensorFlow would reject.
+
+A kernel is a function that takes an op's inputs by position and its attributes by keyword, with TensorFlow's names and
+defaults, and records primitives. A fault that depends on lengths or contents is a check, so that it stops the program
+only if the op runs. A wrong rank or attribute leaves no result to give, and raises at once.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from loopgrad import ir, ops
+from loopgrad.errors import LoopgradError, UnsupportedError
+from loopgrad.ir import Value
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class KernelError(LoopgradError, ValueError):
+    """An op is given something that TensorFlow rejects too."""
+
+
+class UnsupportedKernel(UnsupportedError):
+    """TensorFlow can run an op in a way that loopgrad cannot."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: Callable[..., Value | Sequence[Value]]
+    attributes: tuple[str, ...]
+
+
+KERNELS: dict[str, Kernel] = {}
+# The node whose kernel is being recorded, for the messages of its checks.
+current_node: ContextVar[str] = ContextVar("current_node", default="")
+
+
+def kernel(*op_names: str, settings: Sequence[str] = ()) -> Callable[[Function], Function]:
+    """Make a function the meaning of these ops. `settings` names the attributes that it takes with `**`."""
+
+    def register(function: Function) -> Function:
+        parameters = inspect.signature(function).parameters.values()
+        attributes = tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
+        KERNELS.update(dict.fromkeys(op_names, Kernel(function, (*attributes, *settings))))
+        return function
+
+    return register
+
+
+def require(ok: Any, message: str, *details: Any) -> None:
+    """Stop the program with a `KernelError` unless `ok` holds everywhere. The details fill the message's `{}`."""
+    ok = ir.as_value(ok, ir.BOOL)
+    if ok.shape:
+        ok = ops.reduce(ok, "min")
+    if ok.const:
+        return
+    node = current_node.get().replace("{", "{{").replace("}", "}}")
+    shown = [_shown(detail) for detail in details]
+    ops.check(ok, ops.Failure(KernelError, f"{node}: {message}" if node else message), shown)
+
+
+def _shown(detail: Any) -> Any:
+    if not isinstance(detail, (tuple, list)):
+        return detail
+    return ops.pack([ir.as_value(length, ir.INDEX) for length in detail]) if detail else ops.iota(0)
+
+
+def require_rank(x: Value, *ranks: int) -> None:
+    if x.ndim not in ranks:
+        raise KernelError(f"it takes a tensor of rank {' or '.join(map(str, ranks))}, and is given rank {x.ndim}")
+
+
+def require_least_rank(x: Value, rank: int) -> None:
+    if x.ndim < rank:
+        raise KernelError(f"it takes a tensor of rank {rank} or more, and is given rank {x.ndim}")
