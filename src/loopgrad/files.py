@@ -10,9 +10,10 @@ from pathlib import Path
 PathLike = str | os.PathLike[str]
 
 
-def write_file(path: PathLike, data: bytes) -> None:
+def write_file(path: PathLike, data: bytes, durable: bool = True) -> None:
+    """A file that is not `durable` is written sooner, but a power cut may leave it damaged."""
     with _draft_of(path) as (draft, target):
-        _write_durably(draft, data)
+        (_write_durably if durable else Path.write_bytes)(draft, data)
         draft.replace(target)
 
 

@@ -1,0 +1,30 @@
+"""What native code stands on: a writer of LLVM text, the routines that it calls, and the link to Python.
+
+The routines are written in Python, in the notation of `terms`. Each library of them is compiled once, on first use,
+and cached like any program, which finds them by name.
+"""
+
+from loopgrad.backends.native.runtime.layout import NO_MEMORY, NOT_FACTORISED, OK, RAISED, counters
+from loopgrad.backends.native.runtime.linking import Site, link, slot_count
+from loopgrad.backends.native.runtime.pool import set_thread_count, thread_count
+from loopgrad.backends.native.runtime.toolchain import Effort, assembly, has_feature
+from loopgrad.backends.native.runtime.writer import Function, Module, Slot
+
+__all__ = [
+    "NOT_FACTORISED",
+    "NO_MEMORY",
+    "OK",
+    "RAISED",
+    "Effort",
+    "Function",
+    "Module",
+    "Site",
+    "Slot",
+    "assembly",
+    "counters",
+    "has_feature",
+    "link",
+    "set_thread_count",
+    "slot_count",
+    "thread_count",
+]

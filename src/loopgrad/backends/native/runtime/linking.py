@@ -1,0 +1,138 @@
+"""Turns a module with a `main` into a Python builtin. `entry` has the slots in which arguments and results travel."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad.backends.native.runtime import entry, spill, toolchain
+from loopgrad.backends.native.runtime.symbols import find
+from loopgrad.backends.native.runtime.terms import WORD
+from loopgrad.backends.native.runtime.writer import Module
+
+# A dtype and a rank.
+Kind = tuple[np.dtype, int]
+
+METH_FASTCALL = 0x80
+_PYTHON_TYPES = {np.dtype(kind): kind for kind in (bool, int, float, complex)}
+
+
+class Site(NamedTuple):
+    """A place where native code calls `function(values)`, with a tuple of values of these kinds."""
+
+    function: Callable[[tuple[Any, ...]], object]
+    types: Sequence[Kind]
+
+
+def slot_count(dtype: np.dtype, ndim: int) -> int:
+    return 1 + ndim if ndim else -(-dtype.itemsize // WORD)
+
+
+def _first_slots(kinds: Sequence[Kind]) -> list[int]:
+    """Where each value starts, and then where the last one ends."""
+    return [0, *itertools.accumulate(slot_count(*kind) for kind in kinds)]
+
+
+def _copy_from(address: int, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    ctypes.memmove(array.ctypes.data, address, math.prod(shape) * dtype.itemsize)
+    return array
+
+
+def _read_value(address: int, dtype: np.dtype, ndim: int) -> Any:
+    if not ndim:
+        return _copy_from(address, dtype, ())[()]
+    data, *shape = (ctypes.c_int64 * (1 + ndim)).from_address(address)
+    return _copy_from(data, dtype, shape)
+
+
+class Host:
+    """What a program asks of Python. It also keeps alive all that the program's plan points to."""
+
+    def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object) -> None:
+        self.inputs, self.sites, self.kept = inputs, sites, kept
+
+    def conform(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(args) != len(self.inputs):
+            raise TypeError(f"the compiled function takes {len(self.inputs)} arguments, not {len(args)}")
+        exact = []
+        for position, (arg, (dtype, ndim)) in enumerate(zip(args, self.inputs, strict=True)):
+            array = np.require(arg, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
+            if array.ndim != ndim:
+                raise TypeError(f"argument {position} should have {ndim} dimensions, and has the shape {array.shape}")
+            exact.append(array if ndim else array.view(dtype)[()])
+        return tuple(exact)
+
+    def visit(self, site: int, record: int, *unused: int) -> int:
+        function, types = self.sites[site]
+        places = zip(_first_slots(types), types, strict=False)
+        function(tuple(_read_value(record + WORD * slot, np.dtype(dtype), ndim) for slot, (dtype, ndim) in places))
+        return 1
+
+    def spill(self, context: int, data: int, needed: int, *unused: int) -> int:
+        return spill.spill(context, data, needed)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@functools.cache
+def _definition() -> _MethodDefinition:
+    definition = _MethodDefinition(b"compiled", toolchain.address_of(find(entry.lg_enter)), METH_FASTCALL, None)
+    # Builtins point to it for as long as they live, which may be longer than this module does.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    return definition
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _ports(kinds: Sequence[Kind]) -> list[int]:
+    """The words of `entry.Port`s."""
+    words = []
+    for slot, (dtype, ndim) in zip(_first_slots(kinds), kinds, strict=False):
+        numpy_type = np.ndarray if ndim else dtype.type
+        python_type = numpy_type if ndim else _PYTHON_TYPES.get(dtype, numpy_type)
+        words += [id(dtype), ndim, dtype.itemsize, slot, id(numpy_type), id(python_type)]
+    return words
+
+
+def _canonical(kinds: Sequence[Kind]) -> list[Kind]:
+    """With NumPy's own dtype objects, which live for ever and compare by address."""
+    return [(np.dtype(np.dtype(dtype).name), ndim) for dtype, ndim in kinds]
+
+
+def link(
+    module: Module,
+    inputs: Sequence[Kind],
+    outputs: Sequence[Kind],
+    sites: Sequence[Site] = (),
+    bound: Sequence[np.ndarray] = (),
+    brief: bool = False,
+    effort: toolchain.Effort | None = None,
+) -> Callable[..., tuple[Any, ...]]:
+    """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL."""
+    code = toolchain.load(module, ["main"], effort or toolchain.Effort())
+    inputs, outputs = _canonical(inputs), _canonical(outputs)
+    bound = [np.require(array, requirements=["C", "ALIGNED"]) for array in bound]
+    # A pool thread that needed the GIL would wait for ever on a caller that kept it.
+    keeps_gil = brief and not (sites and any(symbol.library == "pool" for symbol in module.imports))
+    slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
+    header = [code["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
+    words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]
+    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (code, bound))
+    return _new_builtin(ctypes.addressof(_definition()), program, None)
