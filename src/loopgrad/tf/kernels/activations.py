@@ -91,7 +91,7 @@ def log_softmax(logits: Value) -> Value:
     return shifted - leading(ops.log(_row_sums(ops.exp(shifted))), shifted.shape)
 
 
-@kernel("SoftmaxCrossEntropyWithLogits")
+@kernel("SoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))
 def cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     """The loss of each row, and its slope in the logits."""
     logits, labels = together(logits, labels)
@@ -99,7 +99,7 @@ def cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     return -_row_sums(labels * log_softmax(logits)), softmax(logits) - labels
 
 
-@kernel("SparseSoftmaxCrossEntropyWithLogits")
+@kernel("SparseSoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))
 def sparse_cross_entropy(logits: Value, labels: Value) -> tuple[Value, Value]:
     require_rank(logits, 2)
     rows = logits.shape[0]

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from loopgrad import protos
+from loopgrad import ir, protos
+from loopgrad.backends import reference
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.registry import KERNELS, KernelError, UnsupportedKernel, current_node
 from loopgrad.tf.kernels.sizes import settled
@@ -13,11 +14,15 @@ def apply(op: str, inputs: Sequence[Value], attrs: Mapping[str, Any] | None = No
     """Record the op in the open region, and give all its outputs.
 
     `attrs` holds what `protos.from_attr` gives, and may leave out those that have their default. Errors carry `name`.
+    With no region open, the inputs are constants and so are the outputs.
     """
     node = f"{name} ({op})" if name else op
     if op not in KERNELS:
         raise UnsupportedKernel(f"{node}: loopgrad does not have this op")
     kernel, attrs = KERNELS[op], attrs or {}
+    if ir.current_region() is None:
+        graph = ir.trace_graph(lambda: apply(op, inputs, attrs, name), [])
+        return [ir.constant(result) for result in reference.compile(graph)()]
     token = current_node.set(node)
     try:
         outcome = kernel.function(*inputs, **{key: _plain(attrs[key]) for key in kernel.attributes if key in attrs})

@@ -43,6 +43,27 @@ def conform(x: Value, shape: Sequence[Dim]) -> Value:
     return ops.zeros(shape, x.dtype) if fits.is_const and not fits.const else ops.reshape(x, shape)
 
 
+def reshaped(x: Value, wanted: Sequence[Dim]) -> Value:
+    """`x` in a shape that must have its size."""
+    ours, theirs = cancelled(x.shape, wanted)
+    fits = equal(ops.size(ours), ops.size(theirs))
+    if not fits.const:
+        fits = equal(ops.size(x.shape), ops.size(wanted))
+    require(fits, "a tensor of the shape {} cannot take the shape {}", x.shape, wanted)
+    return ops.zeros(wanted, x.dtype) if fits.is_const and not fits.const else ops.reshape(x, wanted)
+
+
+def cancelled(first: Sequence[Dim], second: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
+    """Two shapes without the lengths that they share."""
+    rest, unmatched = list(first), []
+    for n in second:
+        if n in rest:
+            rest.remove(n)
+        else:
+            unmatched.append(n)
+    return rest, unmatched
+
+
 def alike(values: Sequence[Value]) -> list[Value]:
     """Tensors that must have one shape, with a constant length wherever one of them has it."""
     if len({x.ndim for x in values}) > 1:
@@ -171,6 +192,8 @@ def checked_positions(indices: Value, limit: Dim) -> Value:
 
 
 def pad(x: Value, widths: Sequence[Sequence[Dim]], fill: Any = 0) -> Value:
+    if not any(width != 0 for pair in widths for width in pair):
+        return x
     shape = [before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)]
     middle = [Span(before, 1, n) for n, (before, _) in zip(x.shape, widths, strict=True)]
     return ops.update(ops.full(shape, fill, x.dtype), middle, x)

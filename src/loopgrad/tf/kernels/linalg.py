@@ -106,7 +106,7 @@ def determinant(a: Value) -> Sequence[Value]:
     return _each_matrix(lambda a: [ops.det(a)], _square(a))
 
 
-@kernel("LogMatrixDeterminant")
+@kernel("LogMatrixDeterminant", outputs=("sign", "log_abs_determinant"))
 def log_determinant(a: Value) -> list[Value]:
     return [ops.convert(x, a.dtype) for x in _each_matrix(ops.slogdet, _square(a))]
 
@@ -124,18 +124,18 @@ def _triangle_of_nan(a: Value) -> Value:
     return ops.select(_offsets(a.shape) <= 0, ir.constant(float("nan"), a.dtype), 0)
 
 
-@kernel("SelfAdjointEigV2")
+@kernel("SelfAdjointEigV2", outputs=("e", "v"))
 def eigh(a: Value, *, compute_v: bool = True) -> list[Value]:
     values, vectors = _each_matrix(lambda a: _succeeded(ops.eigh(a), "it does not converge"), _square(a))
     return [ops.convert(values, a.dtype), vectors if compute_v else ops.zeros([0], a.dtype)]
 
 
-@kernel("Qr")
+@kernel("Qr", outputs=("q", "r"))
 def qr(a: Value, *, full_matrices: bool = False) -> Sequence[Value]:
     return _each_matrix(lambda a: ops.qr(a, full_matrices), _adjoint(a, False))
 
 
-@kernel("Svd")
+@kernel("Svd", outputs=("s", "u", "v"))
 def svd(a: Value, *, compute_uv: bool = True, full_matrices: bool = False) -> list[Value]:
     u, s, vh = _each_matrix(lambda a: _succeeded(ops.svd(a, full_matrices), "it does not converge"), _adjoint(a, False))
     return [ops.convert(s, a.dtype), *([u, _adjoint(vh)] if compute_uv else [ops.zeros([0], a.dtype)] * 2)]

@@ -35,17 +35,23 @@ class Kernel:
 
 
 KERNELS: dict[str, Kernel] = {}
+# A function's body refers to an output by name. An op that is not here has one output, or one list of them.
+OUTPUT_NAMES: dict[str, tuple[str, ...]] = {}
 # The node whose kernel is being recorded, for the messages of its checks.
 current_node: ContextVar[str] = ContextVar("current_node", default="")
 
 
-def kernel(*op_names: str, settings: Sequence[str] = ()) -> Callable[[Function], Function]:
+def kernel(
+    *op_names: str, settings: Sequence[str] = (), outputs: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
     """Make a function the meaning of these ops. `settings` names the attributes that it takes with `**`."""
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         attributes = tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
         KERNELS.update(dict.fromkeys(op_names, Kernel(function, (*attributes, *settings))))
+        if outputs:
+            OUTPUT_NAMES.update(dict.fromkeys(op_names, outputs))
         return function
 
     return register

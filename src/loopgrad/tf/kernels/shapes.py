@@ -113,28 +113,12 @@ def reshape(x: Value, shape: Value) -> Value:
     elif any(ir.bounds(n)[0] < 0 for n in wanted):
         missing = _missing_length(x.shape, [choose(equal(n, -1), 1, n) for n in wanted])
         wanted = [length(choose(equal(n, -1), missing, n)) for n in wanted]
-    ours, theirs = _cancelled(x.shape, wanted)
-    fits = equal(ops.size(ours), ops.size(theirs))
-    if not fits.const:
-        fits = equal(ops.size(x.shape), ops.size(wanted))
-    require(fits, "a tensor of the shape {} cannot take the shape {}", x.shape, wanted)
-    return ops.zeros(wanted, x.dtype) if fits.is_const and not fits.const else ops.reshape(x, wanted)
-
-
-def _cancelled(first: Sequence[Dim], second: Sequence[Dim]) -> tuple[list[Dim], list[Dim]]:
-    """Two shapes without the lengths that they share."""
-    rest, unmatched = list(first), []
-    for n in second:
-        if n in rest:
-            rest.remove(n)
-        else:
-            unmatched.append(n)
-    return rest, unmatched
+    return arrays.reshaped(x, wanted)
 
 
 def _missing_length(shape: Sequence[Dim], others: Sequence[Dim]) -> Dim:
     """What -1 stands for. Where another length is zero, TensorFlow leaves the zeros out of both sizes."""
-    ours, theirs = _cancelled(shape, others)
+    ours, theirs = arrays.cancelled(shape, others)
     known, divisor = ops.size([n for n in ours if isinstance(n, int)]), ops.size(theirs)
     if isinstance(divisor, int) and divisor and known % divisor == 0:
         return ops.size([known // divisor, *(n for n in ours if not isinstance(n, int))])
@@ -196,7 +180,7 @@ def _broadcast_of(first: Sequence[Dim], second: Sequence[Dim]) -> ir.Shape:
     return arrays.broadcast_shape(first, second)
 
 
-@kernel("BroadcastGradientArgs")
+@kernel("BroadcastGradientArgs", outputs=("r0", "r1"))
 def broadcast_gradient_args(first: Value, second: Value) -> list[Value]:
     """The axes along which each operand's cotangent is summed."""
     shapes = dims(first), dims(second)

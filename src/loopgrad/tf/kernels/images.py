@@ -1,0 +1,98 @@
+"""Resizing, one axis at a time. Positions are computed in float32, as TensorFlow does, so that they round alike."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Value
+from loopgrad.tf.kernels import arrays
+from loopgrad.tf.kernels.registry import kernel, require, require_rank
+from loopgrad.tf.kernels.sizes import lengths
+
+
+class Grid(NamedTuple):
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def positions(self, old: Dim, new: Dim) -> Value:
+        """Where the new pixels lie, measured in old ones from the image's edge or from the first pixel."""
+        ends = arrays.choose(ops.and_(self.align_corners, new > 1), 1, 0)
+        scale = ops.convert(old - ends, np.float32) / ops.convert(new - ends, np.float32)
+        return (ops.convert(ops.iota(new), np.float32) + 0.5 * self.half_pixel_centers) * scale
+
+
+class Tap(NamedTuple):
+    """For each new pixel, an old one and its weight. A single tap has none."""
+
+    positions: Value
+    weights: Value | None = None
+
+
+Sampler = Callable[[Dim, Dim, Grid], Sequence[Tap]]
+
+
+def _inside(positions: Value, n: Dim) -> Value:
+    return ops.minimum(ops.maximum(ops.convert(positions, ir.INDEX), 0), n - 1)
+
+
+def _nearest(old: Dim, new: Dim, grid: Grid) -> list[Tap]:
+    return [Tap(_inside(ops.floor(grid.positions(old, new) + 0.5 * grid.align_corners), old))]
+
+
+def _linear(old: Dim, new: Dim, grid: Grid) -> list[Tap]:
+    positions = grid.positions(old, new) - 0.5 * grid.half_pixel_centers
+    below = ops.floor(positions)
+    return [
+        Tap(_inside(below, old), 1 - (positions - below)),
+        Tap(_inside(ops.ceil(positions), old), positions - below),
+    ]
+
+
+def _weighted(x: Value, tap: Tap, axis: int) -> Value:
+    return x if tap.weights is None else x * arrays.along(ops.convert(tap.weights, x.dtype), x.shape, axis)
+
+
+def _resize(sample: Sampler, x: Value, size: Value, settings: dict[str, bool]) -> Value:
+    require_rank(x, 4)
+    for axis, new in zip((1, 2), lengths(size), strict=True):
+        require(ops.and_(new > 0, x.shape[axis] > 0), "an image to resize, and its new size, must not be empty")
+        taps = sample(x.shape[axis], new, Grid(**settings))
+        x = functools.reduce(ops.add, [_weighted(arrays.take(x, tap.positions, axis), tap, axis) for tap in taps])
+    return x
+
+
+def _resize_back(sample: Sampler, dy: Value, size: Sequence[Dim], settings: dict[str, bool]) -> Value:
+    require_rank(dy, 4)
+    for axis, old in zip((1, 2), size, strict=True):
+        require(old > 0, "an image to resize must not be empty")
+        rows = arrays.move_axis(dy, axis, 0)
+        total = ops.zeros((old, *rows.shape[1:]), dy.dtype)
+        for tap in sample(old, rows.shape[0], Grid(**settings)):
+            total = ops.scatter_add(total, [tap.positions], _weighted(rows, tap, 0))
+        dy = arrays.move_axis(total, 0, axis)
+    return dy
+
+
+@kernel("ResizeNearestNeighbor", settings=Grid._fields)
+def resize_nearest(x: Value, size: Value, **settings: bool) -> Value:
+    return _resize(_nearest, x, size, settings)
+
+
+@kernel("ResizeBilinear", settings=Grid._fields)
+def resize_bilinear(x: Value, size: Value, **settings: bool) -> Value:
+    return _resize(_linear, ops.convert(x, np.float32), size, settings)
+
+
+@kernel("ResizeNearestNeighborGrad", settings=Grid._fields)
+def resize_nearest_grad(dy: Value, size: Value, **settings: bool) -> Value:
+    return _resize_back(_nearest, dy, lengths(size), settings)
+
+
+@kernel("ResizeBilinearGrad", settings=Grid._fields)
+def resize_bilinear_grad(dy: Value, original: Value, **settings: bool) -> Value:
+    return ops.convert(_resize_back(_linear, dy, original.shape[1:3], settings), original.dtype)

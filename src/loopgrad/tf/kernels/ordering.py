@@ -1,0 +1,92 @@
+"""Ops that rank, search and compare the elements of a tensor."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.ir import Value
+from loopgrad.tf.kernels import arrays
+from loopgrad.tf.kernels.arrays import leading, take_along
+from loopgrad.tf.kernels.registry import kernel, require, require_least_rank, require_rank
+from loopgrad.tf.kernels.sizes import INT32, dim, length
+
+
+@kernel("TopK", "TopKV2", outputs=("values", "indices"))
+def top_k(x: Value, given: Value | None = None, *, k: int = 0, index_type: np.dtype = INT32) -> list[Value]:
+    """Of equal elements, the earlier comes first."""
+    require_least_rank(x, 1)
+    count = length(k if given is None else dim(given))
+    require(count <= x.shape[-1], "a length of {} has no {} greatest elements", x.shape[-1], count)
+    order = arrays.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
+    return [take_along(x, order, -1), ops.convert(order, index_type)]
+
+
+@kernel("NthElement")
+def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
+    require_least_rank(x, 1)
+    rank = arrays.checked_positions(n, x.shape[-1])
+    where = arrays.part(ops.argsort(x), -1, x.shape[-1] - 1 - rank if reverse else rank, 1)
+    return ops.reshape(take_along(x, where, -1), x.shape[:-1])
+
+
+@kernel("InTopK", "InTopKV2")
+def in_top_k(predictions: Value, targets: Value, given: Value | None = None, *, k: int = 0) -> Value:
+    require_rank(predictions, 2)
+    shape = predictions.shape
+    is_target = ops.eq(arrays.coordinate(shape, 1), leading(arrays.as_positions(targets), shape))
+    score = ops.reduce(ops.select(is_target, predictions, 0), "sum", [1])
+    better = ops.reduce(ops.convert(predictions > leading(score, shape), ir.INDEX), "sum", [1])
+    valid = ops.reduce(is_target, "max", [1]) & ops.reduce(ops.isfinite(predictions), "min", [1])
+    return valid & (better < (k if given is None else dim(given)))
+
+
+@kernel("Unique", "UniqueWithCounts", outputs=("y", "idx", "count"))
+def unique(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    """The distinct elements, in the order in which they first appear."""
+    require_rank(x, 1)
+    (n,), order = x.shape, ops.argsort(x)
+    ranked, steps = ops.gather(x, [order]), ops.iota(n)
+    starts_run = ops.eq(steps, 0) | ops.ne(ranked, ops.gather(ranked, [ops.maximum(steps - 1, 0)]))
+    # The sort is stable, so each run of equal elements starts with the one that appears first.
+    run = ops.cumsum(ops.convert(starts_run, ir.INDEX), 0) - 1
+    leader = ops.gather(ops.gather(order, [ops.nonzero(starts_run)]), [run])
+    first = ops.scatter(ops.zeros([n], ir.INDEX), [order], leader)
+    is_first = ops.eq(first, steps)
+    ids = ops.gather(ops.cumsum(ops.convert(is_first, ir.INDEX), 0) - 1, [first])
+    distinct = ops.gather(x, [ops.nonzero(is_first)])
+    return [distinct, ops.convert(ids, out_idx), ops.scatter_add(ops.zeros(distinct.shape, out_idx), [ids], 1)]
+
+
+@kernel("ListDiff", outputs=("out", "idx"))
+def list_diff(x: Value, y: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    require_rank(x, 1)
+    require_rank(y, 1)
+    if x.is_const and y.is_const:
+        # Gradients find the axes that a reduction keeps in this way, and those have to stay known.
+        kept = ir.constant(np.flatnonzero(~np.isin(x.const, y.const)))
+    else:
+        pairs = x.shape + y.shape
+        kept = ops.nonzero(ops.reduce(ops.ne(leading(x, pairs), ops.broadcast(y, pairs)), "min", [1]))
+    return [ops.gather(x, [kept]), ops.convert(kept, out_idx)]
+
+
+def _search_sorted(is_before: ops.Elementwise, rows: Value, values: Value, *, out_type: np.dtype = INT32) -> Value:
+    """For each value, how many elements of its row come before it: by bisection."""
+    require_rank(rows, 2)
+    values, n = arrays.conform(values, (rows.shape[0], values.shape[-1])), rows.shape[1]
+
+    def halve(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+        low, width = carry
+        # The answer is at least `low` and at most `low + width`.
+        beyond = low + (width + 1) // 2
+        return width > 1, [ops.select(is_before(take_along(rows, beyond - 1, 1), values), beyond, low), width // 2]
+
+    found = ir.loop(halve, [ops.zeros(values.shape, ir.INDEX), ir.as_value(n, ir.INDEX)], go=n > 0).final[0]
+    return ops.convert(found, out_type)
+
+
+kernel("LowerBound")(functools.partial(_search_sorted, ops.lt))
+kernel("UpperBound")(functools.partial(_search_sorted, ops.le))
