@@ -2,9 +2,11 @@
 
 from loopgrad.dataflow.branches import CondContext, cond, merge_branches
 from loopgrad.dataflow.contexts import ControlFlowContext, XLAControlFlowContext, context_from_proto
+from loopgrad.dataflow.executor import Executor, run
 from loopgrad.dataflow.gradients import GradientLoopState
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.loops import WhileContext
+from loopgrad.dataflow.lowering import lower
 from loopgrad.protos import CondContextDef, ControlFlowContextDef, ValuesDef, WhileContextDef
 
 __all__ = [
@@ -13,6 +15,7 @@ __all__ = [
     "ControlFlowContext",
     "ControlFlowContextDef",
     "DataflowError",
+    "Executor",
     "GradientLoopState",
     "Graph",
     "Node",
@@ -23,5 +26,7 @@ __all__ = [
     "XLAControlFlowContext",
     "cond",
     "context_from_proto",
+    "lower",
     "merge_branches",
+    "run",
 ]

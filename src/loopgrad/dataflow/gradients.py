@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loopgrad.dataflow.graph import Tensor
+from loopgrad import ir
+from loopgrad.dataflow.graph import Tensor, reachable
+from loopgrad.dataflow.lineage import Lineage
 from loopgrad.dataflow.loops import WhileContext
 
 
@@ -38,3 +41,12 @@ class GradientLoopState:
         """The state of the gradient loop that holds this one."""
         outer = self.gradient_context.outer_context
         return outer.gradient_loop_state if outer else None
+
+
+def histories(forward: ir.Loop, reverse: ir.Loop, earlier: Lineage) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Each array that the forward loop fills and the reverse loop reads, as the bodies of the two see it."""
+    carried = dict(zip(forward.final, forward.carry, strict=True))
+    for captured in reverse.body.captures:
+        # A nested loop's stack is threaded through the loops and branches around it.
+        versions = reachable([captured], lambda array: () if array in carried else earlier.get(array, ()))
+        yield from ((carried[array], captured) for array in versions if array.shape and array in carried)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from loopgrad.dataflow.contexts import ControlFlowContext
 
 Shape = tuple[int | None, ...]
+T = TypeVar("T")
 
 
 class DataflowError(LoopgradError, ValueError):
@@ -79,6 +80,10 @@ class Node:
     def is_constant_enter(self) -> bool:
         """It brings a value into every iteration of a loop, not only into the first."""
         return self.kind == "Enter" and bool(self.attrs.get("is_constant"))
+
+    @property
+    def runs_on_xla(self) -> bool:
+        return self.context is not None and self.context.xla_context is not None
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.name}>"
@@ -233,6 +238,17 @@ class Graph:
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.nodes.values()))
+
+
+def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> list[T]:
+    found = dict.fromkeys(starts)
+    pending = list(found)
+    while pending:
+        for neighbour in neighbours(pending.pop()):
+            if neighbour not in found:
+                found[neighbour] = None
+                pending.append(neighbour)
+    return list(found)
 
 
 def home(source: Tensor | Node) -> ControlFlowContext | None:
