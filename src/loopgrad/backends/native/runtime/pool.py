@@ -219,19 +219,19 @@ def _outcome(c: Code, ctx: Context, first_failure: Term) -> Any:
 def lg_parallel(c: Code, ctx: Context, task: Pointer, environment: Pointer, chunks: Term) -> Any:
     """Run `task(ctx, environment, chunk)` for each chunk. It gives the status of the lowest one that fails."""
     pool = POOL.seen_from(c)
-    with c.when((chunks > 1) & (pool.threads > 1) & (pool.taken == 0)):
-        with c.when(Pool.taken.address(pool).swap_if(0, 1)):
-            _start_threads(c, pool)
-            _add_helpers(c, ctx, pool.started)
-            _deal(c, ctx, chunks, pool.threads)
-            pool.caller, pool.task, pool.environment, pool.first_failure = ctx, task, environment, NO_FAILURE
-            ctx.first_failure = Pool.first_failure.address(pool)
-            _open_gate(c, pool)
-            c.call(lg_take_chunks, ctx)
-            _shut_gate(c, pool, ctx)
-            status = _outcome(c, ctx, pool.first_failure)
-            ctx.first_failure, pool.taken = None, 0
-            c.ret(status)
+    worth_trying = (chunks > 1) & (pool.threads > 1) & (pool.taken == 0)
+    with c.when(worth_trying), c.when(Pool.taken.address(pool).swap_if(0, 1)):
+        _start_threads(c, pool)
+        _add_helpers(c, ctx, pool.started)
+        _deal(c, ctx, chunks, pool.threads)
+        pool.caller, pool.task, pool.environment, pool.first_failure = ctx, task, environment, NO_FAILURE
+        ctx.first_failure = Pool.first_failure.address(pool)
+        _open_gate(c, pool)
+        c.call(lg_take_chunks, ctx)
+        _shut_gate(c, pool, ctx)
+        status = _outcome(c, ctx, pool.first_failure)
+        ctx.first_failure, pool.taken = None, 0
+        c.ret(status)
     for chunk in c.range(0, chunks, plain=True):
         status = c.call(lg_run_chunk, ctx, task, environment, chunk)
         c.return_if(status != OK, status)

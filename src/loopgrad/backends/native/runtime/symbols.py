@@ -21,6 +21,7 @@ class Symbol:
     params: tuple[str, ...] = ()
     attributes: str = "nounwind"
     variadic: bool = False
+    read_only: bool = False
     # Fills in the `Function`, for a routine of our own.
     write: Callable[[Any], None] | None = None
     # The separately compiled object that holds it. With none, each module that calls it has its own copy.
@@ -31,7 +32,7 @@ class Symbol:
     @property
     def declaration(self) -> str:
         if self.returns is None:
-            return f"@{self.name} = external global i8, align 8"
+            return f"@{self.name} = external {'constant' if self.read_only else 'global'} [0 x i64]"
         return f"declare {spelled(self.returns)} @{self.name}({self.parameter_list}) {self.attributes}"
 
     @property
@@ -77,6 +78,7 @@ def vector(lane: str, width: int) -> str:
 _MANGLED = {"half": "f16", F32: "f32", F64: "f64", PTR: "p0"}
 _UNMANGLED = {short: type_ for type_, short in _MANGLED.items()}
 _SUFFIX = re.compile(r"(?:v(\d+))?([ifp]\d+)")
+_REDUCTIONS = "add mul and or xor smax smin umax umin fmax fmin fmaximum fminimum"
 
 # The result and then the parameters. T and U are the first and last type in the name; E is a lane and M a mask of T.
 _INTRINSICS = {
@@ -84,11 +86,10 @@ _INTRINSICS = {
     "T T T": "copysign smax smin umax umin maximum minimum maxnum minnum sadd.sat ssub.sat uadd.sat expect",
     "T T T T": "fma fmuladd",
     "T T i1": "abs ctlz cttz",
+    "T T T i32": "smul.fix.sat",
     "T U": "fptosi.sat fptoui.sat",
     "{T,M} T T": " ".join(f"{sign}{op}.with.overflow" for sign in "su" for op in ("add", "sub", "mul")),
-    "E T": " ".join(
-        f"vector.reduce.{op}" for op in "add mul and or xor smax smin umax umin fmax fmin fmaximum fminimum".split()
-    ),
+    "E T": " ".join(f"vector.reduce.{op}" for op in _REDUCTIONS.split()),
     "E E T": "vector.reduce.fadd vector.reduce.fmul",
     "T U M T": "masked.load masked.gather",
     "void T U M": "masked.store masked.scatter",

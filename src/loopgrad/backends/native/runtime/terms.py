@@ -40,13 +40,17 @@ def bit_count(lane: str) -> int:
     return 8 * FLOATS[lane].itemsize if lane in FLOATS else 8 * WORD if spelled(lane) == PTR else int(lane[1:])
 
 
+def _rounded(number: float, lane: str) -> float:
+    with np.errstate(all="ignore"):
+        return FLOATS[lane].type(number)
+
+
 def literal(number: Any, type_: str) -> str:
     width, lane = lanes(type_)
     if width > 1:
         return f"splat ({lane} {literal(number, lane)})"
     if lane in FLOATS:
-        with np.errstate(all="ignore"):
-            return "0x" + struct.pack(">d", FLOATS[lane].type(number)).hex()
+        return "0x" + struct.pack(">d", number if lane == F64 else _rounded(number, lane)).hex()
     if lane == BIT:
         return "true" if number else "false"
     if spelled(lane) == PTR:

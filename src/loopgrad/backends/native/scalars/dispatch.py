@@ -1,0 +1,101 @@
+"""Finds a primitive's rule by its operands' dtype, and converts between dtypes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loopgrad.backends.native.runtime.symbols import F32, F64, I32, I64
+from loopgrad.backends.native.runtime.terms import Code, Term, bit_count
+from loopgrad.backends.native.runtime.writer import Function
+from loopgrad.backends.native.scalars import elementary, reals
+from loopgrad.backends.native.scalars.complexes import COMPLEX, Complex
+from loopgrad.backends.native.scalars.types import llvm_type, part_type
+
+HALF = "half"
+_RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT}
+_COSTS = {"scale": 2, "div": 5, "sqrt": 8, "exp": 10, "log": 12, "floordiv": 20, "mod": 20, "power": 25}
+
+
+def cost(name: str) -> int:
+    """Roughly how many cycles the primitive takes on one double, in a stream of them."""
+    if name in _COSTS:
+        return _COSTS[name]
+    if name in elementary.METHODS:
+        return 18
+    return 50 if name in reals.C_NAMES or name == "lgamma" else 1
+
+
+def emit(
+    fn: Function,
+    name: str,
+    dtypes: Sequence[np.dtype],
+    result_dtype: np.dtype,
+    operands: Sequence[str],
+    width: int = 1,
+    contract: bool = False,
+) -> str:
+    """The result of a primitive, in the current block. With `contract`, a product may fuse with a sum."""
+    code, dtype = Code(fn), dtypes[0]
+    args = [code.term(llvm_type(each, width), operand) for each, operand in zip(dtypes, operands, strict=True)]
+    if name == "select":
+        result = args[0].select(*args[1:])
+    elif name == "convert":
+        result = _convert(args[0], dtype, result_dtype)
+    elif name == "complex":
+        result = Complex(*args).to(part_type(result_dtype))
+    elif dtype.kind == "c":
+        result = COMPLEX[name](*map(Complex.of, args))
+    elif args[0].lane == HALF:
+        result = reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result_dtype))
+    else:
+        result = (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)
+    return (result.packed() if isinstance(result, Complex) else result).text
+
+
+def _convert(x: Term, source: np.dtype, target: np.dtype) -> Any:
+    if source.kind == "c":
+        number = Complex.of(x)
+        if target.kind in "bc":
+            return ~number.is_zero() if target.kind == "b" else number.to(part_type(target))
+        x = number.real
+    unsigned = source.kind == "u"
+    if target.kind == "b":
+        return x != 0
+    if target.kind in "iu":
+        return _to_integer(x, unsigned, target)
+    if target.kind == "f":
+        return _to_float(x, unsigned, llvm_type(target))
+    real = _to_float(x, unsigned, part_type(target))
+    return Complex(real, real.like(0))
+
+
+def _to_integer(x: Term, unsigned: bool, target: np.dtype) -> Any:
+    lane = llvm_type(target)
+    if x.is_float:
+        # As NumPy does, go through a signed type that holds all of the target, so that -1.0 wraps round.
+        wide = I32 if np.can_cast(target, np.int32) else I64
+        whole = _frozen(x.cast("fptosi", wide))
+        return (x >= 2.0**63).select(_frozen(x.cast("fptoui", I64)), whole) if target == np.uint64 else whole.to(lane)
+    return x.cast("zext", lane) if unsigned and bit_count(lane) > bit_count(x.lane) else x.to(lane)
+
+
+def _frozen(x: Term) -> Any:
+    return x.code.emit(x.type, f"freeze {x}")
+
+
+def _to_float(x: Term, unsigned: bool, lane: str) -> Any:
+    if lane == HALF and x.lane == F64:
+        return _round_to_odd(x).to(HALF)
+    # Any integer that a float cannot hold is infinite as a half.
+    first = F32 if lane == HALF else lane
+    return (x.cast("uitofp", first) if unsigned else x.to(first)).to(lane)
+
+
+def _round_to_odd(x: Term) -> Any:
+    """A float that rounds to the same half as this double. CPUs have no instruction that goes straight there."""
+    dropped = (1 << 29) - 1
+    sticky = (x.bits() & dropped != 0).to(I64) << 29
+    return (x.bits() & ~dropped | sticky).cast("bitcast", F64).to(F32)
