@@ -10,7 +10,7 @@ from loopgrad.ir.builder import as_dim, as_value, bounds, inside, new_region, pa
 from loopgrad.ir.graph import BOOL, INDEX, Dim, Op, Region, Type, Value
 from loopgrad.ir.primitive import Primitive
 
-# A loop with no count would take years to get here, so arithmetic on its index cannot overflow.
+# A loop would take years to get here, so arithmetic on its index cannot overflow.
 MOST_TRIPS = 2**56
 
 
@@ -132,7 +132,7 @@ class Loop:
 
 
 def _most_trips(count: Dim | None) -> int:
-    return MOST_TRIPS if count is None else max(bounds(count)[1], 0)
+    return MOST_TRIPS if count is None else min(max(bounds(count)[1], 0), MOST_TRIPS)
 
 
 def _with_free_axes(value: Value, axes: Collection[int]) -> tuple[Dim | None, ...]:

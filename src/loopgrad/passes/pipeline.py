@@ -1,16 +1,45 @@
 """The order in which the passes run."""
 
+from __future__ import annotations
+
 from loopgrad import ir
-from loopgrad.passes.liveness import LiveCopier, Liveness, prune
+from loopgrad.passes.liveness import LiveCopier, Liveness
+from loopgrad.passes.scalars import Scalarizer
+from loopgrad.passes.simplifier import Simplifier
+
+# Each round is one copy of the graph. Loops nested deeper than this are unrolled only in part.
+MOST_ROUNDS = 4
 
 
 def optimize(graph: ir.Graph) -> ir.Graph:
-    return prune(graph)
-
-
-def scalarize(graph: ir.Graph) -> ir.Graph:
-    return optimize(graph)
+    """A graph that gives the same results and effects with less work."""
+    with ir.inside(None):
+        return ir.Graph(graph.name, prepare(graph.body))
 
 
 def prepare(region: ir.Region) -> ir.Region:
+    """The same for a region that may capture values, recorded within the open one. Its derivatives stay the same."""
+    return _pruned(_simplified(region))
+
+
+def scalarize(graph: ir.Graph) -> ir.Graph:
+    """As `optimize`, with small arrays of static shape turned into scalars. It is for backends that have registers."""
+    with ir.inside(None):
+        body = _simplified(graph.body)
+        scalarizer = Scalarizer(body)
+        if scalarizer.expandable:
+            body = _simplified(scalarizer.region(body))
+        return ir.Graph(graph.name, _pruned(body))
+
+
+def _simplified(region: ir.Region) -> ir.Region:
+    for _ in range(MOST_ROUNDS):
+        simplifier = Simplifier(region)
+        region = simplifier.region(region)
+        if not simplifier.reshaped:
+            break
+    return region
+
+
+def _pruned(region: ir.Region) -> ir.Region:
     return LiveCopier(Liveness(region)).region(region)

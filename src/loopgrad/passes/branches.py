@@ -1,0 +1,82 @@
+"""Which branches are better as `select`, and which can be taken together with an earlier one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopgrad import ir, ops
+from loopgrad.ir import Op, Value
+from loopgrad.passes.liveness import Liveness
+
+# Running both sides and choosing costs less than a mispredicted branch up to so many quick ops.
+MOST_SPECULATED_OPS = 6
+MOST_SELECTS = 4
+QUICK = frozenset(
+    [
+        *(ops.add, ops.sub, ops.mul, ops.neg, ops.scale, ops.absolute, ops.maximum, ops.minimum, ops.convert),
+        *(ops.select, ops.not_, ops.and_, ops.or_, ops.xor, ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge),
+    ]
+)
+# How many ops may stand between two branches that are joined. Both sides get a copy of them.
+LONGEST_GAP = 4
+
+
+def _is_quick(op: Op) -> bool:
+    return op.primitive in QUICK and not op.result.shape
+
+
+def is_better_as_select(op: Op, kept: Sequence[int], live: Liveness) -> bool:
+    """Whether a branch gives a few scalars by a few quick ops, none of which can fail."""
+    if len(kept) > MOST_SELECTS or any(op.results[position].shape for position in kept):
+        return False
+    inner = [each for region in op.regions for each in region.ops if each in live.ops]
+    return len(inner) <= MOST_SPECULATED_OPS and all(map(_is_quick, inner))
+
+
+def _without_negation(pred: Value) -> tuple[Value, bool]:
+    negated = pred.made_by(ops.not_)
+    return (negated[0], False) if negated else (pred, True)
+
+
+def joined_length(sequence: Sequence[Op], start: int, live: Liveness) -> int:
+    """How many ops, from the branch at `start` to a later branch whose way it settles, can become one branch.
+
+    The later one tests the same condition, or a flag that the first sets. No more than a gap's worth of ops is copied.
+    """
+    first = sequence[start]
+    for position in range(start + 1, min(start + 2 + LONGEST_GAP, len(sequence))):
+        op = sequence[position]
+        if op.primitive is ir.cond_op and _settles(first, op, live):
+            return position + 1 - start
+        if not _is_quick(op):
+            break
+    return 1
+
+
+def _settles(first: Op, second: Op, live: Liveness) -> bool:
+    pred, sense = _without_negation(second.args[0])
+    if pred is _without_negation(first.args[0])[0]:
+        return True
+    if pred.op is not first:
+        return False
+    flags = [region.results[first.results.index(pred)] for region in first.regions]
+    known = [bool(flag.const) for flag in flags if flag.is_const]
+    if len(set(known)) != 1:
+        return bool(known)
+    # The side that a constant flag leads to is also reached from the other side of `first`, so it must be empty.
+    shared = second.regions[0 if known[0] == sense else 1]
+    return len(known) == 1 and not any(op in live.ops for op in shared.ops)
+
+
+def split_gap(group: Sequence[Op]) -> tuple[list[Op], list[Op]]:
+    """Of the ops after a group's first branch, those that can go before it, and those that have to follow it."""
+    first, *gap, last = group
+    made = set(first.results)
+    early, late = [], []
+    for op in gap:
+        if made.isdisjoint(op.operands):
+            early.append(op)
+        else:
+            late.append(op)
+            made.update(op.results)
+    return early, [*late, last]

@@ -1,0 +1,225 @@
+"""The driver of the optimiser: one copy of a graph that applies every rule and decision on its way.
+
+It owns order, regions and facts. What to rewrite is said by the rules, and by `branches`, `loops` and `hoisting`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Loop, Op, Region, Value
+from loopgrad.passes import branches, loops
+from loopgrad.passes.counters import counter_bounds
+from loopgrad.passes.facts import gap
+from loopgrad.passes.forwarding import Knowledge, forwarding, settled
+from loopgrad.passes.hoisting import Hoister
+from loopgrad.passes.identities import before_broadcast, identities
+from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
+
+INDEXED = (ops.read, ops.update, ops.accumulate)
+
+
+class Simplifier(LiveCopier):
+    """Copies `region` once. `reshaped` then says whether a loop or a branch changed, so that more may follow."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(Liveness(region))
+        self.reshaped = False
+        self.known = Knowledge()
+        self.hoister = Hoister(self.known)
+        self.unchanged = loops.unchanged_values(region)
+        self._origins = set(self.unchanged.values())
+        self.counters = counter_bounds(region)
+        self.steps: dict[Value, int] = {}
+        self._use_counts: dict[Region | None, Counter[Value]] = {}
+
+    def value(self, old: Value) -> Value:
+        new = self.mapping.get(old, old)
+        if new.dtype == ir.BOOL and new.const is None and not new.shape:
+            outcome = self.known.decide(new)
+            return new if outcome is None else ir.constant(outcome)
+        return new
+
+    def kept_positions(self, values: Sequence[Value]) -> list[int]:
+        live = super().kept_positions(values)
+        return [k for k in live if values[k] not in self.unchanged and values[k] not in self.steps]
+
+    def _originals(self, olds: Iterable[Value], news: Iterable[Value]) -> list[Value]:
+        """The new values, with what it equals for each one that was left out as unchanged."""
+        pairs = zip(olds, news, strict=True)
+        return [self.value(self.unchanged[old]) if old in self.unchanged else new for old, new in pairs]
+
+    # Ops without regions
+
+    def emit(self, op: Op) -> Sequence[Value]:
+        if op.regions:
+            return super().emit(op)
+        primitive, args = op.primitive, self.values(op.args)
+        if primitive in INDEXED:
+            args = (args[0], settled(self.known, ops.indexing.full_index(*args[:2])), *args[2:])
+        home = self.hoister.home(op, args)
+        if home is None:
+            return self._record(op, args)
+        with ir.inside(home):
+            return self._record(op, args)
+
+    def _record(self, op: Op, args: tuple[Any, ...]) -> Sequence[Value]:
+        primitive = op.primitive
+        outcome = identities.apply(primitive, *args)
+        if outcome is None:
+            outcome = forwarding.apply(primitive, self.known, *args)
+        if outcome is None and isinstance(primitive, ops.Elementwise) and op.result.shape:
+            outcome = before_broadcast(primitive, args)
+        if outcome is None:
+            outcome = primitive(*args)
+        if primitive is ops.check:
+            self.known.assume(args[0])
+        elif primitive.in_place:
+            self.known.give_up(args[0])
+        return outcome if primitive.multiple else (outcome,)  # type: ignore[return-value]
+
+    # Branches
+
+    def copy(self, ops: Iterable[Op]) -> None:
+        sequence = [op for op in ops if op in self.live.ops]
+        start = position = 0
+        while position < len(sequence):
+            length = self._joined_length(sequence, position)
+            if length > 1:
+                super().copy(sequence[start:position])
+                self._join(sequence[position : position + length])
+                start = position + length
+            position += length
+        super().copy(sequence[start:])
+
+    def _joined_length(self, sequence: Sequence[Op], position: int) -> int:
+        op = sequence[position]
+        if op.primitive is not ir.cond_op or self._is_better_as_select(op):
+            return 1
+        return branches.joined_length(sequence, position, self.live)
+
+    def _join(self, group: Sequence[Op]) -> None:
+        """Record a branch with the ops that follow it at the end of each side."""
+        first = group[0]
+        self.reshaped = True
+        early, rest = branches.split_gap(group)
+        super().copy(early)
+        pred, kept = self.value(first.args[0]), self.kept_positions(first.results)
+        needed = self._used_beyond([first, *rest])
+
+        def side(region: Region, holds: bool) -> list[Value]:
+            if not pred.is_const:
+                self.enter_branch(pred, holds)
+            results = replaced(first.results, kept, self.branch(region, kept))
+            self.bind_all(first.results, self._originals(first.results, results))
+            self.copy(rest)
+            return self._yielded(map(self.value, needed))
+
+        with ir.located(first.source), ir.placed(first.placement):
+            results = ir.cond(pred, lambda: side(first.args[1], True), lambda: side(first.args[2], False))
+        self.bind_all(needed, results)
+
+    def _used_beyond(self, group: Sequence[Op]) -> list[Value]:
+        results = [result for op in group for result in op.results if result in self.live.values]
+        if not results:
+            return []
+        region = results[0].region
+        if region not in self._use_counts:
+            assert region is not None
+            uses = (value for op in region.ops for value in op.uses)
+            self._use_counts[region] = Counter([*uses, *region.results])
+        within = Counter(value for op in group for value in op.uses)
+        return [x for x in results if self._use_counts[region][x] > within[x] or x in self._origins]
+
+    def enter_branch(self, pred: Value, holds: bool) -> None:
+        self.hoister.branches.add(ir.current_region())
+        self.known.assume(pred, holds)
+
+    def branch(self, region: Region, kept: Sequence[int]) -> list[Value]:
+        return self._yielded(super().branch(region, kept))
+
+    def _yielded(self, values: Iterable[Value]) -> list[Value]:
+        results = list(values)
+        for result in results:
+            self.known.give_up(result)
+        return results
+
+    def _is_better_as_select(self, op: Op) -> bool:
+        return branches.is_better_as_select(op, self.kept_positions(op.results), self.live)
+
+    def emit_cond(self, op: Op) -> Sequence[Value]:
+        pred, kept = self.value(op.args[0]), self.kept_positions(op.results)
+        if pred.is_const or not self._is_better_as_select(op):
+            self.reshaped |= pred.is_const
+            return self._originals(op.results, self._with_flags(op, kept, super().emit_cond(op)))
+        self.reshaped = True
+        sides = [self.branch(region, kept) for region in op.regions]
+        chosen = [self._select(pred, a, b) for a, b in zip(*sides, strict=True)]
+        return self._originals(op.results, replaced(op.results, kept, chosen))
+
+    def _select(self, pred: Value, a: Value, b: Value) -> Value:
+        simpler = identities.apply(ops.select, pred, a, b)
+        return ops.select(pred, a, b) if simpler is None else simpler
+
+    def _with_flags(self, op: Op, kept: Sequence[int], results: Sequence[Value]) -> Sequence[Value]:
+        """The results, where a flag that only repeats the branch's condition is that condition."""
+        results = list(results)
+        for position in kept:
+            a, b = (region.results[position] for region in op.regions)
+            if a.dtype == ir.BOOL and a.is_const and b.is_const and not a.shape:
+                results[position] = ops.select(self.value(op.args[0]), a, b)
+        return results
+
+    # Loops
+
+    def emit_loop(self, op: Op) -> Sequence[Value]:
+        old = Loop.of(op)
+        if old.count is None:
+            old = loops.with_count(old, self.value)
+            self.reshaped |= old.count is not None
+        count, go = self.values((old.count, old.go))
+        count = None if count is None else ir.as_dim(count)
+        if (go.is_const and not go.const) or (count is not None and self.known.at_least(0, count)):
+            self.reshaped = True
+            return (ir.constant(0), *self.values(old.init))
+        if loops.gains_from_unrolling(old, count):
+            return self._unrolled(old, count)  # type: ignore[arg-type]
+        self.steps.update(loops.steps(old))
+        self._yielded(self.value(old.init[position]) for position in self.kept_positions(old.carry))
+        trips, *final = self.record_loop(old)
+        return (trips, *self._after(old, trips, self._originals(old.final, final)))
+
+    def _after(self, old: Loop, trips: Value, values: Iterable[Value]) -> list[Value]:
+        """The values, with each evenly stepping carry as it is after so many trips."""
+        return [
+            self.value(first) + trips * self.steps[carried] if self._is_stepped(carried) else value
+            for first, carried, value in zip(old.init, old.carry, values, strict=True)
+        ]
+
+    def _is_stepped(self, carried: Value) -> bool:
+        return carried in self.steps and carried in self.live.values
+
+    def enter_body(self, old: Loop, count: Dim | None) -> None:
+        index = self.value(old.index)
+        self.hoister.bodies.add(ir.current_region())
+        if count is not None:
+            self.known.assume_not_negative(gap(count, index, 1))
+        for position in self.kept_positions(old.carry):
+            carried = old.carry[position]
+            if carried.bounds is None and carried in self.counters:
+                self.mapping[carried].bounds = self.counters[carried]
+        carry = self._after(old, index, self._originals(old.carry, (self.mapping.get(x, x) for x in old.carry)))
+        self.bind_all(old.carry, carry)
+
+    def _unrolled(self, old: Loop, count: int) -> Sequence[Value]:
+        self.reshaped = True
+        kept = self.kept_positions(old.carry) + [k for k, x in enumerate(old.carry) if self._is_stepped(x)]
+        carry = self._originals(old.carry, self.values(old.init))
+        for index in range(count):
+            self.bind_all(old.body.params, (ir.constant(index), *carry))
+            self.copy(old.body.ops)
+            carry = replaced(carry, kept, [self.value(old.next[position]) for position in kept])
+        return (ir.constant(count), *carry)

@@ -1,0 +1,39 @@
+import random
+
+import numpy as np
+import pytest
+from random_graphs import random_arguments, random_graph
+
+from loopgrad import backends, passes
+
+
+def outcome(graph, arguments, log):
+    """The results or the error, and what was logged on the way."""
+    log.clear()
+    try:
+        results = backends.compile(graph, "reference")(*arguments)
+    except (IndexError, ValueError) as error:
+        results = repr(error)
+    return results, list(log)
+
+
+def assert_same_behaviour(transform, seed):
+    log = []
+    graph = random_graph(random.Random(seed), log.extend)
+    transformed = transform(graph)
+    rng = np.random.default_rng(seed)
+    for _ in range(4):
+        arguments = random_arguments(rng)
+        (expected, printed), (found, logged) = (outcome(each, arguments, log) for each in (graph, transformed))
+        np.testing.assert_allclose(logged, printed, rtol=1e-9, err_msg=f"seed {seed}")
+        if isinstance(expected, str) or isinstance(found, str):
+            assert found == expected, f"seed {seed}"
+            continue
+        for a, b in zip(found, expected, strict=True):
+            np.testing.assert_allclose(a, b, rtol=1e-9, strict=True, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize("transform", [passes.prune, passes.optimize, passes.scalarize])
+def test_a_pass_keeps_results_errors_and_the_order_of_effects(transform):
+    for seed in range(100):
+        assert_same_behaviour(transform, seed)
