@@ -4,13 +4,14 @@ A token is a value or DEAD, and its tag is the iteration that holds it. A step f
 thread moves every token, so nothing is locked; only computations that take long go to other threads.
 
 Four kinds of node are not TensorFlow's. A node with the attribute `early` runs ahead of the program's order: if it
-fails, it gives nothing but the error, as its last output, and a `Raise` raises that when its turn comes. `Send` and
-`Recv` carry a token to another executor, and a `Report` is a Send that is made when its iteration has finished.
+fails, it gives nothing but the error, to the `Raise` that has it as its first control input and raises it in turn.
+`Send` and `Recv` carry a token to another executor, and a `Report` is a Send made when its iteration has finished.
 """
 
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.backends.stopping import stop_when
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.iterations import Activation, Iteration, Ready, deliver
 from loopgrad.dataflow.plans import DEAD, Evaluate, Plan, Step
@@ -66,11 +68,12 @@ class Executor:
         self.plan = Plan(fetches, fed, targets, evaluate)
 
     def run(self, values: Sequence[Any] = (), threads: int | None = None) -> list[Any]:
-        fitted = [_fit(tensor, value) for tensor, value in zip(self.fed, values, strict=True)]
+        fitted = [fit(tensor, value) for tensor, value in zip(self.fed, values, strict=True)]
         return Run(self.plan, threads).execute(fitted)
 
 
-def _fit(tensor: Tensor, value: Any) -> Any:
+def fit(tensor: Tensor, value: Any) -> Any:
+    """A fed value in the form that kernels take, if the tensor's type is known."""
     if not isinstance(tensor.dtype, np.dtype) or tensor.dtype.kind not in "biufc":
         return value
     array = np.asarray(value, tensor.dtype, order="C")
@@ -97,6 +100,7 @@ class Run:
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._pool: ThreadPoolExecutor | None = None
         self._in_pool = 0
+        self._over = threading.Event()
         self._arrived: dict[Key, Any] = {}
         self._expected: dict[Key, tuple[Step, Iteration]] = {}
         self._results: list[Any] | None = None
@@ -117,9 +121,11 @@ class Run:
             while True:
                 self._fire_ready()
                 if not top.outstanding and self._results is not None:
-                    return self._results
+                    results, self._results = self._results, None
+                    return results
                 self._wait()
         finally:
+            self._over.set()
             if self._pool:
                 self._pool.shutdown(wait=False, cancel_futures=True)
 
@@ -135,16 +141,16 @@ class Run:
 
     def _wait(self) -> None:
         """Start the long computations, and wait until something has happened."""
-        if self._long and (self._threads == 1 or len(self._long) + self._in_pool + len(self._expected) == 1):
+        if self._long and not self._send and (self._threads == 1 or len(self._long) + self._in_pool == 1):
             step, iteration, inputs = self._long.pop(0)
             self._complete(step, iteration, _compute(step, inputs))
             return
         for task in self._long:
-            self._pool = self._pool or ThreadPoolExecutor(self._threads, "loopgrad-dataflow")
+            self._pool = self._pool or ThreadPoolExecutor(self._threads, "loopgrad", stop_when, (self._over,))
             self._pool.submit(self._compute_in_pool, *task)
         self._in_pool += len(self._long)
         self._long.clear()
-        if not self._in_pool and not self._expected and not self._send:
+        if not self._in_pool and not self._send:
             raise DataflowError("the graph cannot finish: its nodes wait for one another, or for a loop never entered")
         self._events.get()()
 
@@ -168,7 +174,7 @@ class Run:
         """An early step never finishes, so all that depends on it stays where it is until the error is raised."""
         if not step.node.attrs.get("early") or not isinstance(error, Exception):
             raise error
-        for _, user, slot in step.edges:
+        for user, slot in step.control_edges:
             if user.kind == "Raise":
                 iteration.accept(user, slot, error, self._ready)
 

@@ -69,17 +69,22 @@ class Plan:
     """The steps that the fetches and targets need. `feeder` gives the fed tensors and `fetcher` takes the fetches."""
 
     def __init__(
-        self, fetches: Sequence[Tensor], fed: Sequence[Tensor], targets: Sequence[Node], evaluate: Evaluate | None
+        self,
+        fetches: Sequence[Tensor],
+        fed: Sequence[Tensor],
+        targets: Sequence[Node],
+        evaluate: Evaluate | None,
     ) -> None:
         graph: Any = None
         feeder = Node(graph, "the feeds", "Feed")
-        fetcher = Node(graph, "the fetches", "Fetch", list(fetches), [*targets, feeder])
+        fetcher = Node(graph, "the fetches", "Fetch", list(fetches), [feeder])
         self._fed = {tensor: feeder.output(position) for position, tensor in enumerate(fed)}
         self._fed_nodes = {tensor.node: feeder for tensor in fed if tensor.node.op == "Placeholder"}
         self._evaluate = evaluate
         self._layouts: dict[Frame, Layout] = {}
         self._inputs: dict[Node, list[Tensor | Node]] = {}
-        frames = assign_frames(reachable([fetcher], self._sources), self._sources)
+        unfed_targets = [node for node in targets if node not in self._fed_nodes]
+        frames = assign_frames(reachable([fetcher, *unfed_targets], self._sources), self._sources)
         if frames[fetcher] != ROOT:
             raise DataflowError(f"a tensor inside {frames[fetcher]} cannot be fetched")
         self._steps = {node: self._add_step(node, frame) for node, frame in frames.items()}
