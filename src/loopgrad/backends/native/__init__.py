@@ -1,0 +1,35 @@
+"""Turns a graph into machine code through LLVM: one native call that updates arrays in place and fuses their arithmetic.
+
+`program` writes the function, `regions` walks the ops and `rules` knows each primitive. `scope` decides what is stored
+and when memory is reused, and `kernels` writes the loops over arrays. `scalars` and `runtime` are what they all call.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from loopgrad import ir, passes
+from loopgrad.backends.native import runtime, slots
+from loopgrad.backends.native.memory import Event
+from loopgrad.backends.native.program import translate
+
+# A graph with no loop, and no array larger than this, is over before the GIL could have been handed on.
+BRIEF_SIZE = 256
+
+
+def compile(graph: ir.Graph, donated: Collection[int] = ()) -> Callable[..., tuple[Any, ...]]:
+    graph = passes.scalarize(graph)
+    made = translate(graph, donated)
+    inputs, outputs = slots.kinds(graph.inputs), slots.kinds(graph.outputs)
+    return runtime.link(made.module, inputs, outputs, made.sites, made.bound, brief=_is_brief(graph))
+
+
+def memory_events(graph: ir.Graph, donated: Collection[int] = ()) -> list[Event]:
+    """Where the native code for a graph allocates, and where it copies a whole array."""
+    return translate(passes.scalarize(graph), donated).events
+
+
+def _is_brief(graph: ir.Graph) -> bool:
+    listed = list(graph.body.walk())
+    sizes = [ir.static_size(value.shape) for op in listed for value in (*op.operands, *op.results)]
+    small = all(size is not None and size <= BRIEF_SIZE for size in sizes)
+    return small and not any(op.primitive is ir.loop_op for op in listed)

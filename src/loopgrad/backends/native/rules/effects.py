@@ -1,0 +1,44 @@
+"""The two ops that call Python: a check that has failed, and a callback."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from loopgrad import ops
+from loopgrad.backends.native import slots
+from loopgrad.backends.native.regions import rule
+from loopgrad.backends.native.runtime import RAISED, Site
+from loopgrad.backends.native.scope import Scope
+from loopgrad.ir import Op, Value
+
+# Rough cycles for a call into Python.
+VISIT = 10_000
+
+
+def _raise(failure: ops.Failure, details: tuple[Any, ...]) -> NoReturn:
+    raise failure.error(details)
+
+
+def _visit(scope: Scope, function: Callable[[tuple[Any, ...]], object], values: Sequence[Value]) -> str:
+    code, sites = scope.code, scope.program.sites
+    data = [scope.contiguous(value).pointer if value.shape else None for value in values]
+    record = slots.Slots(code, code.record(slots.count(values)))
+    for value, pointer in zip(values, data, strict=True):
+        record.write_value(scope, value, pointer)
+    sites.append(Site(function, slots.kinds(values)))
+    return code.fn.call("lg_host", code.context, len(sites) - 1, record.pointer)
+
+
+@rule(ops.check)
+def _check(scope: Scope, op: Op, ok: Value, failure: ops.Failure, details: tuple[Value, ...]) -> None:
+    with scope.code.unless(scope.scalar(ok), returns=True):
+        _visit(scope.inner(details), functools.partial(_raise, failure), details)
+        scope.code.fn.do(f"ret i32 {RAISED}")
+
+
+@rule(ops.callback)
+def _callback(scope: Scope, op: Op, function: Callable[[tuple[Any, ...]], object], values: tuple[Value, ...]) -> None:
+    scope.code.spend(VISIT)
+    scope.code.propagate(_visit(scope, function, values))

@@ -1,0 +1,133 @@
+"""Ops that write into an array, in place where that is its last use, and ops that join parts into a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from loopgrad import ir, ops
+from loopgrad.backends.native import arrays
+from loopgrad.backends.native.arrays import Axis, Stored
+from loopgrad.backends.native.lanes import Lanes
+from loopgrad.backends.native.memory import Block, Storage
+from loopgrad.backends.native.overlap import Part
+from loopgrad.backends.native.regions import rule
+from loopgrad.backends.native.rules.views import gathered, part_of
+from loopgrad.backends.native.schedule import Sink
+from loopgrad.backends.native.scope import Scope
+from loopgrad.ir import Op, Value
+from loopgrad.ops import Span
+from loopgrad.ops.indexing import Index, gathered_shape, index_shape, is_whole
+
+# Below this many elements, a copy of a whole array costs less than the code for its borders.
+SMALLEST_BORDERED = 1024
+
+
+@rule(ops.update, ops.accumulate)
+def _update(scope: Scope, op: Op, x: Value, index: Index, values: Value) -> None:
+    if not x.shape:
+        return scope.bind(op.result, scope.node(values))
+    kind = "sum" if op.primitive is ops.accumulate else None
+    written, last = Part(x.shape, index), x in scope.dying and x is not values
+
+    def may_stay(holder: Value, block: Block) -> bool:
+        """A view that the write misses may, and so may the values, if each element is read before it is written."""
+        follows = holder is values and holder in scope.dying
+        return all(
+            follows and is_whole(x, index)
+            if leaf.whole
+            else leaf.part and (leaf.part.misses(written) or (follows and leaf.part.keeps_step_with(written)))
+            for leaf in scope.node(holder).leaves
+            if block in leaf.block.pins
+        )
+
+    in_place = last and scope.can_take(x) and (not values.shape or may_stay(values, scope.stored(x).block))
+    if not in_place and not kind and _covers_most(x, index):
+        array = _with_borders_of(scope, x, index)
+    else:
+        array = scope.take(x, last, may_stay=may_stay)
+    target, source = part_of(scope, array, x.shape, index), scope.node(values)
+    scope.retire()
+    # A step that is not known may be zero.
+    ordered = any(isinstance(entry, Span) and isinstance(entry.step, Value) for entry in index)
+    scope.compute(scope.shape(index_shape(index)), [Sink.of(target, source, kind)], ordered=ordered and bool(kind))
+    return scope.give(op.result, array)
+
+
+def _covers_most(x: Value, index: Index) -> bool:
+    size, part = ir.static_size(x.shape), ir.static_size(index_shape(index))
+    plain = all(isinstance(entry, Span) and entry.step == 1 and isinstance(entry.start, int) for entry in index)
+    return plain and size is not None and part is not None and size >= SMALLEST_BORDERED and 2 * part > size
+
+
+def _with_borders_of(scope: Scope, x: Value, index: Index) -> Stored:
+    """A new array that has the elements of `x` around a part which is about to be written."""
+    array = scope.new_like(x)
+    for border in _borders(x, index):
+        target, source = (part_of(scope, node, x.shape, border) for node in (array, scope.node(x)))
+        scope.compute(scope.shape(index_shape(border)), [Sink.of(target, source)])
+    return array
+
+
+def _borders(x: Value, index: Index) -> Iterator[Index]:
+    for axis, span in enumerate(index):
+        assert isinstance(span, Span)
+        end = span.start + span.length
+        for side in (Span(0, 1, span.start), Span(end, 1, x.shape[axis] - end)):
+            if side.length:
+                yield ops.indexing.full_index(x, (*index[:axis], side))
+
+
+@rule(ops.scatter, ops.scatter_add)
+def _scatter(scope: Scope, op: Op, x: Value, positions: tuple[Value, ...], values: Value) -> None:
+    array = scope.take(x, x in scope.dying and x not in (values, *positions))
+    sink = Sink(
+        gathered(scope, array, positions), scope.node(values), "sum" if op.primitive is ops.scatter_add else None
+    )
+    scope.retire()
+    scope.compute(scope.shape(gathered_shape(x, positions)), [sink], ordered=True)
+    scope.give(op.result, array)
+
+
+@rule(ops.append)
+def _append(scope: Scope, op: Op, stack: Value, rows: Value) -> None:
+    code, result = scope.code, op.result
+    old = scope.take(stack, stack in scope.dying and stack is not rows, Storage.POOL)
+    used, needed = (code.size([stack.dtype.itemsize, *scope.shape(each.shape)]) for each in (stack, result))
+    spill = any(loop.options.swap_memory for loop in scope.loops)
+    array = scope.whole(scope.memory.grown(old.block, used, needed, spill), result)
+    axes = [Axis(axis) for axis in range(stack.ndim - rows.ndim, stack.ndim)]
+    (target,) = arrays.reindex(code, [array], axes, {0: scope.index(stack.shape[0])})
+    sink = Sink.of(target, scope.node(rows))
+    scope.retire()
+    scope.compute(scope.shape(rows.shape), [sink])
+    scope.give(result, array)
+
+
+@rule(ops.pack)
+def _pack(scope: Scope, op: Op, parts: tuple[Value, ...]) -> None:
+    result = op.result
+    array = scope.new_like(result)
+    if result.ndim == 1:
+        for position, part in enumerate(parts):
+            Lanes(scope.memory, index=position).store(array, scope.scalar(part))
+    else:
+        rows = (arrays.at(scope.code, [array], result.ndim, {0: position})[0] for position in range(len(parts)))
+        sinks = [Sink.of(row, scope.node(part)) for row, part in zip(rows, parts, strict=True)]
+        scope.retire()
+        scope.compute(scope.shape(result.shape[1:]), sinks)
+    scope.give(result, array)
+
+
+@rule(ops.concatenate)
+def _concatenate(scope: Scope, op: Op, parts: tuple[Value, ...], axis: int) -> None:
+    code, result = scope.code, op.result
+    array, start = scope.new_like(result), scope.index(0)
+    final = {part: position for position, part in enumerate(parts)}
+    for position, part in enumerate(parts):
+        (target,) = arrays.reindex(code, [array], [Axis(each) for each in range(result.ndim)], {axis: start})
+        sink = Sink.of(target, scope.node(part))
+        if part in scope.dying and final[part] == position:
+            scope.drop(part)
+        scope.compute(scope.shape(part.shape), [sink])
+        start = code.add(start, scope.index(part.shape[axis]))
+    scope.give(result, array)
