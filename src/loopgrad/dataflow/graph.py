@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from loopgrad.errors import LoopgradError
+from loopgrad.notebook import drawn_in_notebooks
 
 if TYPE_CHECKING:
     from loopgrad.dataflow.contexts import ControlFlowContext
@@ -97,6 +98,7 @@ PLAIN_FORMS = {f"Ref{op}": op for op in ("Switch", "Merge", "Enter", "Exit", "Ne
 MAX_OUTPUTS = 1 << 20
 
 
+@drawn_in_notebooks
 class Graph:
     """Nodes by name, and the tree of contexts that describes their loops and branches.
 
