@@ -1,6 +1,6 @@
 """The meaning of TensorFlow's stateless ops, in primitives, so that every backend and transform applies."""
 
-from loopgrad.tf.kernels import (
+from loopgrad.tf.kernels import (  # noqa: F401  Importing a family registers its kernels.
     activations,
     arithmetic,
     blocks,

@@ -24,10 +24,10 @@ def _shape_with_channels_last(given: Value, layout: Layout) -> ir.Shape:
 def _groups(channels: Dim, filter_shape: Sequence[Dim]) -> Dim:
     """Each group of input channels feeds its own share of the output channels."""
     *_, inputs, outputs = filter_shape
-    groups = channels // inputs if isinstance(channels, int) else 1
-    fits = equal(groups * inputs, channels) & equal(outputs % arrays.larger(groups, 1), 0)
+    groups = 1 if channels == inputs else arrays.larger(channels // arrays.larger(inputs, 1), 1)
+    fits = equal(groups * inputs, channels) & equal(outputs % groups, 0)
     require(fits, "a filter of the shape {} does not fit {} channels", tuple(filter_shape), channels)
-    return groups or 1
+    return groups
 
 
 def _grouped(x: Value, groups: Dim) -> Value:

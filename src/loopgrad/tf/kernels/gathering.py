@@ -17,7 +17,6 @@ from loopgrad.tf.kernels.arrays import (
     coordinate,
     flatten,
     larger,
-    leading,
     move_axis,
     on_axis,
     take,
@@ -140,8 +139,3 @@ def _unravelled(flat: Value, shape: Sequence[Dim]) -> Value:
     if len(shape) < 2:
         return ops.broadcast(flat, (len(shape), *flat.shape))
     return ops.pack([flat // ops.size(shape[axis + 1 :]) % n for axis, n in enumerate(shape)])
-
-
-def keep_rows(keep: Value, x: Value, fill: Value | int) -> Value:
-    """`x`, with `fill` in the rows that are not kept."""
-    return ops.select(leading(keep, x.shape), x, fill)

@@ -66,13 +66,16 @@ def batch_norm(
     return [y, *running, mean, variance, ops.zeros((), scale.dtype)]
 
 
+_SLOPES = ("x_backprop", "scale_backprop", "offset_backprop")
+
+
 @kernel(
     "FusedBatchNormGrad",
     "FusedBatchNormGradV2",
-    "FusedBatchNormGradV3",
     settings=Settings._fields,
-    outputs=("x_backprop", "scale_backprop", "offset_backprop"),
+    outputs=(*_SLOPES, "reserve_space_3", "reserve_space_4"),
 )
+@kernel("FusedBatchNormGradV3", settings=Settings._fields, outputs=(*_SLOPES, "reserve_space_4", "reserve_space_5"))
 def batch_norm_grad(
     dy: Value, x: Value, scale: Value, mean: Value, variance: Value, *unused: Value, **given: Any
 ) -> list[Value]:

@@ -14,11 +14,11 @@ from loopgrad.tf.kernels.registry import kernel, require, require_least_rank, re
 from loopgrad.tf.kernels.sizes import INT32, dim, length
 
 
-@kernel("TopK", "TopKV2", outputs=("values", "indices"))
-def top_k(x: Value, given: Value | None = None, *, k: int = 0, index_type: np.dtype = INT32) -> list[Value]:
+@kernel("TopKV2", outputs=("values", "indices"))
+def top_k(x: Value, k: Value, *, index_type: np.dtype = INT32) -> list[Value]:
     """Of equal elements, the earlier comes first."""
     require_least_rank(x, 1)
-    count = length(k if given is None else dim(given))
+    count = length(dim(k))
     require(count <= x.shape[-1], "a length of {} has no {} greatest elements", x.shape[-1], count)
     order = arrays.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
     return [take_along(x, order, -1), ops.convert(order, index_type)]

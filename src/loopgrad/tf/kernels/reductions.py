@@ -10,8 +10,8 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic, arrays
-from loopgrad.tf.kernels.arrays import conform, flatten, larger, leading, move_axis
-from loopgrad.tf.kernels.gathering import gather, keep_rows, scatter_with
+from loopgrad.tf.kernels.arrays import conform, larger, leading, move_axis
+from loopgrad.tf.kernels.gathering import gather, scatter_with
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
 from loopgrad.tf.kernels.sizes import axis_of, dim, length, static
 
@@ -127,7 +127,7 @@ def _sorted_segments(kind: str, x: Value, ids: Value, given: Value | None = None
     sizes = _segments("sum", ops.full(ids.shape, 1, ir.INDEX), ids, count)
     if kind in ("max", "min"):
         combined = _segments(kind, x, ids, count)
-        return keep_rows(sizes > 0, combined, 0) if given is None else combined
+        return ops.select(leading(sizes > 0, combined.shape), combined, 0)
     totals, divisors = _segments("sum", x, ids, count), ops.convert(ops.maximum(sizes, 1), x.dtype)
     return arithmetic.divide(totals, leading(divisors if kind == "mean" else ops.sqrt(divisors), totals.shape))
 
@@ -146,7 +146,7 @@ def _sparse_segments_grad(kind: str, dy: Value, indices: Value, ids: Value, rows
 
 for _name in ("Sum", "Prod", "Max", "Min"):
     kernel(f"UnsortedSegment{_name}")(functools.partial(_unsorted_segments, _name.lower()))
-    kernel(f"Segment{_name}", f"Segment{_name}V2")(functools.partial(_sorted_segments, _name.lower()))
+    kernel(f"Segment{_name}")(functools.partial(_sorted_segments, _name.lower()))
 kernel("SegmentMean")(functools.partial(_sorted_segments, "mean"))
 for _name in ("Sum", "Mean", "SqrtN"):
     _names = f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments"
@@ -154,10 +154,16 @@ for _name in ("Sum", "Mean", "SqrtN"):
     kernel(f"SparseSegment{_name}Grad")(functools.partial(_sparse_segments_grad, _name.lower()))
 
 
-@kernel("Bincount", "DenseBincount")
-def bincount(x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+def _bincount(by_row: bool, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
     bins, ids = length(dim(size)), arrays.as_positions(x)
     require(ids >= 0, "a value to count is negative")
-    weights = ops.full(x.shape, 1, weights.dtype) if 0 in weights.shape else conform(weights, x.shape)
-    counts = _segments("sum", flatten(weights), flatten(ops.select(ids < bins, ids, -1)), bins)
-    return ops.convert(ops.ne(counts, 0), counts.dtype) if binary_output else counts
+    ones = ops.full(x.shape, 1, weights.dtype)
+    [weights] = ir.cond(ops.size(weights.shape) > 0, lambda: [arrays.reshaped(weights, x.shape)], lambda: [ones])
+    rows = x.shape[:1] if by_row and x.ndim == 2 else ()
+    places = ids + arrays.coordinate(x.shape, 0) * bins if rows else ids
+    counts = _segments("sum", weights, ops.select(ids < bins, places, -1), ops.size([*rows, bins]))
+    return ops.reshape(ops.convert(ops.ne(counts, 0), counts.dtype) if binary_output else counts, [*rows, bins])
+
+
+kernel("Bincount")(functools.partial(_bincount, False))
+kernel("DenseBincount")(functools.partial(_bincount, True))

@@ -16,7 +16,7 @@ from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel,
 from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, dims, from_dim, from_dims, length, lengths, static
 
 
-@kernel("Identity", "IdentityN", "Snapshot", "DeepCopy", "GuaranteeConst", "XlaClusterOutput", "DebugGradientIdentity")
+@kernel("DeepCopy", "GuaranteeConst", "XlaClusterOutput")
 def identity(*inputs: Value) -> tuple[Value, ...]:
     return inputs
 
@@ -118,13 +118,12 @@ def reshape(x: Value, shape: Value) -> Value:
 
 def _missing_length(shape: Sequence[Dim], others: Sequence[Dim]) -> Dim:
     """What -1 stands for. Where another length is zero, TensorFlow leaves the zeros out of both sizes."""
-    ours, theirs = arrays.cancelled(shape, others)
+    ours, theirs = (list(shape), others) if 0 in others else arrays.cancelled(shape, others)
     known, divisor = ops.size([n for n in ours if isinstance(n, int)]), ops.size(theirs)
     if isinstance(divisor, int) and divisor and known % divisor == 0:
         return ops.size([known // divisor, *(n for n in ours if not isinstance(n, int))])
-    if divisor == 0:
-        ours = [larger(n, 1) for n in ours]
-    return ir.as_dim(ops.floordiv(ops.size(ours), ops.size([larger(n, 1) for n in theirs])))
+    total = choose(equal(divisor, 0), ops.size([larger(n, 1) for n in ours]), ops.size(ours))
+    return total // ops.size([larger(n, 1) for n in theirs])
 
 
 @kernel("ExpandDims")
@@ -182,7 +181,7 @@ def _broadcast_of(first: Sequence[Dim], second: Sequence[Dim]) -> ir.Shape:
 
 @kernel("BroadcastGradientArgs", outputs=("r0", "r1"))
 def broadcast_gradient_args(first: Value, second: Value) -> list[Value]:
-    """The axes along which each operand's cotangent is summed."""
+    """The axes along which each operand's cotangent is summed. One that may be 1 long in both is left out."""
     shapes = dims(first), dims(second)
     whole = _broadcast_of(*shapes)
     results = []

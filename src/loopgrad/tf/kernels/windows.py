@@ -107,7 +107,7 @@ class Windows:
         return positions
 
 
-def _slide(n: Dim, size: Dim, stride: int, dilation: int, padding: tuple[Dim, Dim], same: bool) -> _Slide:
+def _slide(n: Dim, size: Dim, stride: int, dilation: int, padding: tuple[int, int], same: bool) -> _Slide:
     if stride < 1 or dilation < 1 or min(padding) < 0:
         raise KernelError("strides and dilations are positive, and no padding is negative")
     reach = (size - 1) * dilation + 1

@@ -1,0 +1,74 @@
+"""Runs `kernel_cases.py` in the real TensorFlow and writes `answers.npz`: `python record_answers.py`.
+
+The file holds all the arrays as one run of bytes, and an index. For each case the index lists the outputs, or is null
+where TensorFlow raises, and the slopes in its float arrays of the first output, weighted by `cotangent`.
+"""
+
+import json
+import os
+
+os.environ.update(TF_ENABLE_ONEDNN_OPTS="0", TF_CPP_MIN_LOG_LEVEL="3")
+
+import numpy as np
+import tensorflow as tf
+from kernel_cases import ANSWERS, CASES, Case, as_tensor, cotangent
+from tensorflow.python.framework import op_def_library, op_def_registry
+
+from loopgrad.protos import Shape
+from loopgrad.tf.kernels import KERNELS
+
+AS_WRITTEN = tf.compat.v1.ConfigProto(graph_options={"rewrite_options": {"disable_meta_optimizer": True}})
+
+
+def answer(case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    watched = []
+
+    def tensor(x):
+        made = tf.constant(as_tensor(x))
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f":
+            watched.append(made)
+        return made
+
+    definition = op_def_registry.get(case.op)
+    names = [arg.name for arg in definition.input_arg]
+    typed = {arg.type_attr for arg in definition.input_arg}
+    attrs = {x.name: None for x in definition.attr if x.HasField("default_value") and x.name not in typed}
+    attrs |= {name: x.dims if isinstance(x, Shape) else x for name, x in case.attrs.items()}
+    with tf.Graph().as_default(), tf.compat.v1.Session(config=AS_WRITTEN) as session:
+        inputs = [list(map(tensor, x)) if isinstance(x, tuple) else tensor(x) for x in case.inputs]
+        outcome = op_def_library.apply_op(case.op, **dict(zip(names, inputs, strict=True)), **attrs)
+        outputs = tf.nest.flatten(outcome)[: case.outputs]
+        results = session.run(outputs)
+        if not watched or not outputs[0].dtype.is_floating:
+            return results, []
+        try:
+            slopes = tf.gradients(outputs[0], watched, cotangent(np.asarray(results[0])))
+            return results, session.run(list(map(tf.convert_to_tensor, slopes)))
+        except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):  # It has no gradient.
+            return results, []
+
+
+def main() -> None:
+    data, answers = bytearray(), {}
+
+    def stored(array: np.ndarray) -> list:
+        array = np.asarray(array)
+        data.extend(array.tobytes())
+        return [array.dtype.str, array.shape, len(data) - array.nbytes]
+
+    for name, case in CASES.items():
+        try:
+            answers[name] = [list(map(stored, arrays)) for arrays in answer(case)]
+        except (tf.errors.InvalidArgumentError, ValueError) as error:
+            print(f"{name} raises: {type(error).__name__}")
+            answers[name] = None
+    definitions = {op: op_def_registry.get(op) for op in KERNELS}
+    names = {
+        op: [[x.name for x in found.attr], [x.name for x in found.output_arg]] for op, found in definitions.items()
+    }
+    index = json.dumps({"version": tf.__version__, "answers": answers, "names": names}).encode()
+    np.savez_compressed(ANSWERS, index=np.frombuffer(index, np.uint8), data=np.frombuffer(data, np.uint8))
+
+
+if __name__ == "__main__":
+    main()
