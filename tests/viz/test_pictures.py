@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from loopgrad import cfg, dataflow, ir, viz
+from loopgrad import cfg, dataflow, ir, ops, viz
 
 pytest.importorskip("pygraphviz")
 
@@ -13,7 +13,7 @@ AWKWARD = ['"]; a -> b; //', "<script>&amp;</script>", "\\N \\l \\", "{a|b}", "n
 def texts(picture):
     """The lines that the SVG shows."""
     root = ElementTree.fromstring(picture.svg())
-    return [element.text.replace("\xa0", " ") for element in root.findall(".//{*}text")]
+    return [element.text.replace("\xa0", " ").strip() for element in root.findall(".//{*}text")]
 
 
 def count_boxes(picture):
@@ -32,7 +32,7 @@ def root(a):
 def halving():
     def record(a):
         def body(_, carry):
-            (x,) = ir.cond(carry[0] > 0, lambda: [carry[0] * 0.5], lambda: [-carry[0]])
+            (x,) = ir.cond(ops.gt(carry[0], 0), lambda: [carry[0] * 0.5], lambda: [-carry[0]])
             return x > 1, [x]
 
         return ir.loop(body, [a]).final
