@@ -65,10 +65,15 @@ def find(name: str) -> Symbol:
 
 def lanes(type_: str) -> tuple[int, str]:
     """The width of a type, which is 1 for a scalar, and the type of one lane."""
-    if not type_.startswith("<"):
+    if not type_.endswith(">"):
         return 1, type_
     width, lane = type_[1:-1].split(" x ")
     return int(width), lane
+
+
+def pair(part: str) -> str:
+    """The type of a complex number."""
+    return f"{{{part}, {part}}}"
 
 
 def vector(lane: str, width: int) -> str:

@@ -6,6 +6,7 @@ elements. A routine's Python body runs once, so Python's own loops unroll; `Code
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +27,7 @@ from loopgrad.backends.native.runtime.symbols import (
     find,
     lanes,
     mangled,
+    pair,
     register,
     spelled,
     vector,
@@ -33,7 +35,19 @@ from loopgrad.backends.native.runtime.symbols import (
 from loopgrad.backends.native.runtime.writer import Function
 
 FLOATS = {"half": np.dtype("f2"), F32: np.dtype("f4"), F64: np.dtype("f8")}
+COMPLEX_PARTS = {pair(F32): F32, pair(F64): F64}
 WORD = 8
+
+
+@functools.cache
+def llvm_type(dtype: np.dtype, width: int = 1) -> str:
+    """How a dtype is held in registers. A bool is `i1`, and a complex number is a pair, at width 1 only."""
+    if dtype.kind == "c":
+        assert width == 1, "complex numbers are not vectorised"
+        return pair(llvm_type(np.finfo(dtype).dtype))
+    if dtype.kind == "f":
+        return vector(next(type_ for type_, each in FLOATS.items() if each == dtype), width)
+    return vector(BIT if dtype.kind == "b" else f"i{8 * dtype.itemsize}", width)
 
 
 def bit_count(lane: str) -> int:
@@ -49,6 +63,8 @@ def literal(number: Any, type_: str) -> str:
     width, lane = lanes(type_)
     if width > 1:
         return f"splat ({lane} {literal(number, lane)})"
+    if part := COMPLEX_PARTS.get(lane):
+        return f"{{{part} {literal(number.real, part)}, {part} {literal(number.imag, part)}}}"
     if lane in FLOATS:
         return "0x" + struct.pack(">d", number if lane == F64 else _rounded(number, lane)).hex()
     if lane == BIT:
@@ -71,10 +87,13 @@ def _comparison(integer: str, floating: str) -> Callable[[Term, Any], Any]:
 
 
 class Term:
+    # The subclass for each type that has one of its own.
+    kinds: ClassVar[dict[str, type[Term]]] = {}
+
     def __init__(self, code: Code, type_: str, text: str) -> None:
         self.code, self.type, self.text = code, type_, text
         self.width, self.lane = lanes(type_)
-        self.is_float = self.lane in FLOATS
+        self.is_float = self.lane in FLOATS or type_ in COMPLEX_PARTS
 
     def __str__(self) -> str:
         return f"{spelled(self.type)} {self.text}"
@@ -111,6 +130,13 @@ class Term:
         if self.lane == BIT:
             return self.cast("uitofp" if lane in FLOATS else "zext", lane)
         return self.cast("sitofp" if lane in FLOATS else "sext" if wider else "trunc", lane)
+
+    @property
+    def real(self) -> Any:
+        return self
+
+    def conj(self) -> Any:
+        return self
 
     def bits(self) -> Any:
         return self.cast("bitcast", f"i{bit_count(self.lane)}")
@@ -189,7 +215,7 @@ class Pointer(Term):
 
     @property
     def _alignment(self) -> int:
-        return max(bit_count(lanes(self.element)[1]) // 8, 1)
+        return max(bit_count(COMPLEX_PARTS.get(self.element) or lanes(self.element)[1]) // 8, 1)
 
     def load(self, width: int = 1, atomic: bool = False) -> Any:
         type_ = vector(self.element, width)
@@ -252,11 +278,10 @@ class Field:
 class Record(Pointer):
     """A pointer to a structure. A subclass `Name` lists its `Field`s, and a term of type `Name*` is one of it."""
 
-    kinds: ClassVar[dict[str, type[Record]]] = {}
     SIZE: ClassVar[int] = 0
 
     def __init_subclass__(cls) -> None:
-        Record.kinds[f"{cls.__name__}*"] = cls
+        Term.kinds[f"{cls.__name__}*"] = cls
         for field in list(vars(cls).values()):
             if isinstance(field, Field):
                 field.offset = cls.SIZE
@@ -275,7 +300,7 @@ class Code:
         self._exits: list[str] = []
 
     def term(self, type_: str, text: str) -> Any:
-        kind = Record.kinds.get(type_, Pointer) if spelled(type_) == PTR else Term
+        kind = Term.kinds.get(type_, Pointer if spelled(type_) == PTR else Term)
         return kind(self, type_, text)
 
     def constant(self, number: Any, type_: str = I64) -> Any:
@@ -315,7 +340,9 @@ class Code:
         return variable
 
     def ret(self, result: Any = None) -> None:
-        self.fn.do("ret void" if self.fn.returns == VOID else f"ret {self.constant(result, self.fn.returns)}")
+        """Leave the function. With no result, one that has a type gives zero or null."""
+        given = VOID if self.fn.returns == VOID else self.constant(0 if result is None else result, self.fn.returns)
+        self.fn.do(f"ret {given}")
         self.fn.start(self.fn.label("gone"))
 
     def _continue_at(self, target: str, label: str) -> None:

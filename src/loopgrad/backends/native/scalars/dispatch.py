@@ -7,16 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.backends.native.runtime import terms
+from loopgrad.backends.native.runtime.complex_terms import Complex, make_complex
 from loopgrad.backends.native.runtime.symbols import F32, F64, I32, I64
-from loopgrad.backends.native.runtime.terms import Code, Term, bit_count
+from loopgrad.backends.native.runtime.terms import Code, Term, bit_count, llvm_type
 from loopgrad.backends.native.runtime.writer import Function
 from loopgrad.backends.native.scalars import elementary, reals
-from loopgrad.backends.native.scalars.complexes import COMPLEX, Complex
-from loopgrad.backends.native.scalars.types import llvm_type, part_type
+from loopgrad.backends.native.scalars.complexes import COMPLEX
 
 HALF = "half"
-_RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT}
+_RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT, "c": COMPLEX}
 _COSTS = {"scale": 2, "div": 5, "sqrt": 8, "exp": 10, "log": 12, "floordiv": 20, "mod": 20, "power": 25}
+
+
+def literal(value: Any, dtype: np.dtype, width: int = 1) -> str:
+    return terms.literal(value, llvm_type(dtype, width))
 
 
 def cost(name: str) -> int:
@@ -45,31 +50,29 @@ def emit(
     elif name == "convert":
         result = _convert(args[0], dtype, result_dtype)
     elif name == "complex":
-        result = Complex(*args).to(part_type(result_dtype))
-    elif dtype.kind == "c":
-        result = COMPLEX[name](*map(Complex.of, args))
+        result = make_complex(*(arg.to(_part_type(result_dtype)) for arg in args))
     elif args[0].lane == HALF:
         result = reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result_dtype))
     else:
         result = (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)
-    return (result.packed() if isinstance(result, Complex) else result).text
+    return result.text
+
+
+def _part_type(dtype: np.dtype) -> str:
+    return llvm_type(np.finfo(dtype).dtype)
 
 
 def _convert(x: Term, source: np.dtype, target: np.dtype) -> Any:
-    if source.kind == "c":
-        number = Complex.of(x)
-        if target.kind in "bc":
-            return ~number.is_zero() if target.kind == "b" else number.to(part_type(target))
-        x = number.real
-    unsigned = source.kind == "u"
     if target.kind == "b":
         return x != 0
+    if isinstance(x, Complex) and target.kind == "c":
+        return x.with_parts(_part_type(target))
+    x, unsigned = x.real, source.kind == "u"
     if target.kind in "iu":
         return _to_integer(x, unsigned, target)
     if target.kind == "f":
         return _to_float(x, unsigned, llvm_type(target))
-    real = _to_float(x, unsigned, part_type(target))
-    return Complex(real, real.like(0))
+    return make_complex(_to_float(x, unsigned, _part_type(target)), 0)
 
 
 def _to_integer(x: Term, unsigned: bool, target: np.dtype) -> Any:

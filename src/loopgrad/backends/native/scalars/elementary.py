@@ -12,7 +12,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopgrad.backends.native.runtime.symbols import F64, I64, PURE, external, mangled, vector
+from loopgrad.backends.native.runtime.complex_terms import from_libm
+from loopgrad.backends.native.runtime.symbols import F64, I64, PURE, mangled, vector
 from loopgrad.backends.native.runtime.terms import Code, Term, routine
 from loopgrad.backends.native.runtime.toolchain import has_fma
 from loopgrad.backends.native.scalars import tables
@@ -120,7 +121,11 @@ def _tanh(x: Term) -> Outcome:
     # From 20 on it rounds to 1. The comparison is this way round to let NaN through.
     high, low = _expm1_parts(x.like(40.0).min(2 * abs(x)))
     grown = high + low
-    return (grown / (grown + 2)).intrinsic("copysign", x), None
+    divisor = grown + 2
+    ratio = grown / divisor
+    # What the roundings lost, to be divided by the divisor, whose reciprocal is (1 - ratio) / 2.
+    lost = fma(ratio, divisor - 2 - grown, fma(-ratio, divisor, high) + low)
+    return fma(lost, fma(ratio, -0.5, 0.5), ratio).intrinsic("copysign", x), None
 
 
 def _reduce_logarithm(x: Term) -> tuple[Any, Any, Any]:
@@ -171,7 +176,7 @@ def _pow(x: Term, y: Term) -> Outcome:
     step_high, step_low = split(LN2 >> EXP_BITS, grid=LOG_GRID)
     rest = fma(y, _add_log_curve(r, low), fma(steps, -step_low, fma(y, high, steps * -step_high)))
     # The logarithm's error grows with the product, and stays under a quarter of an ulp up to here.
-    return _finish_exp(*_power_of_two(rounded), rest), _is_positive_normal(x) & (abs(y * rough) < 48.0)
+    return _finish_exp(*_power_of_two(rounded), rest), _is_positive_normal(x) & (abs(steps) < 48 * EXP_STEPS_PER_UNIT)
 
 
 def _sine(x: Term, quarter_turns: int) -> Outcome:
@@ -180,8 +185,9 @@ def _sine(x: Term, quarter_turns: int) -> Outcome:
     steps, row = rounded - ROUNDER, rounded.bits() + quarter_turns * steps_round // 4
     first, second, third = split(2 * PI // steps_round, 3)
     coarse = fma(steps, -first, x)
-    r = fma(steps, -second, coarse)
-    r_low = fma(steps, -third, fma(steps, -second, coarse - r))
+    fine = steps * second
+    r = coarse - fine
+    r_low = (coarse - r - fine) - fma(steps, third, fma(steps, second, -fine))
     sine, sine_low = _look_up(tables.sines, row & steps_round - 1)
     cosine, cosine_low = _look_up(tables.sines, row + steps_round // 4 & steps_round - 1)
     square = r * r
@@ -226,17 +232,12 @@ def _fmod(x: Term, y: Term) -> Outcome:
     return left.intrinsic("copysign", x), (left >= 0) & (left < divisor)
 
 
-def _from_libm(name: str, args: Sequence[Term]) -> Any:
-    symbol = external(name, F64, *[F64] * len(args), attributes=PURE)
-    return args[0].code.call(symbol, *args)
-
-
 def _lane_by_lane(c: Code, name: str, result: Term, holds: Term, args: Sequence[Term]) -> Any:
     """`result`, with the C library's value in each lane in which it does not hold."""
     merged = c.variable(result)
     for lane in range(result.width):
         with c.when(~holds.extract(lane)):
-            merged.value = merged.value.insert(lane, _from_libm(name, [arg.extract(lane) for arg in args]))
+            merged.value = merged.value.insert(lane, from_libm(name, *[arg.extract(lane) for arg in args]))
     return merged.value
 
 
@@ -258,7 +259,7 @@ def _routine_for(name: str, arity: int, width: int) -> str:
         result, holds = METHODS[name](*args)
         if holds is not None:
             with c.when(~all_lanes(holds), rarely=True):
-                c.ret(_from_libm(name, args) if width == 1 else c.call(mend, result, holds.cast("sext", I64), *args))
+                c.ret(from_libm(name, *args) if width == 1 else c.call(mend, result, holds.cast("sext", I64), *args))
         return result
 
     return compute
@@ -271,5 +272,5 @@ def evaluate(name: str, *args: Term) -> Any:
         return first.code.call(_routine_for(name, len(args), first.width), *wide).to(first.lane)
     result = wide[0]
     for lane in range(first.width):
-        result = result.insert(lane, _from_libm(name, [arg.extract(lane) for arg in wide]))
+        result = result.insert(lane, from_libm(name, *[arg.extract(lane) for arg in wide]))
     return result.to(first.lane)

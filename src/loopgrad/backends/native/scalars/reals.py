@@ -87,10 +87,10 @@ def _lgamma(x: Term) -> Any:
 _SAME_IN_C = "cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fmod"
 C_NAMES = {name: name for name in _SAME_IN_C.split()} | {"gamma": "tgamma"}
 C_NAMES |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
-_NUMBER: Rules = {"neg": operator.neg, "add": operator.add, "sub": operator.sub, "mul": operator.mul}
+NUMBER: Rules = {"neg": operator.neg, "add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 FLOAT: Rules = {
-    **_NUMBER,
+    **NUMBER,
     **_comparisons("o"),
     **{name: functools.partial(evaluate, in_c) for name, in_c in C_NAMES.items()},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
@@ -180,7 +180,7 @@ BOOLEAN: Rules = {
 }
 
 UNSIGNED: Rules = {
-    **_NUMBER,
+    **NUMBER,
     **BOOLEAN,
     "floordiv": lambda a, b: (b == 0).select(0, a.apply("udiv", b.intrinsic("umax", 1))),
     "mod": _unsigned_mod,

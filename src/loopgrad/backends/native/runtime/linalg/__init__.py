@@ -1,0 +1,27 @@
+"""Matrix products, factorisations, the Fourier transform and sorting, as routines that a program can call.
+
+Each is `i32 (ptr ctx, ...)` and gives `OK`, `NO_MEMORY` or `NOT_FACTORISED`. Matrices are C-contiguous, sizes are i64,
+and inputs are left as they were. Each routine is a library of its own for each dtype, compiled when first needed.
+"""
+
+from __future__ import annotations
+
+import importlib
+
+import numpy as np
+
+from loopgrad.backends.native.runtime.writer import Module
+
+_HOMES = {
+    "gemm": "products",
+    **dict.fromkeys(("solve", "triangular_solve", "det", "slogdet", "cholesky"), "triangular"),
+    **dict.fromkeys(("eigh", "qr", "svd"), "orthogonal"),
+    "fft": "fourier",
+    "argsort": "sorting",
+}
+
+
+def routine(module: Module, name: str, dtype: np.dtype) -> str:
+    """Declare the routine in the module, and give its name for `Function.call`."""
+    home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+    return module.require(getattr(home, name)(np.dtype(dtype))).name

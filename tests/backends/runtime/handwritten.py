@@ -1,0 +1,53 @@
+"""Programs written straight in the runtime's notation, so that it is tested without the code generator."""
+
+import numpy as np
+import pytest
+
+from loopgrad.backends.native import runtime, scalars
+from loopgrad.backends.native.runtime.terms import Code
+
+F8, I8 = np.dtype(np.float64), np.dtype(np.int64)
+
+
+def program(write, inputs=(), outputs=(), **options):
+    """Link `write(code, ctx, input slots, output slots)`, which may give a status."""
+    module = runtime.Module()
+    code = Code(module.function("main", "i32", ["ptr"] * 3))
+    status = write(code, *map(code.term, ("Context*", "i64*", "i64*"), code.fn.params))
+    code.fn.do(f"ret {code.constant(0 if status is None else status, 'i32')}")
+    return runtime.link(module, inputs, outputs, **options)
+
+
+def apply_natively(cases, width, effort=None):
+    """Evaluate `(primitive's name, operand arrays, result dtype)` cases in one program. Lengths divide by `width`."""
+    results = [np.empty(len(arrays[0]), dtype) for _, arrays, dtype in cases]
+    arrays = [array for (_, operands, _), result in zip(cases, results, strict=True) for array in (*operands, result)]
+
+    def write(c, ctx, slots, _):
+        addresses = (slots[position].to("ptr") for position in range(len(arrays)))
+        for name, operands, dtype in cases:
+            *sources, target = (next(addresses) for _ in range(len(operands) + 1))
+            for i in c.range(0, len(operands[0]), width, plain=True):
+                args = [_load(c, at + i * x.itemsize, x.dtype, width) for at, x in zip(sources, operands, strict=True)]
+                text = scalars.emit(c.fn, name, [x.dtype for x in operands], dtype, args, width)
+                result = c.term(scalars.llvm_type(dtype, width), text)
+                c.fn.do(
+                    f"store {result.to('i8') if dtype.kind == 'b' else result}, {target + i * dtype.itemsize}, align 1"
+                )
+
+    program(write, bound=arrays, effort=effort)()
+    return results
+
+
+def _load(c, address, dtype, width):
+    type_ = scalars.llvm_type(np.dtype(np.int8) if dtype.kind == "b" else dtype, width)
+    loaded = c.emit(type_, f"load {type_}, {address}, align 1")
+    return (loaded != 0 if dtype.kind == "b" else loaded).text
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads until the test ends."""
+    before = runtime.thread_count()
+    yield runtime.set_thread_count
+    runtime.set_thread_count(before)
