@@ -1,0 +1,54 @@
+"""NumPy, `math`, `cmath`, `scipy.special` and the numeric builtins, written in terms of the primitives.
+
+Every entry point takes known Python and NumPy objects, `Scalar`s and `Array`s in any mix, and passes anything else to
+`Host.adopt`. It gives back the same kinds, alone or in plain tuples, named tuples and lists; never an ndarray. Whatever
+is known while staging comes back as the object that CPython would give.
+"""
+
+from loopgrad.numpy_api import (  # noqa: F401  # Importing them fills the registry.
+    builtin_functions,
+    creation,
+    joining,
+    linalg,
+    math_functions,
+    reductions,
+)
+from loopgrad.numpy_api.attributes import attribute, instance_of, length, python_type, set_attribute
+from loopgrad.numpy_api.host import Host, installed
+from loopgrad.numpy_api.indexing import getitem, position, setitem, span
+from loopgrad.numpy_api.operands import row
+from loopgrad.numpy_api.operators import binary, contains, inplace, unary
+from loopgrad.numpy_api.registry import is_ours, lookup
+from loopgrad.numpy_api.scalars import as_index, as_scalar, choose, is_number, number, truth, unify
+from loopgrad.numpy_api.values import Array, Buffer, Scalar
+
+__all__ = [
+    "Array",
+    "Buffer",
+    "Host",
+    "Scalar",
+    "as_index",
+    "as_scalar",
+    "attribute",
+    "binary",
+    "choose",
+    "contains",
+    "getitem",
+    "inplace",
+    "installed",
+    "instance_of",
+    "is_number",
+    "is_ours",
+    "length",
+    "lookup",
+    "number",
+    "position",
+    "python_type",
+    "row",
+    "set_attribute",
+    "setitem",
+    "span",
+    "truth",
+    "unary",
+    "unify",
+]

@@ -1,0 +1,98 @@
+"""The numbers and arrays of a program that is being staged.
+
+A number that is known stays the Python or NumPy object that it is; only an unknown one is a `Scalar`. An `Array` is a
+view of a `Buffer`, the one mutable thing here. A view is nested tuples of static data and IR values, with `()` for the
+whole buffer, so whoever joins or carries arrays can map it without knowing what it means.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from loopgrad.ir import Dim, Value
+from loopgrad.numpy_api import host, views
+from loopgrad.numpy_api.dims import Flag
+from loopgrad.numpy_api.views import Order
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Scalar:
+    """A number that is known only at run time. A flag is an IR bool where it depends on the path taken."""
+
+    value: Value
+    python: Flag
+    """It is Python's bool, int, float or complex, not one of NumPy's scalars."""
+    widened: Flag = False
+    """The program's number is of a narrower kind than the one that it joined and is held as: an int as a float, a bool
+    as an int, a real as a complex."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.value.dtype
+
+
+class Buffer:
+    """The memory that views share. `order` is its layout in CPython if that is known to be contiguous.
+
+    The layout decides only whether `reshape` and `ravel` give a view or a copy. Where two paths disagree it is None.
+    """
+
+    def __init__(self, value: Value, order: Order = "C", writable: bool = True) -> None:
+        self.value = value
+        self.order = order
+        self.writable = writable
+
+    def like(self, value: Value) -> Buffer:
+        """Another buffer with this one's traits. The host is not told."""
+        return Buffer(value, self.order, self.writable)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Array:
+    buffer: Buffer
+    view: views.View = ()
+
+    @staticmethod
+    def new(value: Value, order: Order = "C", writable: bool = True) -> Array:
+        """An array that shares memory with no other. The host is told."""
+        buffer = Buffer(value, order, writable)
+        host.current().created(buffer)
+        return Array(buffer)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return views.dtype_of(self.buffer.value, self.view)
+
+    @property
+    def shape(self) -> tuple[Dim, ...]:
+        return views.shape_of(self.buffer.value, self.view)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def order(self) -> Order:
+        """The layout of what NumPy would compute from this array, element by element."""
+        return views.order_of(self.buffer, self.view)
+
+    def through(self, step: views.Step) -> Array:
+        """A view of this view."""
+        return Array(self.buffer, views.extended(self.buffer.value, self.view, step))
+
+    def read(self) -> Value:
+        """The contents as they are now."""
+        host.current().reading(self.buffer)
+        return views.read(self.buffer.value, self.view)
+
+    def require_writable(self, role: str = "assignment destination") -> None:
+        if not (self.buffer.writable and all(step.writable for step in self.view)):
+            host.throw(ValueError, role, " is read-only")
+
+    def write(self, value: Value) -> None:
+        """Replace the contents by a value of the same dtype, of rank 0 or the same shape. The cost is the view's size."""
+        self.require_writable()
+        host.current().writing(self.buffer)
+        self.buffer.value = views.written(self.buffer.value, self.view, value)
