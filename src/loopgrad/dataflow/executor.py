@@ -31,7 +31,8 @@ from loopgrad.dataflow.plans import DEAD, Evaluate, Plan, Step
 SHORT = 1e-4
 # The edge between a Send and its Recv, and the iteration of each loop around them.
 Key = tuple[int, tuple[int, ...]]
-Send = Callable[[str, Key, Any], None]
+Batch = list[tuple[Key, Any]]
+Send = Callable[[str, Batch], None]
 
 
 def run(
@@ -101,12 +102,14 @@ class Run:
         self._pool: ThreadPoolExecutor | None = None
         self._in_pool = 0
         self._over = threading.Event()
+        self._outgoing: dict[str, Batch] = {}
         self._arrived: dict[Key, Any] = {}
         self._expected: dict[Key, tuple[Step, Iteration]] = {}
         self._results: list[Any] | None = None
 
-    def receive(self, key: Key, token: Any) -> None:
-        self._events.put(partial(self._arrive, key, token))
+    def receive(self, batch: Batch) -> None:
+        for key, token in batch:
+            self._events.put(partial(self._arrive, key, token))
 
     def abort(self, error: BaseException) -> None:
         self._events.put(partial(_raise, error))
@@ -120,6 +123,8 @@ class Run:
         try:
             while True:
                 self._fire_ready()
+                while self._send and self._outgoing:
+                    self._send(*self._outgoing.popitem())
                 if not top.outstanding and self._results is not None:
                     results, self._results = self._results, None
                     return results
@@ -131,13 +136,14 @@ class Run:
 
     def _fire_ready(self) -> None:
         ready, events = self._ready, self._events
-        while ready:
+        while ready or not events.empty():
+            if not events.empty():
+                events.get()()
+                continue
             step, iteration = ready.popleft()
             inputs = iteration.tokens[step.slots]
             iteration.tokens[step.slots] = step.blank
             RULES[step.kind](self, step, iteration, inputs)
-            if not events.empty():
-                events.get()()
 
     def _wait(self) -> None:
         """Start the long computations, and wait until something has happened."""
@@ -268,7 +274,7 @@ class Run:
     def _transmit(self, step: Step, iteration: Iteration, token: Any) -> None:
         if self._send is None:
             raise DataflowError(f"{step.node.name!r} sends to another device, but this run has no connection to one")
-        self._send(step.node.attrs["to"], (step.node.attrs["edge"], iteration.tag), token)
+        self._outgoing.setdefault(step.node.attrs["to"], []).append(((step.node.attrs["edge"], iteration.tag), token))
 
     def _arrive(self, key: Key, token: Any) -> None:
         if key in self._expected:
