@@ -31,7 +31,7 @@ class LoopOptions:
 
 
 class Cond(Primitive):
-    """`cond_op(pred, then, otherwise)` runs one of two regions, which have no parameters and agree in dtype and rank."""
+    """`cond_op(pred, then, otherwise)` runs one of two regions with no parameters, which agree in dtype and rank."""
 
     multiple = has_regions = True
 

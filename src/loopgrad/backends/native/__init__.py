@@ -1,4 +1,4 @@
-"""Turns a graph into machine code through LLVM: one native call that updates arrays in place and fuses their arithmetic.
+"""Turns a graph into machine code through LLVM: one call that updates arrays in place and fuses their arithmetic.
 
 `program` writes the function, `regions` walks the ops and `rules` knows each primitive. `scope` decides what is stored
 and when memory is reused, and `kernels` writes the loops over arrays. `scalars` and `runtime` are what they all call.

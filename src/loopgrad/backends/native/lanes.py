@@ -33,7 +33,8 @@ class Lanes:
         return self.known[node]
 
     def _evaluate(self, node: Node) -> str:
-        if self.width > 1 and not node.varies_along(0):
+        # LLVM can fail on a vector of one element, so a lone position is read and written as a scalar.
+        if self.width > 1 and (not node.varies_along(0) or (self.active == 1 and isinstance(node, Stored | Gathered))):
             return self._broadcast(self._single(0).evaluate(node), node.dtype)
         if isinstance(node, Splat):
             return node.operand
@@ -140,6 +141,10 @@ class Lanes:
 
     def store(self, target: Stored | Gathered, operand: str) -> None:
         """With more than one lane, the target has a stride of one."""
+        if self.active == 1:
+            first = self.code.fn.value(f"extractelement {self.type(target.dtype)} {operand}, i64 0")
+            self._single(0).store(target, first)
+            return
         view = self._located(target)
         fn, dtype, vector = self.code.fn, view.dtype, self._in_memory(view.dtype)
         if dtype == ir.BOOL:

@@ -1,4 +1,4 @@
-"""Values in the 8-byte slots in which they cross to and from Python: a scalar as it is, an array as pointer and shape."""
+"""The 8-byte slots in which values cross to and from Python: a scalar as it is, an array as pointer and shape."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """A loop whose trips are independent, cut into chunks for the thread pool.
 
-The first chunk goes on from the loop's own carry, so a loop that makes one chunk copies nothing. Each other chunk starts
-from nothing and leaves its carry in a table, from which the chunks are joined in order.
+The first chunk goes on from the loop's own carry, so a loop that makes one chunk copies nothing. Each other chunk
+starts from nothing and leaves its carry in a table, from which the chunks are joined in order.
 """
 
 from __future__ import annotations
