@@ -23,7 +23,7 @@ Noted = tuple[int, tuple[Any, ...]]
 
 class Outcome(NamedTuple):
     callbacks: list[Noted]
-    failure: Noted | None
+    failure: FailedCheckError | None
     outputs: tuple[Any, ...]
 
 
@@ -47,8 +47,7 @@ class Shipment(Numbering):
         for number, values in outcome.callbacks:
             self._callbacks[number](values)
         if outcome.failure:
-            number, details = outcome.failure
-            raise self.failures[number].error(details)
+            raise self.error(outcome.failure)
         return outcome.outputs
 
 
@@ -66,7 +65,7 @@ def run(arguments: Sequence[Any]) -> Outcome:
     try:
         return Outcome(callbacks, None, executable(*inputs))
     except FailedCheckError as failed:
-        return Outcome(callbacks, (failed.args[0], failed.args[1]), ())
+        return Outcome(callbacks, failed.with_traceback(None), ())
 
 
 _compiling = threading.Lock()

@@ -5,6 +5,7 @@ from loopgrad.dataflow.contexts import ControlFlowContext, XLAControlFlowContext
 from loopgrad.dataflow.executor import Executor, run
 from loopgrad.dataflow.gradients import GradientLoopState
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
+from loopgrad.dataflow.lifting import lift
 from loopgrad.dataflow.loops import WhileContext
 from loopgrad.dataflow.lowering import lower
 from loopgrad.protos import CondContextDef, ControlFlowContextDef, ValuesDef, WhileContextDef
@@ -26,6 +27,7 @@ __all__ = [
     "XLAControlFlowContext",
     "cond",
     "context_from_proto",
+    "lift",
     "lower",
     "merge_branches",
     "run",

@@ -4,8 +4,9 @@ A token is a value or DEAD, and its tag is the iteration that holds it. A step f
 thread moves every token, so nothing is locked; only computations that take long go to other threads.
 
 Four kinds of node are not TensorFlow's. A node with the attribute `early` runs ahead of the program's order: if it
-fails, it gives nothing but the error, to the `Raise` that has it as its first control input and raises it in turn.
-`Send` and `Recv` carry a token to another executor, and a `Report` is a Send made when its iteration has finished.
+fails, it gives nothing but the error, to the `Raise` that has it as its first control input. When its turn comes, that
+raises `attrs["complete"](error, inputs)`. `Send` and `Recv` carry a token to another executor, and a `Report` is a Send
+made when its iteration has finished.
 """
 
 from __future__ import annotations
@@ -250,8 +251,9 @@ class Run:
         self._release(iteration)
 
     def _on_raise(self, step: Step, iteration: Iteration, inputs: list[Any]) -> None:
-        if isinstance(inputs[0], BaseException) and not _any_dead(inputs):
-            raise inputs[0]
+        error = inputs[step.arity]
+        if error is not None and not _any_dead(inputs):
+            raise step.node.attrs["complete"](error, inputs[: step.arity])
         self._on_identity(step, iteration, inputs)
 
     def _on_fetch(self, step: Step, iteration: Iteration, inputs: list[Any]) -> None:

@@ -18,12 +18,15 @@ def free_values(ops: Sequence[ir.Op]) -> list[ir.Value]:
     return list(dict.fromkeys(value for op in ops for value in op.uses if not value.is_const and value not in defined))
 
 
-def outline(ops: Sequence[ir.Op], results: Sequence[ir.Value]) -> tuple[ir.Graph, list[ir.Value]]:
+def outline(
+    ops: Sequence[ir.Op], results: Sequence[ir.Value], copier: ir.Copier | None = None
+) -> tuple[ir.Graph, list[ir.Value]]:
     """A graph that runs the ops and gives the results, and the values that its parameters stand for.
 
-    A length that an array among them has is read from that array, so lengths that were equal stay equal.
+    A length that an array among them has is read from that array, so lengths that were equal stay equal. A value that
+    the `copier` already maps gets no parameter.
     """
-    graph, copier, inputs = ir.new_graph("kernel"), ir.Copier(), []
+    graph, copier, inputs = ir.new_graph("kernel"), copier or ir.Copier(), []
     with ir.inside(graph.body), ir.placed(ir.Placement()):
         for value in sorted(free_values(ops), key=lambda value: not value.shape):
             if value not in copier.mapping:

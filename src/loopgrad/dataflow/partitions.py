@@ -99,7 +99,7 @@ class _Cutter:
     def _device(self, node: Node) -> str:
         """A node that only routes a value stays where the value is computed, with the rest of its loop variable."""
         if node not in self.devices:
-            maker = node if node.kernel is not None else _nearest_kernel(self.variables.get(node, node))
+            maker = _nearest_kernel(node.control_inputs[0] if node.op == "Raise" else self.variables.get(node, node))
             device = maker.device if maker else ""
             self.devices[node] = device if device and (device != CALLER or maker is node) else self.default_device
         return self.devices[node]

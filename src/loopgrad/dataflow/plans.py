@@ -84,9 +84,11 @@ class Plan:
         self._layouts: dict[Frame, Layout] = {}
         self._inputs: dict[Node, list[Tensor | Node]] = {}
         unfed_targets = [node for node in targets if node not in self._fed_nodes]
-        frames = assign_frames(reachable([fetcher, *unfed_targets], self._sources), self._sources)
-        if frames[fetcher] != ROOT:
-            raise DataflowError(f"a tensor inside {frames[fetcher]} cannot be fetched")
+        frames = assign_frames(reachable([*self._sources(fetcher), *unfed_targets], self._sources), self._sources)
+        for tensor, node in zip(fetches, self._sources(fetcher), strict=False):
+            if (frame := output_frame(node, frames[node])) != ROOT:
+                raise DataflowError(f"{tensor.name!r} is inside {frame}, so it has no one value to fetch")
+        frames[fetcher] = ROOT
         self._steps = {node: self._add_step(node, frame) for node, frame in frames.items()}
         for step in self._steps.values():
             self._connect(step)

@@ -28,9 +28,8 @@ def compile(graph: ir.Graph, donated: Collection[int] = ()) -> Program:
 
 class Program:
     def __init__(self, source: ir.Graph) -> None:
-        numbering = Numbering()
-        prepared = passes.prune(with_spare_rows(numbering.graph(passes.optimize(source))))
-        self.failures = numbering.failures
+        self._numbering = Numbering()
+        prepared = passes.prune(with_spare_rows(self._numbering.graph(passes.optimize(source))))
         self.graph = StretchLowering(prepared).build()
 
     @cached_property
@@ -41,13 +40,11 @@ class Program:
         try:
             results = self._run(args)
         except FailedCheckError as failed:
-            number, details = failed.args
-        else:
-            for position in range(len(results)):
-                if isinstance(results[position], np.ndarray):
-                    make_private(results, position)
-            return tuple(results)
-        raise self.failures[number].error(details)
+            raise self._numbering.error(failed) from None
+        for position in range(len(results)):
+            if isinstance(results[position], np.ndarray):
+                make_private(results, position)
+        return tuple(results)
 
     def _run(self, args: Sequence[Any]) -> list[Any]:
         if (cluster := elsewhere.get()) is None:

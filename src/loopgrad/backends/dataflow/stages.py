@@ -12,6 +12,7 @@ from functools import reduce
 from operator import or_
 
 from loopgrad import ir, ops
+from loopgrad.backends.dataflow.failures import working_uses
 from loopgrad.dataflow.lowering import relies_on_checks
 
 # An op on fewer elements than this costs less than one more node would.
@@ -77,16 +78,18 @@ class _Dependences:
                     waits += self._add_region(branch, next(iter(self._makers(op.operands)), gate), last_effect)
                     waits += self._makers([*op.operands, *branch.results])
             else:
-                waits += self._makers(op.uses) + self._earlier_readers(op)
+                working = set(working_uses(op))
+                needed = [value for value in op.uses if value.op or value in working]
+                waits += self._makers(needed) + self._earlier_readers(op, working)
             self.ops.append(op)
             self.waits[op] = waits
             last_effect = [op] if op.has_effect else last_effect
         return last_effect
 
-    def _earlier_readers(self, op: ir.Op) -> list[Vertex]:
+    def _earlier_readers(self, op: ir.Op, working: set[ir.Value]) -> list[Vertex]:
         """No read may be moved past an op that can overwrite its array."""
         arrays = [value for value in op.uses if value.shape and not value.is_const]
-        written = arrays if op.regions else op.args[:1] if op.primitive.in_place else ()
+        written = working.intersection(arrays) if op.regions else op.args[:1] if op.primitive.in_place else ()
         earlier = [reader for array in written if array in self.overwritten for reader in self.readers[array]]
         for array in arrays:
             self.readers[array].append(op)

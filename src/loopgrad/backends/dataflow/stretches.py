@@ -11,6 +11,7 @@ from functools import cache, partial
 from typing import Any
 
 from loopgrad import ir, ops
+from loopgrad.backends.dataflow.failures import Withholding, complete
 from loopgrad.backends.dataflow.stages import Vertex, assign_stages, is_heavy
 from loopgrad.dataflow.graph import Node, Tensor, reachable
 from loopgrad.dataflow.kernels import free_values, outline
@@ -118,7 +119,8 @@ class StretchLowering(Lowering):
         self.order = Order(self.order.checked, (call.node,))
 
     def _lower_stretch(self, stretch: list[ir.Op], results: list[ir.Value], needed_later: set[ir.Value]) -> list[Node]:
-        kernel, inputs = outline(stretch, results)
+        withholding = Withholding(stretch)
+        kernel, inputs = outline(stretch, results, withholding)
         if not results and not kernel.body.has_effect:
             return []
         donated = [value for value in inputs if value in self._overwritten and value not in needed_later]
@@ -135,15 +137,16 @@ class StretchLowering(Lowering):
             )
             self.bind(results, node.outputs)
             if kernel.body.has_effect:
-                self.order = Order((node,), (self._raise_in_turn(node),))
-        return [node]
+                self.order = Order((node,), (self._raise_in_turn(node, withholding.arrays),))
+        return [node, *(self.order.done if withholding.arrays else ())]
 
-    def _raise_in_turn(self, checker: Node) -> Node:
+    def _raise_in_turn(self, checker: Node, withheld: list[ir.Value]) -> Node:
         """Let a kernel run ahead of the effects before it. Should a check fail, the error waits for them."""
-        if set(self.order.done) <= set(checker.control_inputs):
+        if not withheld and set(self.order.done) <= set(checker.control_inputs):
             return checker
         checker.attrs["early"] = True
-        return self.graph.add_node("Raise", control_inputs=[checker, *self.order.done], outputs=0)
+        inputs, after = [self.tensors[array] for array in withheld], [checker, *self.order.done]
+        return self.graph.add_node("Raise", inputs, outputs=0, attrs={"complete": complete}, control_inputs=after)
 
     def _readers(self, array: ir.Value) -> tuple[Node, ...]:
         return self._holders.readers.get(array, ())
