@@ -1,10 +1,12 @@
 """Records one TensorFlow op as primitives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from loopgrad import ir, protos
 from loopgrad.backends import reference
+from loopgrad.errors import LoopgradError
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.registry import KERNELS, KernelError, UnsupportedKernel, current_node
 from loopgrad.tf.kernels.sizes import settled
@@ -16,21 +18,31 @@ def apply(op: str, inputs: Sequence[Value], attrs: Mapping[str, Any] | None = No
     `attrs` holds what `protos.from_attr` gives, and may leave out those that have their default. Errors carry `name`.
     With no region open, the inputs are constants and so are the outputs.
     """
-    node = f"{name} ({op})" if name else op
-    if op not in KERNELS:
-        raise UnsupportedKernel(f"{node}: loopgrad does not have this op")
-    kernel, attrs = KERNELS[op], attrs or {}
+    attrs = attrs or {}
     if ir.current_region() is None:
         graph = ir.trace_graph(lambda: apply(op, inputs, attrs, name), [])
         return [ir.constant(result) for result in reference.compile(graph)()]
-    token = current_node.set(node)
-    try:
+    with blaming_node(op, name):
+        if op not in KERNELS:
+            raise UnsupportedKernel("loopgrad does not have this op")
+        kernel = KERNELS[op]
         outcome = kernel.function(*inputs, **{key: _plain(attrs[key]) for key in kernel.attributes if key in attrs})
         return [settled(x) for x in ([outcome] if isinstance(outcome, Value) else outcome)]
+
+
+@contextmanager
+def blaming_node(op: str, name: str) -> Iterator[None]:
+    """Name the node in the errors that arise inside, and in the checks that are recorded there."""
+    node = f"{name} ({op})" if name else op
+    token = current_node.set(node)
+    try:
+        yield
     except UnsupportedKernel as error:
         raise UnsupportedKernel(f"{node}: {error}") from None
     except KernelError as error:
         raise KernelError(f"{node}: {error}") from None
+    except LoopgradError:
+        raise
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
         # A file can hold any inputs and attributes, and the primitives' type rules reject most of the wrong ones.
         raise KernelError(f"{node}: its inputs or attributes are not valid: {error}") from error

@@ -66,7 +66,10 @@ def require(ok: Any, message: str, *details: Any) -> None:
         return
     node = current_node.get().replace("{", "{{").replace("}", "}}")
     shown = [_shown(detail) for detail in details]
-    ops.check(ok, ops.Failure(KernelError, f"{node}: {message}" if node else message), shown)
+    failure = ops.Failure(KernelError, f"{node}: {message}" if node else message)
+    if ir.current_region() is None:
+        raise failure.error(tuple(ir.as_value(detail).const for detail in shown))
+    ops.check(ok, failure, shown)
 
 
 def _shown(detail: Any) -> Any:

@@ -1,0 +1,5 @@
+import sys
+
+from loopgrad.cli import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+"""The `loopgrad` command."""
+
+from loopgrad.cli.main import main
+
+__all__ = ["main"]

@@ -1,0 +1,421 @@
+"""The contents of a TensorList, a TensorArray or a stack, in the cheapest of five layouts that holds them.
+
+| Layout | Holds | As |
+|---|---|---|
+| `Blank` | items that were never written, and read as zeros | a length |
+| `Repeated` | one array many times, such as a shape that a gradient's forward loop pushes | that array and a length |
+| `Stacked` | arrays of one shape | one array with a row for each |
+| `Ragged` | arrays of one rank | their elements in one vector, and a table of where each is |
+| `Boxed` | anything, at constant positions | a tuple, which no loop can carry |
+
+Positions have been checked by the caller.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.dataflow.lifting import UNDEFINED, Composite, Form, NotLiftable
+from loopgrad.dataflow.lifting.forms import IsOuter
+from loopgrad.ir import Dim, Value
+from loopgrad.ops import Span
+from loopgrad.tf.kernels import KernelError, arrays, require, sizes
+
+# What is known of the items' shape. None stands for an unknown length, or for an unknown rank.
+Pattern: TypeAlias = tuple[int | Value | None, ...]
+
+
+def common(a: Pattern, b: Pattern) -> Pattern:
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+
+def _outer(pattern: Pattern, is_outer: IsOuter) -> Pattern:
+    return tuple(length if length is not None and is_outer(length) else None for length in pattern)
+
+
+class Items(Composite):
+    """An immutable list. Each method records what it needs in the open region."""
+
+    dtype: np.dtype | None
+    length: Dim
+    element: Pattern | None
+
+    @abstractmethod
+    def read(self, position: Dim) -> Any: ...
+
+    @abstractmethod
+    def written(self, position: Dim, item: Any) -> Items: ...
+
+    @abstractmethod
+    def resized(self, length: Dim) -> Items:
+        """Cut short, or made longer with items that were never written."""
+
+    @abstractmethod
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        """With an elementwise function applied."""
+
+    @abstractmethod
+    def stacked(self) -> Stacked: ...
+
+    def pushed(self, item: Any) -> Items:
+        return self.resized(ir.as_dim(self.length + 1)).written(self.length, item)
+
+    def gathered(self, positions: Value) -> Value:
+        return ops.gather(self.stacked().rows, [positions])
+
+    def scattered(self, positions: Value, rows: Value) -> Items:
+        """With each row written at its position."""
+        if not positions.is_const:
+            raise NotLiftable("it scatters into a list whose items differ in shape")
+        items: Items = self
+        for row, position in enumerate(positions.const):
+            items = items.written(int(position), ops.read(rows, [row]))
+        return items
+
+    def concatenated(self) -> tuple[Value, Value]:
+        """The items joined along their first axis, and each one's length on it."""
+        rows = self.stacked().rows
+        return arrays.flatten(rows, 0, 2), ops.full(rows.shape[:1], ir.as_value(rows.shape[1], ir.INDEX))
+
+    def ragged(self) -> Ragged:
+        rows = self.stacked().rows
+        count, *element = rows.shape
+        columns = [ops.iota(count) * ops.size(element) + 1, *(ops.full([count], n, ir.INDEX) for n in element)]
+        return Ragged(arrays.flatten(rows), ops.transpose(ops.pack(columns)), tuple(element))
+
+    def boxed(self) -> Boxed:
+        return Boxed(self.dtype, tuple(map(self.read, range(_constant(self.length)))), self.element)
+
+    def __str__(self) -> str:
+        return "a list"
+
+
+@dataclass(frozen=True, eq=False)
+class Blank(Items):
+    dtype: np.dtype | None
+    length: Dim
+    element: Pattern | None = None
+
+    def expecting(self, pattern: Pattern | None) -> Blank:
+        """With what an op says of the items' shape added to what is known."""
+        if pattern is not None and self.element is not None and len(pattern) == len(self.element):
+            pairs = zip(self.element, pattern, strict=True)
+            pattern = tuple(m if isinstance(m, int) or n is None else n for m, n in pairs)
+        return self if pattern is None else dataclasses.replace(self, element=pattern)
+
+    def read(self, position: Dim) -> Value:
+        if self.element is None or None in self.element or self.dtype is None:
+            raise KernelError("it reads an item that was never written, and whose shape is not known")
+        return ops.zeros([sizes.length(n) for n in self.element if n is not None], self.dtype)
+
+    def written(self, position: Dim, item: Any) -> Items:
+        if item is UNDEFINED:
+            return self
+        if not isinstance(item, Value) or ir.current_region() is None:
+            return self.boxed().written(position, item)
+        return Stacked(ops.zeros((self.length, *item.shape), item.dtype)).written(position, item)
+
+    def pushed(self, item: Any) -> Items:
+        is_first = self.length == 0 and isinstance(item, Value) and ir.current_region() is not None
+        return Repeated(item, 1) if is_first else super().pushed(item)
+
+    def scattered(self, positions: Value, rows: Value) -> Items:
+        return Stacked(ops.zeros((self.length, *rows.shape[1:]), rows.dtype)).scattered(positions, rows)
+
+    def resized(self, length: Dim) -> Items:
+        return self if length == self.length else dataclasses.replace(self, length=length)
+
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        return self
+
+    def stacked(self) -> Stacked:
+        item = self.read(0)
+        return Stacked(ops.broadcast(item, (self.length, *item.shape)))
+
+    def boxed(self) -> Boxed:
+        return Boxed(self.dtype, (UNDEFINED,) * _constant(self.length), self.element)
+
+    @property
+    def arrays(self) -> Sequence[Dim]:
+        return [self.length, *(n for n in self.element or () if n is not None)]
+
+    def form(self, is_outer: IsOuter) -> Form:
+        hint = None if self.element is None else _outer(self.element, is_outer)
+        return ItemsForm(None, is_empty=self.length == 0, blank=Blank(self.dtype, 0, hint))
+
+
+class _Typed(Items):
+    """Items whose dtype and shape follow from the arrays that hold them."""
+
+    element: Pattern
+
+    def form(self, is_outer: IsOuter) -> ItemsForm:
+        return ItemsForm(_outer(self.element, is_outer), self.dtype)
+
+    def _fits(self, item: Any) -> bool:
+        return isinstance(item, Value) and item.dtype == self.dtype and item.ndim == len(self.element)
+
+
+class Repeated(_Typed):
+    def __init__(self, item: Value, length: Dim) -> None:
+        self.item, self.length, self.dtype, self.element = item, length, item.dtype, item.shape
+
+    def read(self, position: Dim) -> Value:
+        return self.item
+
+    def written(self, position: Dim, item: Any) -> Items:
+        return self.stacked().written(position, item)
+
+    def pushed(self, item: Any) -> Items:
+        is_same = item is self.item or item is UNDEFINED
+        return Repeated(self.item, ir.as_dim(self.length + 1)) if is_same else self.stacked().pushed(item)
+
+    def scattered(self, positions: Value, rows: Value) -> Items:
+        return self.stacked().scattered(positions, rows)
+
+    def resized(self, length: Dim) -> Items:
+        return Repeated(self.item, length) if _at_most(length, self.length) else self.stacked().resized(length)
+
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        return Repeated(function(self.item), self.length)
+
+    def stacked(self) -> Stacked:
+        return Stacked(ops.broadcast(self.item, (self.length, *self.item.shape)))
+
+    @property
+    def arrays(self) -> Sequence[Dim]:
+        return [self.item, self.length]
+
+    def form(self, is_outer: IsOuter) -> ItemsForm:
+        return dataclasses.replace(super().form(is_outer), repeated=self.item if is_outer(self.item) else None)
+
+
+class Stacked(_Typed):
+    def __init__(self, rows: Value) -> None:
+        self.rows, self.length, self.dtype, self.element = rows, rows.shape[0], rows.dtype, rows.shape[1:]
+
+    def read(self, position: Dim) -> Value:
+        return ops.read(self.rows, [position])
+
+    def written(self, position: Dim, item: Any) -> Items:
+        if self._fits(item) and item.shape == self.element:
+            return Stacked(ops.update(self.rows, [position], item))
+        return self.ragged().written(position, item) if item is not UNDEFINED else self
+
+    def pushed(self, item: Any) -> Items:
+        is_row = self._fits(item) and item.shape == self.element
+        return Stacked(ops.append(self.rows, item)) if is_row else super().pushed(item)
+
+    def scattered(self, positions: Value, rows: Value) -> Items:
+        return Stacked(ops.scatter(self.rows, [positions], arrays.conform(rows, (*positions.shape, *self.element))))
+
+    def resized(self, length: Dim) -> Items:
+        return self if length == self.length else Stacked(_with_rows(self.rows, length))
+
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        return Stacked(function(self.rows))
+
+    def stacked(self) -> Stacked:
+        return self
+
+    @property
+    def arrays(self) -> Sequence[Dim]:
+        return [self.rows]
+
+
+class Ragged(_Typed):
+    """A row of `table` has an item's place in `flat` plus one, and its shape. It is all zeros until that is written."""
+
+    def __init__(self, flat: Value, table: Value, element: Pattern) -> None:
+        self.flat, self.table, self.element, self.length, self.dtype = flat, table, element, table.shape[0], flat.dtype
+
+    @staticmethod
+    def split(x: Value, lengths: Value) -> Ragged:
+        """The parts of an array along its first axis."""
+        lengths, rest = arrays.as_positions(lengths), x.shape[1:]
+        require(lengths >= 0, "a part's length is negative")
+        require(ops.eq(ops.reduce(lengths, "sum"), x.shape[0]), "the lengths do not add up to {}", x.shape[0])
+        starts = (ops.cumsum(lengths, 0) - lengths) * ops.size(rest)
+        columns = [starts + 1, lengths, *(ops.full(lengths.shape, n, ir.INDEX) for n in rest)]
+        return Ragged(arrays.flatten(x), ops.transpose(ops.pack(columns)), (None, *rest))
+
+    def read(self, position: Dim) -> Value:
+        place = ops.read(self.table, [position, 0])
+        require(place > 0, "the item {} was never written", position)
+        shape = [
+            ir.as_dim(ops.read(self.table, [position, 1 + axis])) if length is None else length
+            for axis, length in enumerate(self.element)
+        ]
+        return ops.reshape(ops.read(self.flat, [Span(place - 1, 1, ops.size(shape))]), shape)
+
+    def written(self, position: Dim, item: Any) -> Items:
+        if not self._fits(item):
+            return self.boxed().written(position, item) if item is not UNDEFINED else self
+        row = ops.pack([ir.as_value(n, ir.INDEX) for n in (self.flat.shape[0] + 1, *item.shape)])
+        flat = ops.append(self.flat, ops.reshape(item, [ops.size(item.shape)]))
+        return Ragged(flat, ops.update(self.table, [position], row), common(self.element, item.shape))
+
+    def resized(self, length: Dim) -> Items:
+        return self if length == self.length else Ragged(self.flat, _with_rows(self.table, length), self.element)
+
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        return Ragged(function(self.flat), self.table, self.element)
+
+    def gathered(self, positions: Value) -> Value:
+        return Ragged(self.flat, ops.gather(self.table, [positions]), self.element).stacked().rows
+
+    def stacked(self) -> Stacked:
+        element = [self._agreed(axis) for axis in range(len(self.element))]
+        shape = (self.length, ops.size(element))
+        places = arrays.along(self._column(0), shape, 0)
+        # An item that was never written reads the zeros that are put first.
+        padded = ops.concatenate([ops.zeros(shape[1:], self.flat.dtype), self.flat])
+        starts = ops.select(places > 0, places - 1 + shape[1], 0)
+        return Stacked(ops.reshape(ops.gather(padded, [starts + arrays.coordinate(shape, 1)]), (self.length, *element)))
+
+    def concatenated(self) -> tuple[Value, Value]:
+        rest = [self._agreed(axis) for axis in range(1, len(self.element))]
+        lengths = self._column(1)
+        counts, total = lengths * ops.size(rest), ir.as_dim(ops.reduce(lengths, "sum"))
+        starts, size = ops.cumsum(counts, 0) - counts, ops.size([total, *rest])
+        # An element's item is the number of items that start at or before it, less one.
+        marks = ops.scatter_add(ops.zeros([size + 1], ir.INDEX), [starts], 1)
+        items = arrays.part(ops.cumsum(marks, 0), 0, 0, size) - 1
+        places = ops.iota(size) + ops.gather(self._column(0) - 1 - starts, [items])
+        return ops.reshape(ops.gather(self.flat, [places]), (total, *rest)), lengths
+
+    def ragged(self) -> Ragged:
+        return self
+
+    @property
+    def arrays(self) -> Sequence[Dim]:
+        return [self.flat, self.table, *(n for n in self.element if n is not None)]
+
+    def _column(self, number: int) -> Value:
+        return ops.read(self.table, [Span(0, 1, self.length), number])
+
+    def _agreed(self, axis: int) -> Dim:
+        """The length that all the written items have on an axis."""
+        if (known := self.element[axis]) is not None:
+            return known
+        lengths = self._column(1 + axis)
+        longest = ops.maximum(ops.reduce(lengths, "max"), 0)
+        require(ops.eq(lengths, longest) | ops.eq(self._column(0), 0), "its items differ in shape")
+        return ir.as_dim(longest)
+
+
+class Boxed(Items):
+    def __init__(self, dtype: np.dtype | None, items: tuple[Any, ...], element: Pattern | None) -> None:
+        self.dtype, self.items, self.length, self.element = dtype, items, len(items), element
+
+    def read(self, position: Dim) -> Any:
+        item = self.items[_constant(position)]
+        if item is not UNDEFINED or self.dtype is None:
+            return item
+        like = next((each.shape for each in self.items if isinstance(each, Value)), self.element)
+        return Blank(self.dtype, 1, like).read(0)
+
+    def written(self, position: Dim, item: Any) -> Items:
+        position = _constant(position)
+        return Boxed(self.dtype, (*self.items[:position], item, *self.items[position + 1 :]), self.element)
+
+    def resized(self, length: Dim) -> Items:
+        length = _constant(length)
+        return Boxed(self.dtype, self.items[:length] + (UNDEFINED,) * (length - len(self.items)), self.element)
+
+    def mapped(self, function: Callable[[Value], Value]) -> Items:
+        def each(item: Any) -> Any:
+            return item.mapped(function) if isinstance(item, Items) else function(item) if type(item) is Value else item
+
+        return Boxed(self.dtype, tuple(map(each, self.items)), self.element)
+
+    def gathered(self, positions: Value) -> Value:
+        if not positions.is_const:
+            return super().gathered(positions)
+        return Boxed(self.dtype, tuple(self.read(int(k)) for k in positions.const), self.element).stacked().rows
+
+    def stacked(self) -> Stacked:
+        if not self.items:
+            return Blank(self.dtype, 0, self.element).stacked()
+        return Stacked(ops.pack(arrays.alike(self.boxed().items)))
+
+    def concatenated(self) -> tuple[Value, Value]:
+        if not self.items:
+            return super().concatenated()
+        items = self.boxed().items
+        parts = [arrays.conform(item, (item.shape[0], *items[0].shape[1:])) for item in items]
+        return ops.concatenate(parts), sizes.from_dims([item.shape[0] for item in items], ir.INDEX)
+
+    @property
+    def arrays(self) -> Sequence[Dim]:
+        nested = [item.arrays if isinstance(item, Items) else [item] for item in self.items]
+        return [array for arrays in nested for array in arrays if isinstance(array, Value)]
+
+    def form(self, is_outer: IsOuter) -> Form:
+        raise NotLiftable("a loop or a branch changes a list that holds lists, handles, or arrays of several ranks")
+
+
+def _constant(n: Dim) -> int:
+    if not isinstance(n, int):
+        raise NotLiftable("a list that holds lists, handles, or arrays of several ranks is used at varying positions")
+    return n
+
+
+def _at_most(m: Dim, n: Dim) -> bool:
+    return bool((ir.as_value(m, ir.INDEX) <= n).const)
+
+
+def _with_rows(rows: Value, length: Dim) -> Value:
+    if not _at_most(length, rows.shape[0]):
+        rows = ops.append(rows, ops.zeros((arrays.larger(length - rows.shape[0], 0), *rows.shape[1:]), rows.dtype))
+    return ops.truncate(rows, length)
+
+
+@dataclass(frozen=True)
+class ItemsForm(Form):
+    """With no `element` the items are like `blank`. Otherwise they are ragged if a length of `element` is None."""
+
+    element: Pattern | None
+    dtype: np.dtype | None = None
+    repeated: Value | None = None
+    is_empty: bool = False
+    blank: Blank = field(default=Blank(None, 0), compare=False)
+
+    def joined(self, other: ItemsForm) -> Form | None:
+        if self.is_empty or other.is_empty:
+            return other if self.is_empty else self
+        if self.element is None or other.element is None:
+            return dataclasses.replace(other if self.element is None else self, repeated=None)
+        if self.dtype != other.dtype or len(self.element) != len(other.element):
+            return None
+        repeated = self.repeated if self.repeated is other.repeated else None
+        return ItemsForm(common(self.element, other.element), self.dtype, repeated)
+
+    def parts(self, value: Items) -> Sequence[Value]:
+        if self.is_empty:
+            return []
+        if self.element is None or self.repeated is not None:
+            return [ir.as_value(value.length, ir.INDEX)]
+        if None not in self.element:
+            return [(Blank(self.dtype, value.length, self.element) if type(value) is Blank else value).stacked().rows]
+        if type(value) is Blank:
+            return [ops.zeros([0], self.dtype), ops.zeros([value.length, 1 + len(self.element)], ir.INDEX)]
+        ragged = value.ragged()
+        return [ragged.flat, ragged.table]
+
+    def rebuilt(self, parts: Sequence[Value]) -> Items:
+        if self.element is None:
+            return self.blank.resized(ir.as_dim(parts[0]) if parts else 0)
+        if self.repeated is not None:
+            return Repeated(self.repeated, ir.as_dim(parts[0]))
+        return Stacked(parts[0]) if len(parts) == 1 else Ragged(parts[0], parts[1], self.element)
+
+    def __str__(self) -> str:
+        return f"a list of {self.dtype} of rank {len(self.element)}" if self.element is not None else "a list"

@@ -1,0 +1,81 @@
+"""The ops that bring a value into a graph, or hand any kind of value on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loopgrad import ir, ops, protos
+from loopgrad.dataflow import DataflowError, Node
+from loopgrad.dataflow.lifting import UNDEFINED
+from loopgrad.tf import kernels
+from loopgrad.tf.interpreter.core import Interpreter
+from loopgrad.tf.interpreter.items import Items
+from loopgrad.tf.interpreter.registry import meaning
+from loopgrad.tf.interpreter.values import Missing, Text
+from loopgrad.tf.kernels import UnsupportedKernel
+
+# The state of the random ops goes by a name that no variable can have.
+RANDOM_STATE = "<random state>"
+
+
+@meaning("Const", "HostConst")
+def constant(run: Interpreter, node: Node) -> list[Any]:
+    data_type = node.attrs.get("dtype")
+    if isinstance(data_type, protos.DataType) and not data_type.has_numpy:
+        return [
+            Missing(UnsupportedKernel(f"{node.name!r} is a {data_type.name}, which loopgrad does not compute with"))
+        ]
+    return [as_lifted(node.attrs["value"], node.name)]
+
+
+def as_lifted(array: Any, name: str) -> ir.Value | Text:
+    if array.dtype.kind != "O":
+        return ir.constant(array)
+    return Text(name, [" ".join(item.decode(errors="replace") for item in array.flat[:100])])
+
+
+@meaning("Placeholder", "PlaceholderV2")
+def placeholder(run: Interpreter, node: Node) -> list[Any]:
+    return [Missing(DataflowError(f"the placeholder '{node.name}:0' is needed, and is not fed"))]
+
+
+@meaning("Identity", "IdentityN", "LoopCond", "PlaceholderWithDefault", "XlaClusterOutput", lenient=True)
+def identity(run: Interpreter, node: Node, *values: Any) -> list[Any]:
+    return list(values)
+
+
+@meaning("NoOp", "DisableCopyOnRead", "TensorArrayCloseV3", "TensorArrayCloseV2", "StackCloseV2", outputs=None)
+def nothing(run: Interpreter, node: Node, *values: Any) -> list[Any]:
+    return []
+
+
+@meaning("StopGradient")
+def stop_gradient(run: Interpreter, node: Node, value: Any) -> list[Any]:
+    return [value.mapped(ops.stop_gradient) if isinstance(value, Items) else value]
+
+
+@meaning("Snapshot")
+def snapshot(run: Interpreter, node: Node, value: Any) -> list[Any]:
+    return [value]
+
+
+@meaning("OptionalFromValue", "OptionalGetValue", lenient=True)
+def optional(run: Interpreter, node: Node, *values: Any) -> list[Any]:
+    """A branch hands its intermediate results to its gradient in optionals, and the other branch never looks at them."""
+    if len(values) != 1:
+        return [Missing(UnsupportedKernel(f"{node.name!r} is an optional of several values"))]
+    if node.op == "OptionalGetValue" and values[0] is UNDEFINED:
+        raise kernels.KernelError("the optional has no value")
+    return [run.contents(values[0])]
+
+
+@meaning("OptionalNone", "FakeParam")
+def no_value(run: Interpreter, node: Node) -> list[Any]:
+    return [UNDEFINED]
+
+
+@meaning(*kernels.RANDOM_OPS)
+def draw(run: Interpreter, node: Node, *inputs: ir.Value) -> list[Any]:
+    state = run.variable(RANDOM_STATE)
+    result, run.memory[state] = kernels.draw(node.op, inputs, node.attrs, node.name, run.memory[state])
+    return [result]

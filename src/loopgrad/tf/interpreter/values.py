@@ -1,0 +1,60 @@
+"""What a tensor can stand for while a graph is lifted, besides an array or a list."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopgrad import ir
+from loopgrad.dataflow.lifting import Cell, Memory, Unknown
+from loopgrad.errors import LoopgradError, UnsupportedError
+from loopgrad.tf.kernels import KernelError
+
+
+@dataclass(eq=False)
+class Missing(Unknown):
+    """The output of an op that cannot run. `error` is raised if a fetch or an effect turns out to need it."""
+
+    error: LoopgradError
+
+
+class Text(Missing):
+    """Strings, which can be printed and no more. `pieces` are the words, and the arrays to show between them."""
+
+    def __init__(self, name: str, pieces: Sequence[str | ir.Value]) -> None:
+        super().__init__(UnsupportedError(f"{name!r} holds strings, and loopgrad computes only with numbers"))
+        self.pieces = pieces
+
+
+class Variable(Cell):
+    """A variable. As a value, it is a resource's handle."""
+
+
+class _NoValue:
+    def __str__(self) -> str:
+        return "without a value"
+
+
+NO_VALUE = _NoValue()
+
+
+def value_of(variable: Variable, memory: Memory) -> ir.Value:
+    value = memory[variable]
+    if value is NO_VALUE:
+        raise KernelError(f"the variable {variable.name!r} has no value. Give a checkpoint, or run its initializer")
+    return value
+
+
+@dataclass(eq=False)
+class Reference:
+    """A reference variable. TensorFlow's Identity shares its memory, so it is read only when an op computes with it."""
+
+    variable: Variable
+    memory: Memory
+
+    def __bool__(self) -> bool:
+        """For the executor's Switch."""
+        return bool(value_of(self.variable, self.memory).const)
+
+    def __str__(self) -> str:
+        return f"the variable {self.variable.name!r}"

@@ -1,0 +1,192 @@
+"""`load`, and the `Model` that it gives."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loopgrad import backends, ir, protos
+from loopgrad.dataflow import ControlFlowContext, Graph, Node, Tensor
+from loopgrad.files import PathLike
+from loopgrad.notebook import drawn_in_notebooks
+from loopgrad.tf import graphs, saving
+from loopgrad.tf.checkpoints import Checkpoint, find_prefix
+from loopgrad.tf.endpoints import Endpoints
+from loopgrad.tf.errors import naming
+from loopgrad.tf.feeds import forget_legacy_scalars
+from loopgrad.tf.interpreter import MissingOps
+from loopgrad.tf.programs import Differentiator, Runner
+from loopgrad.tf.reading import find_model_file, read_model
+from loopgrad.tf.signatures import Signature, read_signatures
+from loopgrad.tf.tracing import Request, Source
+from loopgrad.tf.validation import check_size
+from loopgrad.tf.weights import Weights, is_variable
+from loopgrad.tf.writing import MODEL_FILES
+
+Feeds = Mapping[str, Any]
+_FIRST_WITH_SCALAR_SHAPES = 22
+
+
+def load(path: PathLike, checkpoint: PathLike | None = None) -> Model:
+    """Open a GraphDef, a MetaGraphDef or a SavedModel. Nothing in it is run.
+
+    `checkpoint` is a checkpoint's prefix. A SavedModel has its own, and one that lies beside a file under its name is
+    found too.
+    """
+    file = find_model_file(Path(path))
+    return Model(file, read_model(file), checkpoint)
+
+
+@drawn_in_notebooks
+class Model:
+    """A TensorFlow graph and its variables, which keep their values from one run to the next as in a session.
+
+    Tensors go by TensorFlow's names, such as "x:0". A node's name stands for its first output.
+    """
+
+    def __init__(self, file: Path, saved: protos.Message, checkpoint: PathLike | None = None) -> None:
+        self.path, self._saved = file, saved
+        meta = saved.meta_graphs[0]
+        with naming(file):
+            check_size(meta.graph_def)
+            self.graph: Graph = graphs.from_meta_graph(meta, str(file))
+            if 0 < meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES:
+                forget_legacy_scalars([node for node in self.graph.nodes.values() if node.op == "Placeholder"])
+            library = graphs.Library(meta.graph_def.library)
+            stored = _open_checkpoint(file, checkpoint, self.graph)
+            self._source = Source(self.graph, library, Weights(self.graph, library, meta, stored))
+            self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, file)
+        self._endpoints = Endpoints(self.graph, self.signatures)
+        self._runners: dict[Any, Runner] = {}
+
+    @property
+    def contexts(self) -> list[ControlFlowContext]:
+        """The contexts that have no outer one: those that the file stores, and one for each XLA cluster."""
+        return list(self.graph.contexts)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The placeholders that the outputs depend on."""
+        with naming(self.path):
+            return self._endpoints.inputs()
+
+    @property
+    def outputs(self) -> list[str]:
+        """Those of the serving signature, or else the results that nothing in the graph reads."""
+        return self._endpoints.outputs()
+
+    @property
+    def variables(self) -> Mapping[str, np.ndarray]:
+        """What the variables hold now, by name. Those with no value are left out."""
+        return types.MappingProxyType(self._source.weights.values)
+
+    def run(self, fetches: str | Sequence[str], feeds: Feeds | None = None, backend: str = "native") -> Any:
+        """The values of the fetches, as a list, or one array for one name. A node with no outputs gives None.
+
+        The first call for some names and shapes compiles what they need.
+        """
+        backends.require_known(backend)
+        with naming(self.path):
+            fed, arrays = self._endpoints.feeds(feeds or {})
+            wanted = [self._endpoints.fetch(name) for name in _listed(fetches)]
+            request = _request(wanted, fed)
+            runner = self._runners.get((request, backend))
+            if runner is None:
+                runner = self._runners[request, backend] = Runner(self._source, request, backend)
+            with self._naming_missing_ops(request):
+                results, written = runner(arrays)
+        self._store(written)
+        values = iter(results)
+        outputs = [np.asarray(next(values)) if isinstance(each, Tensor) else None for each in wanted]
+        return outputs[0] if isinstance(fetches, str) else outputs
+
+    def gradients(
+        self, of: str | Sequence[str], wrt: str | Sequence[str], feeds: Feeds | None = None, backend: str = "native"
+    ) -> list[np.ndarray]:
+        """The gradients of the sum of `of`. `wrt` may name feeds, variables, or any tensor outside a loop."""
+        backends.require_known(backend)
+        with naming(self.path):
+            fed, arrays = self._endpoints.feeds(feeds or {})
+            request = Request(tuple(map(self._endpoints.tensor, _listed(of))), (), fed)
+            key = (request, backend, tuple(map(self._endpoints.tensor, _listed(wrt))))
+            runner = self._runners.get(key)
+            if not isinstance(runner, Differentiator):
+                runner = self._runners[key] = Differentiator(self._source, *key)
+            nudged = self.run([each.name for each in runner.nudged], feeds, backend) if runner.nudged else []
+            with self._naming_missing_ops(request):
+                slopes, _ = runner([*arrays, *map(np.zeros_like, nudged)])
+        return [np.asarray(slope) for slope in slopes]
+
+    def trace(self, fetches: Sequence[str] | None = None, inputs: Sequence[str] | Feeds | None = None) -> ir.Graph:
+        """The IR from `inputs` to `fetches`, with the variables as constants. Both default to the model's own.
+
+        `inputs` may map names to example arrays, which give the ranks that the file does not.
+        """
+        with naming(self.path):
+            request, input_types = self._endpoints.function(fetches, inputs)
+            with self._naming_missing_ops(request):
+                return saving.frozen(self._source, request, input_types)
+
+    def save(
+        self, path: PathLike, *, fetches: Sequence[str] | None = None, inputs: Sequence[str] | Feeds | None = None
+    ) -> None:
+        """Write .pb, .pbtxt, .meta or .onnx, or with no suffix a SavedModel folder.
+
+        TensorFlow's forms keep all that was loaded, unless `fetches` or `inputs` cut a part out, and the variables go
+        into a checkpoint beside the file. For ONNX the two are as in `trace`.
+        """
+        path = Path(path)
+        with naming(self.path):
+            if path.suffix == ".onnx":
+                names = fetches or self._endpoints.outputs()
+                saving.write_onnx(path, self.trace(names, inputs), [self._endpoints.tensor(x).name for x in names])
+            elif fetches is None and inputs is None:
+                saving.write_whole(path, self._saved, self._source, self.path)
+            else:
+                saving.write_part(path, self._saved, self._source, self._endpoints.request(fetches, inputs or ()))
+
+    def summary(self) -> dict[str, Any]:
+        """The inputs, outputs, signatures, variables, unsupported ops and tree of loops and branches, as plain data."""
+        from loopgrad.tf.summary import summarise
+
+        with naming(self.path):
+            return summarise(self._source, self._endpoints, self.signatures)
+
+    def __repr__(self) -> str:
+        return f"<Model {self.path}: {len(self.graph.nodes):,} nodes>"
+
+    def _store(self, written: Mapping[str, np.ndarray]) -> None:
+        values = self._source.weights.values
+        if any(name not in values or values[name].shape != value.shape for name, value in written.items()):
+            self._runners.clear()  # Their programs were made for the variables as they were.
+        self._source.weights.update(written)
+
+    @contextmanager
+    def _naming_missing_ops(self, request: Request) -> Iterator[None]:
+        try:
+            yield
+        except MissingOps:
+            raise self._source.missing_ops_error(request) from None
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _request(wanted: Sequence[Tensor | Node], fed: tuple[Tensor, ...]) -> Request:
+    fetches = tuple([each for each in wanted if isinstance(each, Tensor)])
+    return Request(fetches, tuple([each for each in wanted if isinstance(each, Node)]), fed)
+
+
+def _open_checkpoint(file: Path, given: PathLike | None, graph: Graph) -> Checkpoint:
+    if given is not None:
+        return Checkpoint.open(find_prefix(given))
+    prefix = saving.checkpoint_prefix(file)
+    has_variables = any(map(is_variable, graph.nodes.values()))
+    is_expected = has_variables and file.name in MODEL_FILES and prefix.parent.exists()
+    return Checkpoint.open(prefix) if is_expected or Path(f"{prefix}.index").exists() else Checkpoint()

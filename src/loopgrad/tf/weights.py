@@ -1,0 +1,109 @@
+"""A model's variables: what they hold now, and where a checkpoint keeps each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from loopgrad import protos
+from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
+from loopgrad.dataflow.frames import all_sources
+from loopgrad.dataflow.graph import reachable
+from loopgrad.tf.checkpoints import Checkpoint, Region
+from loopgrad.tf.feeds import declared_type
+from loopgrad.tf.graphs import Library
+from loopgrad.tf.interpreter.variables import REFERENCE_OPS, RESOURCE_OPS, variable_name
+
+
+class _Place(NamedTuple):
+    key: str
+    region: Region = ()
+
+
+def is_variable(node: Node) -> bool:
+    return node.op in REFERENCE_OPS or node.op in RESOURCE_OPS
+
+
+class Weights:
+    """`nodes` has a node for every variable, by name, and `values` the contents of those that have any."""
+
+    def __init__(self, graph: Graph, library: Library, meta: protos.Message, checkpoint: Checkpoint) -> None:
+        self.nodes = {variable_name(node): node for node in graph.nodes.values() if is_variable(node)}
+        self.values: dict[str, np.ndarray] = {}
+        self._checkpoint = checkpoint
+        self._changed: set[str] = set()
+        self._places = _places(graph, library, meta, checkpoint) if self.nodes else {}
+        for name, node in self.nodes.items():
+            place = self._places.setdefault(name, _Place(name))
+            if checkpoint.has_numbers(place.key):
+                self.values[name] = self._read(node, place)
+        if checkpoint and self.nodes and not self.values:
+            raise DataflowError(f"the checkpoint {checkpoint.prefix} holds none of its variables")
+
+    def update(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self.values[name] = np.array(value, order="C")
+            self._changed.add(name)
+
+    def checkpoint(self) -> Checkpoint:
+        """The one that was loaded, with all that it holds, brought up to date."""
+        for name in sorted(self._changed):
+            key, region = self._places[name]
+            is_part = region and self._checkpoint.has_numbers(key)
+            self._checkpoint.write(key if is_part or not region else name, region if is_part else (), self.values[name])
+        self._changed.clear()
+        return self._checkpoint
+
+    def _read(self, node: Node, place: _Place) -> np.ndarray:
+        value, declared = self._checkpoint.read(place.key), declared_type(node.output())
+        if len(place.region) > value.ndim:
+            raise DataflowError(f"the variable {node.name!r} is a part of {place.key!r} with too many axes")
+        value = np.asarray(value[place.region], order="C")
+        # Before version 22 of the format, a variable of unknown shape was declared a scalar.
+        if declared.dtype != value.dtype or (declared.shape and not declared.fits(value.shape)):
+            raise DataflowError(
+                f"the variable {node.name!r} is {declared}, but the checkpoint {self._checkpoint.prefix} "
+                f"has {value.dtype} of shape {value.shape} for it"
+            )
+        return value
+
+
+def _places(graph: Graph, library: Library, meta: protos.Message, checkpoint: Checkpoint) -> dict[str, _Place]:
+    """The model's own restore op says best which key fills which variable. It is read, and never run."""
+    restore = graph.nodes.get(meta.saver_def.restore_op_name.partition(":")[0])
+    nodes = reachable([restore], all_sources) if restore else list(graph.nodes.values())
+    places = {name: _Place(key) for name, key in checkpoint.keys_by_variable_name().items()}
+    for variable, place in reversed(list(_restored(nodes, library, {}))):
+        if is_variable(variable) and (checkpoint.has_numbers(place.key) or not checkpoint):
+            places[variable_name(variable)] = place
+    return places
+
+
+def _restored(nodes: list[Node], library: Library, bound: Mapping[Tensor, Tensor]) -> Iterator[tuple[Node, _Place]]:
+    def origin(tensor: Tensor) -> Tensor:
+        while tensor.node.op in ("Identity", "Cast") and tensor.node.inputs:
+            tensor = tensor.node.inputs[0]
+        return bound.get(tensor, tensor)
+
+    for node in nodes:
+        if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
+            variable, value = map(origin, node.inputs)
+            if value.node.op == "RestoreV2" and (place := _place(value)):
+                yield variable.node, place
+        elif node.op == "StatefulPartitionedCall" and "restore" in getattr(node.attrs.get("f"), "name", ""):
+            function = library.called_by(node)["f"]
+            arguments = dict(zip(function.inputs, map(origin, node.inputs), strict=False))
+            yield from _restored(list(function.nodes.values()), library, arguments)
+
+
+def _place(restored: Tensor) -> _Place | None:
+    """A part of a tensor is given as its whole shape and then, for each axis, "start,length" or "-"."""
+    try:
+        key, part = (tensor.node.attrs["value"][restored.index].decode() for tensor in restored.node.inputs[1:])
+        extents = [extent.split(",") for extent in part.rpartition(" ")[2].split(":")] if part else []
+        spans = [None if extent == ["-"] else (int(extent[0]), int(extent[1])) for extent in extents]
+    except (LookupError, ValueError, TypeError, AttributeError):
+        return None
+    return _Place(key, tuple(slice(span[0], sum(span)) if span else slice(None) for span in spans))
