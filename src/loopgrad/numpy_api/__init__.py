@@ -7,11 +7,19 @@ is known while staging comes back as the object that CPython would give.
 
 from loopgrad.numpy_api import (  # noqa: F401  # Importing them fills the registry.
     builtin_functions,
+    calculus,
     creation,
+    einsum,
+    fourier,
     joining,
     linalg,
     math_functions,
     reductions,
+    scipy_linalg,
+    selection,
+    sorting,
+    special,
+    statistics,
 )
 from loopgrad.numpy_api.attributes import attribute, instance_of, length, python_type, set_attribute
 from loopgrad.numpy_api.host import Host, installed

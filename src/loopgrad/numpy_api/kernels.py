@@ -231,3 +231,17 @@ KERNELS: dict[str, Kernel] = {
     "left_shift": ops.shift_left,
     "right_shift": ops.shift_right,
 } | {name: _by_kind(getattr(ops, name), c=kernel) for name, kernel in complex_kernels.ELEMENTARY.items()}
+
+
+def mapped(function: Kernel, dtype: Any, *arrays: Value) -> Value:
+    """A function of scalars, which may branch and loop, for each element. An operand is a scalar or has the shape."""
+    shape = next((x.shape for x in arrays if x.ndim), None)
+    if shape is None:
+        return function(*arrays)
+    count = ops.size(shape)
+    vectors = [ops.reshape(x, (count,)) if x.ndim else x for x in arrays]
+
+    def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        return True, [ops.update(carry[0], [i], function(*(ops.read(x, [i]) if x.ndim else x for x in vectors)))]
+
+    return ops.reshape(ir.loop(step, [ops.zeros((count,), dtype)], count=count).final[0], shape)

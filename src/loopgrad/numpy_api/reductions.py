@@ -38,6 +38,11 @@ def kept_dims(value: Value, shape: Shape, axes: tuple[int, ...], keepdims: Any) 
     )
 
 
+def spread_back(value: Value, shape: Shape, axes: tuple[int, ...]) -> Value:
+    """A reduction's result, as an operand beside the array that was reduced."""
+    return ops.broadcast(value, shape, dims.without(range(len(shape)), axes)) if value.ndim else value
+
+
 def finished(value: Value, out: Any) -> Any:
     """A reduction's result, which is cast to `out` whatever that loses."""
     return value if out is None else products.stored_whole("reduce", ops.convert(value, value_of(out).dtype), out)
@@ -337,8 +342,7 @@ def var(
     where: Any = True,
 ) -> Any:
     x, axes, mask = _sample(a, axis, dtype, where)
-    centre = _averaged(x, axes, mask)
-    deviations = x - (ops.broadcast(centre, x.shape, dims.without(range(x.ndim), axes)) if centre.ndim else centre)
+    deviations = x - spread_back(_averaged(x, axes, mask), x.shape, axes)
     return finished(
         kept_dims(_averaged(kernels.squared_magnitude(deviations), axes, mask, ddof), x.shape, axes, keepdims), out
     )

@@ -1,0 +1,82 @@
+"""The functions of `scipy.linalg` that loops lean on. Unlike NumPy's, they reject infinities and NaNs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.linalg import LinAlgError
+
+from loopgrad import ir, ops
+from loopgrad.ir import Value
+from loopgrad.numpy_api import creation, kernels, linalg, operands, shaping
+from loopgrad.numpy_api.host import refuse, require
+from loopgrad.numpy_api.registry import implements
+from loopgrad.numpy_api.scalars import known_flag
+from loopgrad.numpy_api.values import Array
+
+
+def _finite(a: Any, check_finite: Any) -> Value:
+    x = operands.inexact(a)
+    if known_flag(check_finite, "`check_finite`"):
+        require(kernels.every(kernels.isfinite(x)), ValueError, "array must not contain infs or NaNs")
+    return x
+
+
+def _square(a: Any, check_finite: Any) -> Value:
+    x = _finite(a, check_finite)
+    if x.ndim != 2:
+        refuse("`scipy.linalg` is supported only for one matrix at a time.", "Use `np.linalg`, or a loop.")
+    require(ops.eq(*x.shape), ValueError, "expected square matrix")
+    return x
+
+
+@implements("scipy.linalg.solve")
+def solve(a: Any, b: Any, *, check_finite: Any = True) -> Array:
+    return Array.new(linalg.solve(_square(a, check_finite), _finite(b, check_finite)), None)
+
+
+@implements("scipy.linalg.inv")
+def inv(a: Any, *, check_finite: Any = True) -> Array:
+    return Array.new(linalg.inv(_square(a, check_finite)), None)
+
+
+@implements("scipy.linalg.cholesky")
+def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
+    return Array.new(linalg.cholesky(_square(a, check_finite), upper=not known_flag(lower, "`lower`")), None)
+
+
+@implements("scipy.linalg.cho_factor")
+def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
+    is_lower = known_flag(lower, "`lower`")
+    untouched = creation.triangle(operands.inexact(a), 1 if is_lower else -1, not is_lower)
+    return Array.new(cholesky(a, lower, check_finite=check_finite).read() + untouched, None), lower
+
+
+def _substituted(a: Value, b: Value, lower: bool) -> Value:
+    return linalg.solved(lambda m, r: (ops.triangular_solve(m, r, lower), ir.constant(True)), a, b)
+
+
+@implements("scipy.linalg.cho_solve")
+def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
+    c, lower = operands.items_of(c_and_lower)
+    factor = _square(c, check_finite)
+    factor = factor if known_flag(lower, "`lower`") else linalg.adjoint(factor)
+    halfway = _substituted(factor, _finite(b, check_finite), lower=True)
+    return Array.new(_substituted(linalg.adjoint(factor), halfway, lower=False), None)
+
+
+@implements("scipy.linalg.solve_triangular")
+def solve_triangular(
+    a: Any, b: Any, trans: Any = 0, lower: Any = False, unit_diagonal: Any = False, *, check_finite: Any = True
+) -> Array:
+    matrix, is_lower = _square(a, check_finite), known_flag(lower, "`lower`")
+    if trans not in (0, "N", 1, "T", 2, "C"):
+        refuse("`trans` has to be 0, 1, 2, 'N', 'T' or 'C', and known at compile time.", "Write it out.")
+    if trans not in (0, "N"):
+        matrix, is_lower = ops.transpose(matrix) if trans in (1, "T") else linalg.adjoint(matrix), not is_lower
+    if known_flag(unit_diagonal, "`unit_diagonal`"):
+        matrix = creation.triangle(matrix, -1 if is_lower else 1, is_lower) + linalg.identity_like(matrix)
+    require(
+        kernels.every(ops.ne(shaping.diagonal(matrix).read(), 0)), LinAlgError, "singular matrix: resolution failed"
+    )
+    return Array.new(_substituted(matrix, _finite(b, check_finite), is_lower), None)
