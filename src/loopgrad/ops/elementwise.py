@@ -5,6 +5,7 @@ The operands share one dtype, and each is a scalar or has the result's shape. A 
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from loopgrad import ir
 from loopgrad.ir import Type, Value
 from loopgrad.ir.builder import dtype_bounds
 from loopgrad.ops import integers
+from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, is_inexact, mapped, total
 
 # The dtype kinds that an op takes.
 FLOAT, INEXACT, INTEGER, BITS, REAL, NUMBER, ORDERED, ANY = "f", "fc", "iu", "biu", "iuf", "iufc", "biuf", "biufc"
@@ -57,14 +59,30 @@ def common_shape(name: str, operands: Sequence[Value]) -> ir.Shape:
     return shape
 
 
-class Elementwise(ir.Primitive):
+def times(tangent: Value, slope: Any) -> Value:
+    """A tangent or a cotangent times a slope. Zero gives zero, whatever the other is."""
+    tangent, slope = of_one_dtype((tangent, slope))
+    for factor, other in ((slope, tangent), (tangent, slope)):
+        if factor.is_const and np.all(np.isfinite(factor.const) & (factor.const != 0)):
+            return other if not factor.shape and factor.const == 1 else mul(other, factor)
+    return scale(tangent, slope)
+
+
+class Elementwise(Differentiable):
+    """`slopes` has, for each operand, `None` or a function of the result and the operands."""
+
     total = True
 
     def __init__(
-        self, name: str, meaning: Callable[..., Any], kinds: str, gives: Callable[[np.dtype], np.dtype] = _same
+        self,
+        name: str,
+        meaning: Callable[..., Any],
+        kinds: str,
+        gives: Callable[[np.dtype], np.dtype] = _same,
+        slopes: Sequence[Callable[..., Any] | None] = (),
     ) -> None:
         super().__init__(name)
-        self.meaning, self.kinds, self.gives = meaning, kinds, gives
+        self.meaning, self.kinds, self.gives, self.slopes = meaning, kinds, gives, slopes
 
     def prepare(self, *operands: Any) -> tuple[Any, ...]:
         return of_one_dtype(operands)
@@ -92,9 +110,83 @@ class Elementwise(ir.Primitive):
     def key(self, args: tuple[Any, ...]) -> Any:
         return integers.affine_result(self.name, args) or (self, args)
 
+    def derivative_operands(self, *args: Any) -> Sequence[Value]:
+        if self.linear_in:
+            return super().derivative_operands(*args)
+        return [x for x, slope in zip(args, self.slopes, strict=False) if slope and is_inexact(x)]
+
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
+        if self.linear_in:
+            return super().jvp(d, result, *args)
+        pairs = zip(map(d, args), self.slopes, strict=True)
+        return total(times(dx, slope(result, *args)) for dx, slope in pairs if slope and dx is not None)
+
+
+class LinearElementwise(Elementwise):
+    """Linear in all its operands. `transposes` gives each one's cotangent from the result's."""
+
+    def __init__(
+        self,
+        name: str,
+        meaning: Callable[..., Any],
+        kinds: str,
+        transposes: Sequence[Callable[[Value], Value]],
+        gives: Callable[[np.dtype], np.dtype] = _same,
+    ) -> None:
+        super().__init__(name, meaning, kinds, gives)
+        self.transposes, self.linear_in = transposes, tuple(range(len(transposes)))
+
+    def transpose(self, cotangent: Value, *args: Accumulator) -> None:
+        for operand, transposed in zip(args, self.transposes, strict=True):
+            if operand.is_wanted:
+                operand.add(transposed(cotangent))
+
+
+class Sum(LinearElementwise):
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
+        dx, dy = map(d, args)
+        return dx if dy is None else self.transposes[1](dy) if dx is None else self(dx, dy)
+
+
+class Product(Elementwise):
+    """Linear in either operand while the other is held."""
+
+    def __init__(self, name: str, meaning: Callable[..., Any], kinds: str) -> None:
+        super().__init__(name, meaning, kinds, slopes=[lambda r, x, y: y, lambda r, x, y: x])
+
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
+        x, y = args
+        return mapped(lambda dx: times(dx, x + x), d(x)) if x is y else super().jvp(d, result, x, y)
+
+    def transpose(self, cotangent: Value, x: Any, y: Any) -> None:
+        linear, slope = (y, x) if type(x) is Value else (x, y)
+        linear.add(times(cotangent, slope))
+
+
+class Quotient(Elementwise):
+    def derivative_operands(self, *args: Any) -> Sequence[Value]:
+        return args
+
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
+        # One reciprocal serves both operands, and leaves a loop if the divisor is invariant.
+        x, y = args
+        change = total([d(x), mapped(lambda dy: -times(dy, result), d(y))])
+        return mapped(lambda numerator: times(numerator, 1 / y), change)
+
+
+class Absolute(Elementwise):
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
+        (z,) = args
+        if z.dtype.kind != "c":
+            return super().jvp(d, result, z)
+        direction = make_complex(scale(real(z), 1 / result), scale(-imag(z), 1 / result))
+        return mapped(lambda dz: real(times(dz, direction)), d(z))
+
 
 class Convert(Elementwise):
     """`convert(x, dtype)` is `x.astype(dtype)`. A float that does not fit an integer gives some integer."""
+
+    linear_in = (0,)
 
     def prepare(self, x: Any, dtype: DTypeLike) -> tuple[Any, ...]:  # type: ignore[override]
         return ir.as_value(x), np.dtype(dtype)
@@ -111,9 +203,14 @@ class Convert(Elementwise):
         x, dtype = args
         return ir.bounds(x) if x.dtype.kind in BITS and integers.within(ir.bounds(x), dtype_bounds(dtype)) else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, dtype: np.dtype) -> None:
+        x.add(self(cotangent, x.dtype))
+
 
 class Select(Elementwise):
     """`select(pred, a, b)` is `np.where`."""
+
+    linear_in = (1, 2)
 
     def prepare(self, *operands: Any) -> tuple[Any, ...]:
         return ir.as_value(operands[0], ir.BOOL), *of_one_dtype(operands[1:])
@@ -134,6 +231,16 @@ class Select(Elementwise):
             return pred if a.const else ~pred
         return None
 
+    def jvp(self, d: Tangents, result: Value, *args: Any) -> Value:
+        pred, a, b = args
+        return self(pred, *(0 if tangent is None else tangent for tangent in (d(a), d(b))))
+
+    def transpose(self, cotangent: Value, pred: Value, a: Accumulator, b: Accumulator) -> None:
+        if a.is_wanted:
+            a.add(self(pred, cotangent, 0))
+        if b.is_wanted:
+            b.add(self(pred, 0, cotangent))
+
 
 def _simplify_logic(primitive: Elementwise, a: Value, b: Value) -> Value | None:
     if primitive is not_:
@@ -147,21 +254,17 @@ def _simplify_logic(primitive: Elementwise, a: Value, b: Value) -> Value | None:
     return None
 
 
-def _special(name: str) -> Callable[[Any], Any]:
-    def meaning(x: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(x)
-
-    return meaning
-
-
 def _convert(x: Any, dtype: np.dtype) -> Any:
     return (x.real if x.dtype.kind == "c" and dtype.kind not in "bc" else x).astype(dtype)
 
 
-def _power(x: Any, y: Any) -> Any:
-    return np.power(x, np.maximum(y, 0) if x.dtype.kind == "i" else y)
+def _unchanged(cotangent: Value) -> Value:
+    return cotangent
+
+
+def _share(x: Value, y: Value) -> Value:
+    """One where `x` is the greater, and a half at a tie."""
+    return select(x > y, 1, select(eq(x, y), ir.constant(0.5, x.dtype), 0))
 
 
 def _make_complex(real: Any, imag: Any) -> Any:
@@ -182,61 +285,35 @@ def _overflows(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
 convert = Convert("convert", _convert, ANY)
 select = Select("select", lambda pred, a, b: np.where(pred, a, b)[()], ANY)
 
-neg = Elementwise("neg", np.negative, NUMBER)
-add = Elementwise("add", np.add, NUMBER)
-sub = Elementwise("sub", np.subtract, NUMBER)
-mul = Elementwise("mul", np.multiply, NUMBER)
-div = Elementwise("div", np.divide, INEXACT)
+neg = LinearElementwise("neg", np.negative, NUMBER, [operator.neg])
+add = Sum("add", np.add, NUMBER, [_unchanged, _unchanged])
+sub = Sum("sub", np.subtract, NUMBER, [_unchanged, operator.neg])
+mul = Product("mul", np.multiply, NUMBER)
 # A product in which zero beats infinity and NaN, on either side: a tangent times a slope.
-scale = Elementwise("scale", lambda a, b: np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)[()], INEXACT)
+scale = Product("scale", lambda a, b: np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)[()], INEXACT)
+div = Quotient("div", np.divide, INEXACT)
 floordiv = Elementwise("floordiv", np.floor_divide, REAL)
-mod = Elementwise("mod", np.remainder, REAL)
-fmod = Elementwise("fmod", np.fmod, REAL)
-# A negative integer exponent counts as zero.
-power = Elementwise("power", _power, NUMBER)
-absolute = Elementwise("abs", np.absolute, NUMBER, real_dtype)
+mod = Elementwise("mod", np.remainder, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: -(x // y)])
+fmod = Elementwise("fmod", np.fmod, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: rint((r - x) / y)])
+absolute = Absolute("abs", np.absolute, NUMBER, real_dtype, slopes=[lambda r, x: sign(x)])
 sign = Elementwise("sign", np.sign, REAL)
-copysign = Elementwise("copysign", np.copysign, FLOAT)
-maximum = Elementwise("maximum", np.maximum, ORDERED)
-minimum = Elementwise("minimum", np.minimum, ORDERED)
+copysign = Elementwise("copysign", np.copysign, FLOAT, slopes=[lambda r, x, y: sign(x) * sign(r), None])
+maximum = Elementwise(
+    "maximum", np.maximum, ORDERED, slopes=[lambda r, x, y: _share(x, y), lambda r, x, y: _share(y, x)]
+)
+minimum = Elementwise(
+    "minimum", np.minimum, ORDERED, slopes=[lambda r, x, y: _share(y, x), lambda r, x, y: _share(x, y)]
+)
 
 floor = Elementwise("floor", np.floor, FLOAT)
 ceil = Elementwise("ceil", np.ceil, FLOAT)
 trunc = Elementwise("trunc", np.trunc, FLOAT)
 rint = Elementwise("rint", np.rint, FLOAT)
 
-sqrt = Elementwise("sqrt", np.sqrt, INEXACT)
-cbrt = Elementwise("cbrt", np.cbrt, FLOAT)
-hypot = Elementwise("hypot", np.hypot, FLOAT)
-exp = Elementwise("exp", np.exp, INEXACT)
-exp2 = Elementwise("exp2", np.exp2, FLOAT)
-expm1 = Elementwise("expm1", np.expm1, FLOAT)
-log = Elementwise("log", np.log, INEXACT)
-log2 = Elementwise("log2", np.log2, FLOAT)
-log10 = Elementwise("log10", np.log10, FLOAT)
-log1p = Elementwise("log1p", np.log1p, FLOAT)
-sin = Elementwise("sin", np.sin, FLOAT)
-cos = Elementwise("cos", np.cos, FLOAT)
-tan = Elementwise("tan", np.tan, FLOAT)
-arcsin = Elementwise("arcsin", np.arcsin, FLOAT)
-arccos = Elementwise("arccos", np.arccos, FLOAT)
-arctan = Elementwise("arctan", np.arctan, FLOAT)
-arctan2 = Elementwise("arctan2", np.arctan2, FLOAT)
-sinh = Elementwise("sinh", np.sinh, FLOAT)
-cosh = Elementwise("cosh", np.cosh, FLOAT)
-tanh = Elementwise("tanh", np.tanh, FLOAT)
-arcsinh = Elementwise("arcsinh", np.arcsinh, FLOAT)
-arccosh = Elementwise("arccosh", np.arccosh, FLOAT)
-arctanh = Elementwise("arctanh", np.arctanh, FLOAT)
-erf = Elementwise("erf", _special("erf"), FLOAT)
-erfc = Elementwise("erfc", _special("erfc"), FLOAT)
-gamma = Elementwise("gamma", _special("gamma"), FLOAT)
-lgamma = Elementwise("lgamma", _special("gammaln"), FLOAT)
-
-real = Elementwise("real", np.real, "c", real_dtype)
-imag = Elementwise("imag", np.imag, "c", real_dtype)
-conj = Elementwise("conj", np.conjugate, "c")
-make_complex = Elementwise("complex", _make_complex, FLOAT, complex_dtype)
+real = LinearElementwise("real", np.real, "c", [lambda ct: make_complex(ct, 0)], real_dtype)
+imag = LinearElementwise("imag", np.imag, "c", [lambda ct: make_complex(0, -ct)], real_dtype)
+conj = LinearElementwise("conj", np.conjugate, "c", [lambda ct: conj(ct)])
+make_complex = LinearElementwise("complex", _make_complex, FLOAT, [real, lambda ct: -imag(ct)], complex_dtype)
 
 not_ = Elementwise("not", np.invert, BITS)
 and_ = Elementwise("and", np.bitwise_and, BITS)

@@ -12,6 +12,9 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Dim, Type, Value
+from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, or_zeros
+from loopgrad.ops.elementwise import convert, eq, select
+from loopgrad.ops.shapes import broadcast, iota, reshape, size, zeros
 
 
 class Span(NamedTuple):
@@ -31,6 +34,11 @@ def full_index(x: Value, index: Sequence[Dim | Span]) -> Index:
         raise TypeError(f"{index} has too many entries for {x!r}")
     given = (Span(*map(ir.as_dim, entry)) if isinstance(entry, Span) else ir.as_dim(entry) for entry in index)
     return (*given, *(Span(0, 1, length) for length in x.shape[len(index) :]))
+
+
+def along(x: Value, axis: int, start: Any, length: Dim, step: int = 1) -> Index:
+    """The index of a span of one axis, and the whole of the others."""
+    return full_index(x, (*(Span(0, 1, whole) for whole in x.shape[:axis]), Span(start, step, length)))
 
 
 def index_shape(index: Index) -> ir.Shape:
@@ -61,8 +69,10 @@ def _slice(start: int, step: int, length: int) -> slice:
     return slice(start, stop if stop >= 0 else None, int(step)) if length else slice(0, 0)
 
 
-class Read(ir.Primitive):
+class Read(Differentiable):
     """`x[index]`."""
+
+    linear_in = (0,)
 
     def prepare(self, x: Value, index: Sequence[Dim | Span]) -> tuple[Any, ...]:
         return x, full_index(x, index)
@@ -79,11 +89,26 @@ class Read(ir.Primitive):
     def simplify(self, x: Value, index: Index) -> Value | None:
         return x if is_whole(x, index) else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, index: Index) -> None:
+        x.add_at(index, cotangent)
 
-class Update(ir.Primitive):
-    """`x` with `x[index] = values`, where `values` is a scalar or has the part's shape."""
+
+class Write(Differentiable):
+    """An op that puts `values` into a part of `x`, or adds them to it."""
 
     in_place = True
+    linear_in = (0, 2)
+    adds = False
+
+    def jvp(self, d: Tangents, result: Value, x: Value, where: Any, values: Value) -> Value | None:
+        change = d(values)
+        if change is None and self.adds:
+            return d(x)
+        return self(or_zeros(d(x), x), where, 0 if change is None else change)
+
+
+class Update(Write):
+    """`x` with `x[index] = values`, where `values` is a scalar or has the part's shape."""
 
     def prepare(self, x: Value, index: Sequence[Dim | Span], values: Any) -> tuple[Any, ...]:
         return x, full_index(x, index), ir.as_value(values, x.dtype)
@@ -100,9 +125,17 @@ class Update(ir.Primitive):
     def simplify(self, x: Value, index: Index, values: Value) -> Value | None:
         return values if values.type == x.type and is_whole(x, index) else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, index: Index, values: Accumulator) -> None:
+        if values.is_wanted:
+            values.add(read(cotangent, index))
+        if x.is_wanted:
+            x.add(cotangent if self.adds else self(cotangent, index, 0))
+
 
 class Accumulate(Update):
     """`x` with `x[index] += values`. Along a step of zero, every value is added."""
+
+    adds = True
 
     def evaluate(self, x: np.ndarray, index: Index, values: Any) -> np.ndarray:
         result = np.array(x)
@@ -128,8 +161,10 @@ def gathered_shape(x: Value, positions: tuple[Value, ...]) -> ir.Shape:
     return (*positions[0].shape, *x.shape[len(positions) :])
 
 
-class Gather(ir.Primitive):
+class Gather(Differentiable):
     """`x[positions]`, with one int64 array for each of the leading axes, all of one shape."""
+
+    linear_in = (0,)
 
     def prepare(self, x: Value, positions: Sequence[Any]) -> tuple[Any, ...]:
         return x, _positions(x, positions)
@@ -143,11 +178,12 @@ class Gather(ir.Primitive):
     def simplify(self, x: Value, positions: tuple[Value, ...]) -> Value | None:
         return None if positions[0].shape else read(x, positions)
 
+    def transpose(self, cotangent: Value, x: Accumulator, positions: tuple[Value, ...]) -> None:
+        x.add_scattered(positions, cotangent)
 
-class Scatter(ir.Primitive):
+
+class Scatter(Write):
     """`x` with `x[positions] = values`, where `values` is a scalar or has the part's shape. The last write stays."""
-
-    in_place = True
 
     def prepare(self, x: Value, positions: Sequence[Any], values: Any) -> tuple[Any, ...]:
         return x, _positions(x, positions), ir.as_value(values, x.dtype)
@@ -164,9 +200,36 @@ class Scatter(ir.Primitive):
     def simplify(self, x: Value, positions: tuple[Value, ...], values: Value) -> Value | None:
         return None if positions[0].shape else update(x, positions, values)
 
+    def transpose(self, cotangent: Value, x: Accumulator, positions: tuple[Value, ...], values: Accumulator) -> None:
+        if values.is_wanted:
+            part = gather(cotangent, positions)
+            if not self.adds:
+                stayed, cotangent = _writes_that_stay(cotangent, positions)
+                part = select(stayed, part, 0)
+            values.add(part)
+        if x.is_wanted:
+            x.add(cotangent if self.adds else self(cotangent, positions, 0))
+
+
+def _writes_that_stay(scratch: Value, positions: tuple[Value, ...]) -> tuple[Value, Value]:
+    """Which writes of a scatter no later one overwrites, and `scratch`, in which the scattered part is spoilt.
+
+    Each write's number is scattered and read back. Doing so in `scratch` keeps the cost to that of the writes.
+    """
+    shape = positions[0].shape
+    numbers = broadcast(reshape(iota(size(shape)), shape), gathered_shape(scratch, positions), range(len(shape)))
+    if np.finfo(scratch.dtype).bits < 64:
+        marked = scatter(zeros(scratch.shape, ir.INDEX), positions, numbers)
+    else:
+        numbers = convert(numbers, scratch.dtype)
+        scratch = marked = scatter(scratch, positions, numbers)
+    return eq(gather(marked, positions), numbers), scratch
+
 
 class ScatterAdd(Scatter):
     """`x` after `np.add.at(x, positions, values)`."""
+
+    adds = True
 
     def evaluate(self, x: np.ndarray, positions: tuple[np.ndarray, ...], values: Any) -> np.ndarray:
         result = np.array(x)

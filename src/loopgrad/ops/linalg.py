@@ -1,35 +1,59 @@
-"""Products, factorisations and the Fourier transform. A factorisation takes one real or complex matrix.
+"""Products, linear systems, determinants and the Fourier transform.
 
 One that can fail gives a last result that says whether it succeeded; if not, its other results mean nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Type, Value
-from loopgrad.ops.elementwise import minimum, real_dtype
+from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, mapped, or_zeros, total
+from loopgrad.ops.elementwise import convert, eq, imag, make_complex, real, real_dtype, select, times
+from loopgrad.ops.indexing import read, update
+from loopgrad.ops.joins import pack
+from loopgrad.ops.reductions import reduce
+from loopgrad.ops.shapes import broadcast, iota, transpose, zeros
 
 SUCCEEDED = Type(ir.BOOL)
 
 
-def _require_matrices(name: str, *matrices: Value) -> None:
+def require_matrices(name: str, *matrices: Value) -> None:
     if any(each.ndim != 2 or each.dtype.kind not in "fc" or each.dtype != matrices[0].dtype for each in matrices):
         raise TypeError(f"{name} takes real or complex matrices of one dtype, not {matrices}")
 
 
-def _attempt(compute: Callable[[Any], tuple[Any, ...]], a: np.ndarray) -> tuple[Any, ...]:
+def attempt(compute: Callable[[Any], tuple[Any, ...]], a: np.ndarray) -> tuple[Any, ...]:
     try:
         return (*compute(a), np.True_)
     except np.linalg.LinAlgError:
         return (*compute(np.eye(*a.shape, dtype=a.dtype)), np.False_)
 
 
-class Matmul(ir.Primitive):
+def outer(column: Value, row: Value) -> Value:
+    """The outer product of a cotangent and a slope, in either order."""
+    shape = (*column.shape, *row.shape)
+    return times(broadcast(column, shape, (0,)), broadcast(row, shape, (1,)))
+
+
+def diagonal_offsets(shape: ir.Shape) -> Value:
+    """For each element of a matrix, its column less its row."""
+    return broadcast(iota(shape[1]), shape, (1,)) - broadcast(iota(shape[0]), shape, (0,))
+
+
+def _inverse(a: Value) -> tuple[Value, Value]:
+    return solve(a, convert(eq(diagonal_offsets(a.shape), 0), a.dtype))
+
+
+def _flipped(matrices: Value) -> Value:
+    return transpose(matrices, (*range(matrices.ndim - 2), matrices.ndim - 1, matrices.ndim - 2))
+
+
+class Matmul(Differentiable):
     """`a @ b` for vectors and matrices, or for two stacks of as many matrices. The inner lengths agree."""
 
     def result_type(self, a: Value, b: Value) -> Type:
@@ -44,25 +68,46 @@ class Matmul(ir.Primitive):
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> Any:
         return a @ b
 
+    def jvp(self, d: Tangents, result: Value, a: Value, b: Value) -> Value | None:
+        return total([mapped(lambda da: da @ b, d(a)), mapped(lambda db: a @ db, d(b))])
 
-class Solve(ir.Primitive):
+    def transpose(self, cotangent: Value, a: Any, b: Any) -> None:
+        linear, held = (b, a) if type(a) is Value else (a, b)
+        if a.ndim == b.ndim == 1:
+            linear.add(times(cotangent, held))
+        elif held.ndim == 1:
+            linear.add_outer(*((cotangent, held) if linear is a else (held, cotangent)))
+        elif linear is a:
+            a.add(b @ cotangent if a.ndim == 1 else cotangent @ _flipped(b))
+        else:
+            b.add(cotangent @ a if b.ndim == 1 else _flipped(a) @ cotangent)
+
+
+class Solve(Differentiable):
     """`(x, succeeded)` with `a @ x == b`, for a square `a` and a matrix `b`. It fails if a pivot is exactly zero."""
 
     multiple = True
 
     def result_type(self, a: Value, b: Value) -> tuple[Type, ...]:
-        _require_matrices(self.name, a, b)
+        require_matrices(self.name, a, b)
         return b.type, SUCCEEDED
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> tuple[Any, ...]:
-        return _attempt(lambda matrix: (np.linalg.solve(matrix, b),), a)
+        return attempt(lambda matrix: (np.linalg.solve(matrix, b),), a)
+
+    def jvp(self, d: Tangents, results: Sequence[Value], a: Value, b: Value) -> tuple[Value | None, ...]:
+        change = total([d(b), mapped(lambda da: -(da @ results[0]), d(a))])
+        return self(a, change)[0], None
+
+    def transpose(self, cotangents: Sequence[Value], a: Value, b: Accumulator) -> None:
+        b.add(self(transpose(a), cotangents[0])[0])
 
 
-class TriangularSolve(ir.Primitive):
+class TriangularSolve(Differentiable):
     """`x` with `a @ x == b`, reading only the `lower` or upper triangle of `a`. A zero pivot gives no error."""
 
     def result_type(self, a: Value, b: Value, lower: bool) -> Type:
-        _require_matrices(self.name, a, b)
+        require_matrices(self.name, a, b)
         return b.type
 
     def evaluate(self, a: np.ndarray, b: np.ndarray, lower: bool) -> np.ndarray:
@@ -72,88 +117,70 @@ class TriangularSolve(ir.Primitive):
             x[i] = (x[i] - a[i, known] @ x[known]) / a[i, i]
         return x
 
+    def jvp(self, d: Tangents, x: Value, a: Value, b: Value, lower: bool) -> Value:
+        offsets = diagonal_offsets(a.shape)
+        from_a = mapped(lambda da: -(select(offsets <= 0 if lower else offsets >= 0, da, 0) @ x), d(a))
+        return self(a, total([d(b), from_a]), lower)
 
-class Det(ir.Primitive):
+    def transpose(self, cotangent: Value, a: Value, b: Accumulator, lower: bool) -> None:
+        b.add(self(transpose(a), cotangent, not lower))
+
+
+class Det(Differentiable):
     def result_type(self, a: Value) -> Type:
-        _require_matrices(self.name, a)
+        require_matrices(self.name, a)
         return Type(a.dtype)
 
     def evaluate(self, a: np.ndarray) -> Any:
         return np.linalg.det(a)
 
+    def jvp(self, d: Tangents, result: Value, a: Value) -> Value:
+        return reduce(times(or_zeros(d(a), a), _cofactors(a, result)), "sum")
 
-class Slogdet(ir.Primitive):
+
+def _cofactors(a: Value, determinant: Value) -> Value:
+    if a.shape == (2, 2):
+        (p, q), (r, s) = ([read(a, (i, j)) for j in range(2)] for i in range(2))
+        return pack([pack([s, -r]), pack([-q, p])])
+    inverse, regular = _inverse(a)
+    return ir.cond(regular, lambda: [determinant * transpose(inverse)], lambda: [_cofactors_one_by_one(a)])[0]
+
+
+def _cofactors_one_by_one(a: Value) -> Value:
+    """Slow, but right to every order for a singular matrix."""
+    length = ir.dim(a, 0)
+
+    def body(index: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+        at = index // length, index % length
+        return True, [update(carry[0], at, det(update(update(a, at[:1], 0), at, 1)))]
+
+    return ir.loop(body, [zeros(a.shape, a.dtype)], count=length * length, varying=[()]).final[0]
+
+
+class Slogdet(Differentiable):
     """`(sign, log of the absolute value)` of the determinant."""
 
     multiple = True
 
     def result_type(self, a: Value) -> tuple[Type, ...]:
-        _require_matrices(self.name, a)
+        require_matrices(self.name, a)
         return Type(a.dtype), Type(real_dtype(a.dtype))
 
     def evaluate(self, a: np.ndarray) -> tuple[Any, ...]:
         return tuple(np.linalg.slogdet(a))
 
-
-class Cholesky(ir.Primitive):
-    """`(lower factor, succeeded)`, reading only the lower triangle."""
-
-    multiple = True
-
-    def result_type(self, a: Value) -> tuple[Type, ...]:
-        _require_matrices(self.name, a)
-        return a.type, SUCCEEDED
-
-    def evaluate(self, a: np.ndarray) -> tuple[Any, ...]:
-        return _attempt(lambda matrix: (np.linalg.cholesky(matrix),), a)
+    def jvp(self, d: Tangents, results: Sequence[Value], a: Value) -> tuple[Value | None, ...]:
+        inverse, regular = _inverse(a)
+        change = reduce(times(or_zeros(d(a), a), select(regular, transpose(inverse), np.nan)), "sum")
+        if a.dtype.kind != "c":
+            return None, change
+        return times(make_complex(0, imag(change)), results[0]), real(change)
 
 
-class Eigh(ir.Primitive):
-    """`(rising eigenvalues, eigenvectors as columns, succeeded)`, reading only the lower triangle."""
-
-    multiple = True
-
-    def result_type(self, a: Value) -> tuple[Type, ...]:
-        _require_matrices(self.name, a)
-        return Type(real_dtype(a.dtype), a.shape[:1]), a.type, SUCCEEDED
-
-    def evaluate(self, a: np.ndarray) -> tuple[Any, ...]:
-        return _attempt(np.linalg.eigh, a)
-
-
-class Qr(ir.Primitive):
-    """`(q, r)`, with a square `q` if `complete`."""
-
-    multiple = True
-
-    def result_type(self, a: Value, complete: bool) -> tuple[Type, ...]:
-        _require_matrices(self.name, a)
-        rows, columns = a.shape
-        inner = rows if complete else ir.as_dim(minimum(rows, columns))
-        return Type(a.dtype, (rows, inner)), Type(a.dtype, (inner, columns))
-
-    def evaluate(self, a: np.ndarray, complete: bool) -> tuple[Any, ...]:
-        return tuple(np.linalg.qr(a, "complete" if complete else "reduced"))
-
-
-class Svd(ir.Primitive):
-    """`(u, falling singular values, vh, succeeded)`, with square factors if `complete`."""
-
-    multiple = True
-
-    def result_type(self, a: Value, complete: bool) -> tuple[Type, ...]:
-        _require_matrices(self.name, a)
-        rows, columns = a.shape
-        inner = ir.as_dim(minimum(rows, columns))
-        left, right = (rows, rows if complete else inner), (columns if complete else inner, columns)
-        return Type(a.dtype, left), Type(real_dtype(a.dtype), (inner,)), Type(a.dtype, right), SUCCEEDED
-
-    def evaluate(self, a: np.ndarray, complete: bool) -> tuple[Any, ...]:
-        return _attempt(lambda matrix: np.linalg.svd(matrix, complete), a)
-
-
-class Fft(ir.Primitive):
+class Fft(Differentiable):
     """The transform of a complex array along its last axis, which is not empty. Neither direction is scaled."""
+
+    linear_in = (0,)
 
     def result_type(self, x: Value, inverse: bool) -> Type:
         if x.dtype.kind != "c" or not x.shape:
@@ -163,7 +190,9 @@ class Fft(ir.Primitive):
     def evaluate(self, x: np.ndarray, inverse: bool) -> np.ndarray:
         return np.fft.ifft(x, norm="forward") if inverse else np.fft.fft(x)
 
+    def transpose(self, cotangent: Value, x: Accumulator, inverse: bool) -> None:
+        x.add(self(cotangent, inverse))
+
 
 matmul, solve, triangular_solve = Matmul("matmul"), Solve("solve"), TriangularSolve("triangular_solve")
-det, slogdet, cholesky, eigh = Det("det"), Slogdet("slogdet"), Cholesky("cholesky"), Eigh("eigh")
-qr, svd, fft = Qr("qr"), Svd("svd"), Fft("fft")
+det, slogdet, fft = Det("det"), Slogdet("slogdet"), Fft("fft")

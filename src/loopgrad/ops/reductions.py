@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Type, Value
+from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, or_zeros
+from loopgrad.ops.elementwise import convert, eq, select, times
+from loopgrad.ops.indexing import along, read, update
+from loopgrad.ops.shapes import broadcast, full, inverse_order, reshape, size, transpose
 
 Kind = Literal["sum", "prod", "max", "min"]
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -32,7 +36,7 @@ def _without(x: Value, axes: Sequence[int]) -> ir.Shape:
     return tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
 
 
-class Reduce(ir.Primitive):
+class Reduce(Differentiable):
     """Combines along `axes`, by default all, in the array's own dtype. Of bools, "max" is any and "min" is all."""
 
     total = True
@@ -51,6 +55,41 @@ class Reduce(ir.Primitive):
     def simplify(self, x: Value, kind: Kind, axes: tuple[int, ...]) -> Value | None:
         return None if axes else x
 
+    def jvp(self, d: Tangents, result: Value, x: Value, kind: Kind, axes: tuple[int, ...]) -> Value:
+        dx = or_zeros(d(x), x)
+        if kind == "sum":
+            return self(dx, kind, axes)
+        if kind == "prod":
+            return self(times(dx, _product_of_others(x, axes)), "sum", axes)
+        extreme = eq(x, _spread(result, x.shape, axes))
+        ties = self(convert(extreme, x.dtype), "sum", axes)
+        return times(self(select(extreme, dx, 0), "sum", axes), 1 / ties)
+
+    def transpose(self, cotangent: Value, x: Accumulator, kind: Kind, axes: tuple[int, ...]) -> None:
+        x.add(_spread(cotangent, x.shape, axes))
+
+
+def _spread(reduced: Value, shape: ir.Shape, axes: Sequence[int]) -> Value:
+    return broadcast(reduced, shape, [axis for axis in range(len(shape)) if axis not in axes])
+
+
+def _product_of_others(x: Value, axes: Sequence[int]) -> Value:
+    """For each element, the product of the others along `axes`. It divides by nothing, so a factor may be zero."""
+    order = (*axes, *(axis for axis in range(x.ndim) if axis not in axes))
+    moved, count, rest = transpose(x, order), size([x.shape[axis] for axis in axes]), _without(x, axes)
+    factors = reshape(moved, (count, *rest))
+
+    def running(position_of: Callable[[Value], Value]) -> Value:
+        def body(index: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            (products, product), at = carry, (position_of(index),)
+            return True, (update(products, at, product), product * read(factors, at))
+
+        init = full(factors.shape, 1, x.dtype), full(rest, 1, x.dtype)
+        return ir.loop(body, init, count=count, varying=[(), ()]).final[0]
+
+    others = running(lambda index: index) * running(lambda index: count - index - 1)
+    return transpose(reshape(others, moved.shape), inverse_order(order))
+
 
 class ArgExtreme(ir.Primitive):
     """`np.argmax` or `np.argmin`, by `kind`, along an axis that is not empty: the first extreme, or the first NaN."""
@@ -65,10 +104,11 @@ class ArgExtreme(ir.Primitive):
         return 0, max(ir.bounds(x.shape[axis])[1] - 1, 0)
 
 
-class Cumsum(ir.Primitive):
+class Cumsum(Differentiable):
     """Running sums along an axis, in order and in the array's own dtype."""
 
     total = True
+    linear_in = (0,)
 
     def result_type(self, x: Value, axis: int) -> Type:
         _require_axes(x, (axis,))
@@ -76,6 +116,10 @@ class Cumsum(ir.Primitive):
 
     def evaluate(self, x: np.ndarray, axis: int) -> np.ndarray:
         return np.cumsum(x, axis, x.dtype)
+
+    def transpose(self, cotangent: Value, x: Accumulator, axis: int) -> None:
+        backwards = along(cotangent, axis, ir.dim(cotangent, axis) - 1, cotangent.shape[axis], step=-1)
+        x.add(read(self(read(cotangent, backwards), axis), backwards))
 
 
 class Argsort(ir.Primitive):

@@ -1,4 +1,4 @@
-"""Ops that make arrays, rearrange them and join them. No length is negative."""
+"""Ops that make arrays and rearrange them. No length is negative."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from loopgrad import ir
 from loopgrad.ir import Dim, Shape, Type, Value
-from loopgrad.ops.elementwise import common_shape, of_one_dtype
+from loopgrad.ops.derivatives import Accumulator, Differentiable
 
 
 def size(shape: Sequence[Dim]) -> Dim:
@@ -19,10 +19,11 @@ def size(shape: Sequence[Dim]) -> Dim:
     return ir.as_dim(math.prod(lengths))
 
 
-class Transpose(ir.Primitive):
+class Transpose(Differentiable):
     """`x.transpose(order)`; with no order, the axes are reversed."""
 
     total = True
+    linear_in = (0,)
 
     def prepare(self, x: Value, order: Sequence[int] | None = None) -> tuple[Any, ...]:
         return x, tuple(reversed(range(x.ndim)) if order is None else map(int, order))
@@ -40,9 +41,18 @@ class Transpose(ir.Primitive):
             return self(inner[0], [inner[1][axis] for axis in order])
         return x if order == tuple(range(x.ndim)) else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, order: tuple[int, ...]) -> None:
+        x.add(self(cotangent, inverse_order(order)))
 
-class Reshape(ir.Primitive):
+
+def inverse_order(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+class Reshape(Differentiable):
     """The same elements in C order, in a shape of the same size."""
+
+    linear_in = (0,)
 
     def prepare(self, x: Value, shape: Sequence[Dim]) -> tuple[Any, ...]:
         return x, tuple(map(ir.as_dim, shape))
@@ -62,9 +72,14 @@ class Reshape(ir.Primitive):
         inner = x.made_by(self)
         return self(inner[0], shape) if inner else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, shape: Shape) -> None:
+        x.add(self(cotangent, x.shape))
 
-class Broadcast(ir.Primitive):
+
+class Broadcast(Differentiable):
     """`x` repeated along new axes. Its own axes, which keep their lengths, go to `axes`: by default the last ones."""
+
+    linear_in = (0,)
 
     def prepare(self, x: Any, shape: Sequence[Dim], axes: Sequence[int] | None = None) -> tuple[Any, ...]:
         x = ir.as_value(x)
@@ -87,6 +102,11 @@ class Broadcast(ir.Primitive):
         inner = x.made_by(self)
         return self(inner[0], shape, [axes[axis] for axis in inner[2]]) if inner else None
 
+    def transpose(self, cotangent: Value, x: Accumulator, shape: Shape, axes: tuple[int, ...]) -> None:
+        from loopgrad.ops.reductions import reduce  # The two are each other's transposes.
+
+        x.add(reduce(cotangent, "sum", [axis for axis in range(len(shape)) if axis not in axes]))
+
 
 class Iota(ir.Primitive):
     """`np.arange(length)`, as int64."""
@@ -101,48 +121,8 @@ class Iota(ir.Primitive):
         return np.arange(length, dtype=ir.INDEX)
 
 
-class Pack(ir.Primitive):
-    """`np.stack(parts)`: one or more values of one dtype and shape, along a new first axis."""
-
-    def prepare(self, parts: Sequence[Any]) -> tuple[Any, ...]:
-        return (of_one_dtype(parts),)
-
-    def result_type(self, parts: tuple[Value, ...]) -> Type:
-        _require_alike(self.name, parts)
-        return Type(parts[0].dtype, (len(parts), *common_shape(self.name, parts)))
-
-    def evaluate(self, parts: tuple[np.ndarray, ...]) -> np.ndarray:
-        return np.array(parts)
-
-
-class Concatenate(ir.Primitive):
-    """`np.concatenate(parts, axis)`, for one or more arrays of one dtype whose other axes agree."""
-
-    def prepare(self, parts: Sequence[Any], axis: int = 0) -> tuple[Any, ...]:
-        return of_one_dtype(parts), int(axis)
-
-    def result_type(self, parts: tuple[Value, ...], axis: int) -> Type:
-        _require_alike(self.name, parts)
-        shape = list(parts[0].shape)
-        shape[axis] = ir.as_dim(sum(part.shape[axis] for part in parts))
-        return Type(parts[0].dtype, tuple(shape))
-
-    def evaluate(self, parts: tuple[np.ndarray, ...], axis: int) -> np.ndarray:
-        return np.concatenate(parts, axis)
-
-    def simplify(self, parts: tuple[Value, ...], axis: int) -> Value | None:
-        if not 0 <= axis < parts[0].ndim:
-            raise TypeError(f"{parts[0]!r} has no axis {axis}")
-        return parts[0] if len(parts) == 1 else None
-
-
-def _require_alike(name: str, parts: tuple[Value, ...]) -> None:
-    if any(part.dtype != parts[0].dtype or part.ndim != parts[0].ndim for part in parts):
-        raise TypeError(f"{name} takes parts of one dtype and rank, not {parts}")
-
-
 transpose, reshape, broadcast = Transpose("transpose"), Reshape("reshape"), Broadcast("broadcast")
-iota, pack, concatenate = Iota("iota"), Pack("pack"), Concatenate("concatenate")
+iota = Iota("iota")
 
 
 def full(shape: Sequence[Dim], fill: Any, dtype: DTypeLike | None = None) -> Value:

@@ -11,12 +11,16 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Dim, Type, Value
+from loopgrad.ops.derivatives import Accumulator, Differentiable
+from loopgrad.ops.indexing import Span, read
+from loopgrad.ops.shapes import zeros
 
 
-class Append(ir.Primitive):
+class Append(Differentiable):
     """`stack` with one more row, or with several if `rows` has the stack's own rank. The other axes agree."""
 
     in_place = True
+    linear_in = (0, 1)
 
     def prepare(self, stack: Value, rows: Any) -> tuple[Any, ...]:
         return stack, ir.as_value(rows, stack.dtype)
@@ -30,11 +34,20 @@ class Append(ir.Primitive):
     def evaluate(self, stack: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return np.concatenate([stack, rows if rows.ndim == stack.ndim else rows[None]])
 
+    def transpose(self, cotangent: Value, stack: Accumulator, rows: Accumulator) -> None:
+        several = rows.ndim == stack.ndim
+        start = ir.dim(cotangent, 0) - (rows.shape[0] if several else 1)
+        if rows.is_wanted:
+            rows.add(read(cotangent, (Span(start, 1, rows.shape[0]) if several else start,)))
+        if stack.is_wanted:
+            stack.add(truncate(cotangent, start))
 
-class Truncate(ir.Primitive):
+
+class Truncate(Differentiable):
     """The first `length` rows of a stack that has at least so many."""
 
     in_place = True
+    linear_in = (0,)
 
     def prepare(self, stack: Value, length: Dim) -> tuple[Any, ...]:
         return stack, ir.as_dim(length)
@@ -49,6 +62,10 @@ class Truncate(ir.Primitive):
 
     def simplify(self, stack: Value, length: Dim) -> Value | None:
         return stack if stack.shape[0] == length else None
+
+    def transpose(self, cotangent: Value, stack: Accumulator, length: Dim) -> None:
+        dropped = ir.as_value(stack.shape[0], ir.INDEX) - length
+        stack.add(append(cotangent, zeros((dropped, *cotangent.shape[1:]), stack.dtype)))
 
 
 append, truncate = Append("append"), Truncate("truncate")

@@ -1,0 +1,47 @@
+"""Which values a derivative passes through: those that vary with the inputs and that the outputs depend on."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from loopgrad import ir, ops
+from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.ops.derivatives import is_inexact
+from loopgrad.passes.flow import reachable
+
+
+class Flow:
+    """The paths that a tangent can take through a region, at any depth."""
+
+    def __init__(self, region: Region) -> None:
+        self._sources: dict[Value, list[Value]] = defaultdict(list)
+        self._targets: dict[Value, list[Value]] = defaultdict(list)
+        for op in region.walk():
+            self._add(op)
+
+    def varied(self, inputs: Iterable[Value]) -> set[Value]:
+        return reachable(inputs, self._targets)
+
+    def useful(self, outputs: Iterable[Value]) -> set[Value]:
+        return reachable(outputs, self._sources)
+
+    def _add(self, op: Op) -> None:
+        if op.primitive is ir.cond_op:
+            for result, *sources in zip(op.results, *(region.results for region in op.regions), strict=True):
+                self._connect(sources, result)
+        elif op.primitive is ir.loop_op:
+            loop = Loop.of(op)
+            if loop.options.back_prop:
+                for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
+                    self._connect((first, following), carried)
+                    self._connect((carried,), final)
+        elif isinstance(op.primitive, ops.Differentiable):
+            for result in filter(is_inexact, op.results):
+                self._connect(op.primitive.derivative_operands(*op.args), result)
+
+    def _connect(self, sources: Sequence[Value], target: Value) -> None:
+        if is_inexact(target):
+            for source in sources:
+                self._sources[target].append(source)
+                self._targets[source].append(target)

@@ -1,0 +1,197 @@
+"""Forward mode: records a region again, with a tangent beside each active value.
+
+Run as it is, the result is a Jacobian-vector product. Its tangent ops are linear, so reverse mode transposes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopgrad import ir, ops, passes
+from loopgrad.autodiff import rules
+from loopgrad.autodiff.activity import Flow
+from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.ops.derivatives import is_inexact, or_zeros
+
+
+class Linearizer(ir.Copier):
+    """A branch gives, and a loop carries, the tangents of its active values after the values themselves."""
+
+    def __init__(self, region: Region, wrt: Sequence[int], of: Sequence[int]) -> None:
+        super().__init__()
+        self.original, flow = region, Flow(region)
+        self.inputs, self.outputs = [region.params[at] for at in wrt], [region.results[at] for at in of]
+        self.active = flow.varied(filter(is_inexact, self.inputs)) & flow.useful(self.outputs)
+        self.tangents: dict[Value, Value] = {}
+
+    def record(self) -> Region:
+        """A region that also takes the inputs' tangents, and also gives the outputs'.
+
+        It has parameters of its own because one value passed twice, or also captured, has a tangent for each role.
+        """
+        with ir.inside(ir.new_region()) as new:
+            params = [self.parameter(param) for param in self.original.params]
+            self.tangents.update({param: ir.parameter(*self.value(param).type) for param in self.inputs})
+            new.results = (*self.inline(self.original, params), *map(self.tangent, self.outputs))
+        return new
+
+    def tangent(self, old: Value) -> Value:
+        return or_zeros(self.tangents.get(old), self.value(old))
+
+    def set_tangent(self, old: Value, primal: Value, tangent: Value) -> None:
+        if tangent.ndim < primal.ndim:
+            tangent = ops.broadcast(tangent, primal.shape)
+        self.tangents[old] = self.retyped(tangent, primal)
+
+    def retyped(self, tangent: Value, primal: Value) -> Value:
+        return tangent if ir.static_size(primal.shape) is None else ops.reshape(tangent, primal.shape)
+
+    def emit(self, op: Op) -> Sequence[Value]:
+        results = super().emit(op)
+        if op.regions or self.active.isdisjoint(op.results):
+            return results
+        assert isinstance(op.primitive, ops.Differentiable)
+        operands = op.primitive.derivative_operands(*op.args)
+        known = {self.value(old): self.tangents[old] for old in operands if old in self.tangents}
+        if known:
+            for old, primal, tangent in zip(op.results, results, self.differentiate(op, results, known), strict=True):
+                if tangent is not None and old in self.active:
+                    self.set_tangent(old, primal, tangent)
+        return results
+
+    def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
+        primitive: Any = op.primitive
+        if primitive.multiple:
+            return primitive.jvp(known.get, tuple(results), *self.values(op.args))
+        return (primitive.jvp(known.get, results[0], *self.values(op.args)),)
+
+    def emit_cond(self, op: Op) -> Sequence[Value]:
+        pred, then, otherwise = self.values(op.args)
+        active = [position for position, result in enumerate(op.results) if result in self.active]
+
+        def branch(region: Region) -> list[Value]:
+            return [*self.inline(region), *(self.tangent(region.results[position]) for position in active)]
+
+        results = ir.cond(pred, lambda: branch(then), lambda: branch(otherwise))
+        self._set_tangents(op.results, results, active)
+        return results[: len(op.results)]
+
+    def emit_loop(self, op: Op) -> Sequence[Value]:
+        old = Loop.of(op)
+        active = [position for position, carried in enumerate(old.carry) if carried in self.active]
+
+        def body(index: Value, carry: tuple[Value, ...]) -> tuple[Value, Sequence[Value]]:
+            for before, after in zip(old.carry, carry, strict=False):
+                after.name, after.bounds = before.name, before.bounds
+            self._set_tangents(old.carry, carry, active)
+            go, *following = self.inline(old.body, (index, *carry[: len(old.carry)]))
+            return go, [*following, *(self.tangent(old.next[position]) for position in active)]
+
+        init = [*self.values(old.init), *(self.tangent(old.init[position]) for position in active)]
+        varying = [*old.varying, *(old.carry[position].free_axes for position in active)]
+        count, go = self.values((old.count, old.go))
+        trips, final = ir.loop(body, init, count=count, go=go, varying=varying, options=old.options)
+        if active:
+            self.note_loop(op, final[-1].op, active)
+        self._set_tangents(old.final, final, active)
+        return (trips, *final[: len(old.final)])
+
+    def note_loop(self, old: Op, new: Any, active: Sequence[int]) -> None:
+        """Told of each loop that has tangents, with the positions of the carries that they belong to."""
+
+    def _set_tangents(self, olds: Sequence[Value], news: Sequence[Value], active: Sequence[int]) -> None:
+        for position, tangent in zip(active, news[len(olds) :], strict=True):
+            self.set_tangent(olds[position], news[position], tangent)
+
+
+class _Evaluator(Linearizer):
+    """Tangents that are to be run, so a given rule is applied at once."""
+
+    def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
+        if op.primitive is not rules.attach:
+            return super().differentiate(op, results, known)
+        rule, *arguments = rules.attach.linear_arguments(known.get, tuple(results), *self.values(op.args))
+        return rule.push(*arguments)  # type: ignore[attr-defined]
+
+
+def jvp(
+    region: Region, args: Sequence[Value], tangents: Sequence[Value | None]
+) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
+    """Record `region(*args)` and its results' tangents in the open region. A tangent of `None` is zero."""
+    wrt = [position for position, tangent in enumerate(tangents) if tangent is not None]
+    with rules.pending():
+        both = _Evaluator(region, wrt, range(len(region.results))).record()
+    outputs = ir.Copier().inline(both, [*args, *(tangent for tangent in tangents if tangent is not None)])
+    results, changes = outputs[: len(region.results)], outputs[len(region.results) :]
+    return results, tuple(ops.reshape(change, result.shape) for change, result in zip(changes, results, strict=True))
+
+
+@dataclass
+class Linearization:
+    """A region with its tangents, which is never run."""
+
+    region: Region
+    results: tuple[Value, ...]
+    # The tangents among the region's parameters, and among its results.
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    # The tangents that a cotangent can reach.
+    wanted: set[Value]
+    # The values that depend on a tangent, and so do not exist at run time.
+    linear: set[Value]
+    # What the results and the effects need, as opposed to slopes.
+    program: passes.Liveness
+    # For a tangent with lengths of its own, the shape of its value.
+    shapes: dict[Value, ir.Shape]
+    # For a loop with tangents, the loop that it came from, and the positions there of the carries that have them.
+    origins: dict[Op, tuple[Op, Sequence[int]]]
+
+    def shape(self, value: Value) -> ir.Shape:
+        return self.shapes.get(value, value.shape)
+
+    def lengths(self, value: Value) -> list[Value]:
+        return ir.values_in(self.shape(value))
+
+    def is_wanted(self, op: Op) -> bool:
+        return not self.wanted.isdisjoint(op.results)
+
+    def is_outermost(self, loop: Op) -> bool:
+        """Whether no loop is around this one: of the regions within the whole, only a loop's body has parameters."""
+        region: Any = loop.regions[0].parent
+        while not region.params:
+            region = region.parent
+        return region is self.region
+
+    def is_retyping(self, op: Op) -> bool:
+        return op.primitive is ops.reshape and self.shape(op.args[0]) == op.args[1]
+
+
+class _Transposable(Linearizer):
+    """Tangents whose lengths are their values', so that no tangent is needed to tell a shape."""
+
+    def __init__(self, region: Region, wrt: Sequence[int], of: Sequence[int]) -> None:
+        super().__init__(region, wrt, of)
+        self.shapes: dict[Value, ir.Shape] = {}
+        self.origins: dict[Op, tuple[Op, Sequence[int]]] = {}
+
+    def retyped(self, tangent: Value, primal: Value) -> Value:
+        if tangent.free_axes:
+            self.shapes.setdefault(tangent, primal.shape)
+        return ops.reshape(tangent, primal.shape)
+
+    def note_loop(self, old: Op, new: Any, active: Sequence[int]) -> None:
+        self.origins[new] = old, active
+
+
+def linearize(region: Region, wrt: Sequence[int], of: Sequence[int]) -> Linearization:
+    """The linearization, within the open region, of the results at the positions `of` in the parameters at `wrt`."""
+    linearizer = _Transposable(region, wrt, of)
+    both = linearizer.record()
+    inputs, flow = both.params[len(region.params) :], Flow(both)
+    results, outputs = both.results[: len(region.results)], both.results[len(region.results) :]
+    linear = flow.varied(inputs)
+    wanted = linear & flow.useful(outputs)
+    program = passes.Liveness(both, results)
+    return Linearization(both, results, inputs, outputs, wanted, linear, program, linearizer.shapes, linearizer.origins)

@@ -1,0 +1,71 @@
+"""Reverse mode: linearize, then transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from loopgrad import ir, ops, passes
+from loopgrad.autodiff import checkpoints, rules, trips
+from loopgrad.autodiff.accumulators import Cotangents
+from loopgrad.autodiff.backward import Backward
+from loopgrad.autodiff.forward import Forward, Sweep
+from loopgrad.autodiff.linearize import linearize
+from loopgrad.autodiff.nans import Watched, Watcher
+from loopgrad.autodiff.plan import Plan, store_every_trip
+from loopgrad.ir import Region, Value
+from loopgrad.ops.derivatives import is_inexact
+
+Pullback = Callable[[Sequence["Value | None"]], tuple[Value, ...]]
+
+
+def vjp(
+    region: Region,
+    args: Sequence[Value],
+    wrt: Sequence[int] | None = None,
+    of: Sequence[int] | None = None,
+    *,
+    memory_limit: int | None = None,
+    debug_nans: bool = False,
+) -> tuple[tuple[Value, ...], Pullback]:
+    """Record `region(*args)` in the open region, and give its results and a pullback.
+
+    The pullback takes a cotangent, or `None` for zero, for each result at the positions `of`, and gives one for each
+    argument at the positions `wrt`. Both default to all. It records in whichever region is open, any number of times.
+    """
+    wrt = range(len(args)) if wrt is None else wrt
+    of = range(len(region.results)) if of is None else of
+    with rules.pending():
+        prepared = Watched().region(region) if debug_nans else passes.prepare(region)
+        linearization = linearize(prepared, wrt, of)
+    root = linearization.region
+    if memory_limit is not None:
+        choose = checkpoints.chooser(linearization, memory_limit)
+    else:
+        choose = store_every_trip if debug_nans else partial(trips.choose, linearization)
+    forward = Forward(Sweep(Plan(linearization, root, choose), linearization.results))
+    forward.bind_all(root.params[: len(args)], args)
+    forward.run(root)
+
+    def pullback(cotangents: Sequence[Value | None]) -> tuple[Value, ...]:
+        backward = Backward(forward, Cotangents(linearization), Watcher() if debug_nans else None)
+        pairs = zip(linearization.outputs, cotangents, strict=True)
+        backward.reverse(root, [(tangent, cotangent) for tangent, cotangent in pairs if cotangent is not None])
+        totals = [backward.slot(tangent).take() for tangent in linearization.inputs]
+        return tuple(ops.reshape(total, args[position].shape) for total, position in zip(totals, wrt, strict=True))
+
+    return forward.values(linearization.results), pullback
+
+
+def gradient(graph: ir.Graph, wrt: Sequence[int], memory_limit: int | None = None) -> ir.Graph:
+    """A graph of the same inputs that gives the outputs, and then the gradients for the inputs at the positions `wrt`.
+
+    The gradients are those of the sum of all the elements of all the floating-point outputs.
+    """
+    result, copier = ir.new_graph(f"{graph.name}_gradient"), ir.Copier()
+    with ir.inside(result.body):
+        args = [copier.parameter(param) for param in graph.inputs]
+        outputs, pullback = vjp(graph.body, args, wrt, memory_limit=memory_limit)
+        ones = [ops.full(output.shape, 1, output.dtype) if is_inexact(output) else None for output in outputs]
+        result.body.results = (*outputs, *pullback(ones))
+    return passes.prune(result)
