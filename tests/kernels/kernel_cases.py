@@ -1,6 +1,6 @@
 """Calls of TensorFlow's ops. `record_answers.py` stores what TensorFlow gives for each, or that it raises.
 
-An array is data. A Python number or list is a constant of int32 or bool, such as a shape or an axis. A tuple is a list of inputs.
+An array is data. A Python number or list is a constant, such as an int32 shape. A tuple is a list of inputs.
 """
 
 import collections

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from loopgrad import ops
+from loopgrad.arranging import coordinate, take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arithmetic import conj, elementwise
-from loopgrad.tf.kernels.arrays import alike, along, checked_positions, coordinate, leading, take_along, together
+from loopgrad.tf.kernels.arrays import alike, along, checked_positions, leading, together
 from loopgrad.tf.kernels.registry import kernel, require_least_rank, require_rank
 
 # Klambauer et al., "Self-Normalizing Neural Networks" (2017).

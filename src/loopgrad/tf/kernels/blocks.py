@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from loopgrad import ops
+from loopgrad import arranging, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays
@@ -28,7 +28,7 @@ def _shuffled(x: Value, split: Sequence[Dim], order: Sequence[int], joined: Sequ
 def space_to_batch(x: Value, block_shape: Value, paddings: Value) -> Value:
     blocks = lengths(block_shape)
     rank, rest = len(blocks), x.shape[len(blocks) + 1 :]
-    x = arrays.pad(x, [(0, 0), *pairs(paddings), *[(0, 0)] * len(rest)])
+    x = arranging.pad(x, [(0, 0), *pairs(paddings), *[(0, 0)] * len(rest)])
     counts = [_share(n, block) for n, block in zip(x.shape[1:], blocks, strict=False)]
     split = [x.shape[0], *itertools.chain(*zip(counts, blocks, strict=True)), *rest]
     order = [*range(2, 2 * rank + 1, 2), 0, *range(1, 2 * rank, 2), *range(2 * rank + 1, len(split))]

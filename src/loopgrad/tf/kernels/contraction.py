@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopgrad import ops
+from loopgrad import arranging, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.linalg import product
@@ -42,7 +42,7 @@ def _places(labels: list[Label], lengths: dict[Label, Dim]) -> tuple[list[Label]
     """The distinct labels, and the positions of the elements whose equal labels have equal indices."""
     distinct = list(dict.fromkeys(labels))
     shape = [lengths[label] for label in distinct]
-    return distinct, [arrays.coordinate(shape, distinct.index(label)) for label in labels]
+    return distinct, [arranging.coordinate(shape, distinct.index(label)) for label in labels]
 
 
 def _without_repeats(x: Value, labels: list[Label], lengths: dict[Label, Dim]) -> Term:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import flatten, move_axis, spread_over
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arrays import conform, equal, flatten, move_axis, spread_over
+from loopgrad.tf.kernels.arrays import conform, equal
 from loopgrad.tf.kernels.registry import kernel, require
 from loopgrad.tf.kernels.sizes import dims, lengths
 from loopgrad.tf.kernels.windows import Layout, Windows
@@ -133,14 +134,14 @@ def max_pool(x: Value, *, ksize: Sequence[Dim], **settings: Any) -> Value:
     layout = Layout(**settings)
     _, contents, first = _peaks(x, ksize, layout)
     taps = ops.reshape(first, (*first.shape[:-1], 1, first.shape[-1]))
-    return layout.restored(ops.reshape(arrays.take_along(contents, taps, x.ndim - 1), first.shape))
+    return layout.restored(ops.reshape(arranging.take_along(contents, taps, x.ndim - 1), first.shape))
 
 
 @kernel("MaxPoolGrad", "MaxPool3DGrad", settings=LAYOUT)
 def max_pool_grad(x: Value, y: Value, dy: Value, *, ksize: Sequence[Dim], **settings: Any) -> Value:
     layout, tap_axis = Layout(**settings), x.ndim - 1
     windows, contents, first = _peaks(x, ksize, layout)
-    is_peak = ops.eq(arrays.coordinate(contents.shape, tap_axis), spread_over(first, contents.shape, [tap_axis]))
+    is_peak = ops.eq(arranging.coordinate(contents.shape, tap_axis), spread_over(first, contents.shape, [tap_axis]))
     shares = spread_over(conform(layout.channels_last(dy), first.shape), contents.shape, [tap_axis])
     return layout.restored(windows.summed(ops.select(is_peak, shares, 0)))
 

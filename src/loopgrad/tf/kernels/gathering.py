@@ -8,19 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arranging import coordinate, flatten, move_axis, on_axis, take
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
-from loopgrad.tf.kernels.arrays import (
-    as_positions,
-    checked_positions,
-    conform,
-    coordinate,
-    flatten,
-    larger,
-    move_axis,
-    on_axis,
-    take,
-)
+from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger
 from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import axis_of, lengths
 

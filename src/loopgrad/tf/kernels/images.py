@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
@@ -62,7 +62,7 @@ def _resize(sample: Sampler, x: Value, size: Value, settings: dict[str, bool]) -
     for axis, new in zip((1, 2), lengths(size), strict=True):
         require(ops.and_(new > 0, x.shape[axis] > 0), "an image to resize, and its new size, must not be empty")
         taps = sample(x.shape[axis], new, Grid(**settings))
-        x = functools.reduce(ops.add, [_weighted(arrays.take(x, tap.positions, axis), tap, axis) for tap in taps])
+        x = functools.reduce(ops.add, [_weighted(arranging.take(x, tap.positions, axis), tap, axis) for tap in taps])
     return x
 
 
@@ -70,11 +70,11 @@ def _resize_back(sample: Sampler, dy: Value, size: Sequence[Dim], settings: dict
     require_rank(dy, 4)
     for axis, old in zip((1, 2), size, strict=True):
         require(old > 0, "an image to resize must not be empty")
-        rows = arrays.move_axis(dy, axis, 0)
+        rows = arranging.move_axis(dy, axis, 0)
         total = ops.zeros((old, *rows.shape[1:]), dy.dtype)
         for tap in sample(old, rows.shape[0], Grid(**settings)):
             total = ops.scatter_add(total, [tap.positions], _weighted(rows, tap, 0))
-        dy = arrays.move_axis(total, 0, axis)
+        dy = arranging.move_axis(total, 0, axis)
     return dy
 
 

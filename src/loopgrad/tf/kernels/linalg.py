@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import coordinate, flatten, move_axis, replaced
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arithmetic import conj
-from loopgrad.tf.kernels.arrays import conform, coordinate, flatten, move_axis, replaced, smaller
+from loopgrad.tf.kernels.arrays import conform, smaller
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import dim, static
 
@@ -54,7 +55,7 @@ def batch_matmul_into(a: Value, b: Value, *, Tout: np.dtype, adj_x: bool = False
 @kernel("Cross")
 def cross(a: Value, b: Value) -> Value:
     def turned(x: Value, by: int) -> Value:
-        return arrays.take(conform(x, (*a.shape[:-1], 3)), ir.constant([by, (by + 1) % 3, (by + 2) % 3]), x.ndim - 1)
+        return arranging.take(conform(x, (*a.shape[:-1], 3)), ir.constant([by, (by + 1) % 3, (by + 2) % 3]), x.ndim - 1)
 
     return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
 

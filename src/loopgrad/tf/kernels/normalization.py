@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from loopgrad import ops
+from loopgrad import arranging, ops
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.activations import channel_axis
@@ -93,9 +93,9 @@ def batch_norm_grad(
 
 def _neighbourhood_sums(x: Value, radius: int) -> Value:
     channels = x.shape[-1]
-    padded = arrays.pad(x, [*[(0, 0)] * (x.ndim - 1), (radius, radius)])
+    padded = arranging.pad(x, [*[(0, 0)] * (x.ndim - 1), (radius, radius)])
     plane = (channels, 2 * radius + 1)
-    near = arrays.take(padded, arrays.coordinate(plane, 0) + arrays.coordinate(plane, 1), x.ndim - 1)
+    near = arranging.take(padded, arranging.coordinate(plane, 0) + arranging.coordinate(plane, 1), x.ndim - 1)
     return ops.reduce(near, "sum", [x.ndim])
 
 

@@ -6,10 +6,11 @@ import functools
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arrays import leading, take_along
+from loopgrad.tf.kernels.arrays import leading
 from loopgrad.tf.kernels.registry import kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import INT32, dim, length
 
@@ -20,7 +21,7 @@ def top_k(x: Value, k: Value, *, index_type: np.dtype = INT32) -> list[Value]:
     require_least_rank(x, 1)
     count = length(dim(k))
     require(count <= x.shape[-1], "a length of {} has no {} greatest elements", x.shape[-1], count)
-    order = arrays.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
+    order = arranging.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
     return [take_along(x, order, -1), ops.convert(order, index_type)]
 
 
@@ -28,7 +29,7 @@ def top_k(x: Value, k: Value, *, index_type: np.dtype = INT32) -> list[Value]:
 def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
     require_least_rank(x, 1)
     rank = arrays.checked_positions(n, x.shape[-1])
-    where = arrays.part(ops.argsort(x), -1, x.shape[-1] - 1 - rank if reverse else rank, 1)
+    where = arranging.part(ops.argsort(x), -1, x.shape[-1] - 1 - rank if reverse else rank, 1)
     return ops.reshape(take_along(x, where, -1), x.shape[:-1])
 
 
@@ -36,7 +37,7 @@ def nth_element(x: Value, n: Value, *, reverse: bool = False) -> Value:
 def in_top_k(predictions: Value, targets: Value, given: Value | None = None, *, k: int = 0) -> Value:
     require_rank(predictions, 2)
     shape = predictions.shape
-    is_target = ops.eq(arrays.coordinate(shape, 1), leading(arrays.as_positions(targets), shape))
+    is_target = ops.eq(arranging.coordinate(shape, 1), leading(arrays.as_positions(targets), shape))
     score = ops.reduce(ops.select(is_target, predictions, 0), "sum", [1])
     better = ops.reduce(ops.convert(predictions > leading(score, shape), ir.INDEX), "sum", [1])
     valid = ops.reduce(is_target, "max", [1]) & ops.reduce(ops.isfinite(predictions), "min", [1])

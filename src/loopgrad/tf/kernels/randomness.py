@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_rank
@@ -59,7 +59,7 @@ class Stream(NamedTuple):
         """The first `count` of the numbers that `make` gives for each block of words."""
         each = 16 // max(dtype.itemsize, 4)
         numbers = make(self.blocks(ops.iota((count + each - 1) // each)), dtype)
-        return arrays.part(arrays.flatten(ops.transpose(ops.pack(numbers))), 0, 0, count)
+        return arranging.part(arranging.flatten(ops.transpose(ops.pack(numbers))), 0, 0, count)
 
 
 def _uniform(words: Sequence[Value], dtype: np.dtype) -> list[Value]:
@@ -105,11 +105,11 @@ def _truncated_normal(stream: Stream, shape: Value, *, dtype: np.dtype = FLOAT32
     sizes, each = lengths(shape), 16 // dtype.itemsize
     # The chance that so many numbers hold too few is below 1e-18.
     grid = ((ops.size(sizes) + each - 1) // each, 20 // each)
-    offsets = arrays.coordinate(grid, 0) * (each * RESERVED_WORDS // 4) + arrays.coordinate(grid, 1)
-    normal = arrays.flatten(arrays.move_axis(ops.pack(_normal(stream.blocks(offsets), dtype)), 0, 2), 1)
-    accepted = arrays.part(ops.argsort(ops.convert(abs(normal) >= 2, np.int32)), 1, 0, each)
+    offsets = arranging.coordinate(grid, 0) * (each * RESERVED_WORDS // 4) + arranging.coordinate(grid, 1)
+    normal = arranging.flatten(arranging.move_axis(ops.pack(_normal(stream.blocks(offsets), dtype)), 0, 2), 1)
+    accepted = arranging.part(ops.argsort(ops.convert(abs(normal) >= 2, np.int32)), 1, 0, each)
     return ops.reshape(
-        arrays.part(arrays.flatten(arrays.take_along(normal, accepted, 1)), 0, 0, ops.size(sizes)), sizes
+        arranging.part(arranging.flatten(arranging.take_along(normal, accepted, 1)), 0, 0, ops.size(sizes)), sizes
     )
 
 
@@ -120,9 +120,9 @@ def _multinomial(stream: Stream, logits: Value, count: Value, *, output_dtype: n
     finite = ops.select(ops.isfinite(logits), ops.convert(logits, ir.FLOAT), -np.inf)
     totals = ops.cumsum(ops.exp(finite - arrays.leading(ops.reduce(finite, "max", [1]), finite.shape)), 1)
     uniform = ops.reshape(stream.samples(rows * draws, ir.FLOAT, _uniform), (rows, draws))
-    levels = uniform * arrays.leading(ops.read(totals, arrays.on_axis(totals, 1, classes - 1)), uniform.shape)
+    levels = uniform * arrays.leading(ops.read(totals, arranging.on_axis(totals, 1, classes - 1)), uniform.shape)
     shape = (rows, draws, classes)
-    passed = arrays.spread_over(totals, shape, [1]) <= arrays.leading(levels, shape)
+    passed = arranging.spread_over(totals, shape, [1]) <= arrays.leading(levels, shape)
     return ops.reduce(ops.convert(passed, output_dtype), "sum", [2])
 
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.activations import bias_add, sigmoid
@@ -57,7 +57,7 @@ def _joined(x: Value, h: Value) -> Value:
 
 def _columns(x: Value, widths: Sequence[Dim]) -> list[Value]:
     x = conform(x, (x.shape[0], sum(widths)))
-    return [arrays.part(x, 1, sum(widths[:k]), width) for k, width in enumerate(widths)]
+    return [arranging.part(x, 1, sum(widths[:k]), width) for k, width in enumerate(widths)]
 
 
 def _peeped(gate: Value, state: Value, weights: Value, settings: Settings) -> Value:

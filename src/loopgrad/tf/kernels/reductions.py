@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import move_axis
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic, arrays
-from loopgrad.tf.kernels.arrays import conform, larger, leading, move_axis
+from loopgrad.tf.kernels.arrays import conform, larger, leading
 from loopgrad.tf.kernels.gathering import gather, scatter_with
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
 from loopgrad.tf.kernels.sizes import axis_of, dim, length, static
@@ -72,10 +73,10 @@ def _running(
     reverse: bool = False,
 ) -> Value:
     axis, flipped = axis_of(which, x.ndim), [0] if reverse else []
-    rows = arrays.flip(move_axis(x, axis, 0), flipped)
+    rows = arranging.flip(move_axis(x, axis, 0), flipped)
     if exclusive:
-        rows = arrays.part(arrays.pad(rows, [(1, 0), *[(0, 0)] * (x.ndim - 1)], first), 0, 0, rows.shape[0])
-    return move_axis(arrays.flip(accumulate(rows), flipped), 0, axis)
+        rows = arranging.part(arranging.pad(rows, [(1, 0), *[(0, 0)] * (x.ndim - 1)], first), 0, 0, rows.shape[0])
+    return move_axis(arranging.flip(accumulate(rows), flipped), 0, axis)
 
 
 def _scan(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
@@ -104,7 +105,7 @@ def _segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:
     start = ops.full((count + 1, *x.shape[ids.ndim :]), _of_no_rows(kind, x.dtype))
     combiners = {"prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
     combined = ops.scatter_add(start, places, x) if kind == "sum" else scatter_with(combiners[kind], start, places, x)
-    return arrays.part(combined, 0, 0, count)
+    return arranging.part(combined, 0, 0, count)
 
 
 def _of_no_rows(kind: str, dtype: np.dtype) -> np.generic:
@@ -120,7 +121,7 @@ def _sorted_segments(kind: str, x: Value, ids: Value, given: Value | None = None
     require_rank(ids, 1)
     ids, steps = arrays.as_positions(ids), larger(ids.shape[0] - 1, 0)
     require(ids >= 0, "a segment's id is negative")
-    require(arrays.part(ids, 0, 0, steps) <= arrays.part(ids, 0, 1, steps), "the segments' ids are not in order")
+    require(arranging.part(ids, 0, 0, steps) <= arranging.part(ids, 0, 1, steps), "the segments' ids are not in order")
     count = larger(ops.reduce(ids, "max"), -1) + 1 if given is None else length(dim(given))
     if kind in ("sum", "prod"):
         return _segments(kind, x, ids, count)
@@ -160,7 +161,7 @@ def _bincount(by_row: bool, x: Value, size: Value, weights: Value, *, binary_out
     ones = ops.full(x.shape, 1, weights.dtype)
     [weights] = ir.cond(ops.size(weights.shape) > 0, lambda: [arrays.reshaped(weights, x.shape)], lambda: [ones])
     rows = x.shape[:1] if by_row and x.ndim == 2 else ()
-    places = ids + arrays.coordinate(x.shape, 0) * bins if rows else ids
+    places = ids + arranging.coordinate(x.shape, 0) * bins if rows else ids
     counts = _segments("sum", weights, ops.select(ids < bins, places, -1), ops.size([*rows, bins]))
     return ops.reshape(ops.convert(ops.ne(counts, 0), counts.dtype) if binary_output else counts, [*rows, bins])
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loopgrad import ir, ops, protos
+from loopgrad import arranging, ir, ops, protos
+from loopgrad.arranging import move_axis, replaced
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arithmetic import conj
-from loopgrad.tf.kernels.arrays import alike, choose, conform, equal, every, larger, move_axis, replaced
+from loopgrad.tf.kernels.arrays import alike, choose, conform, equal, every, larger
 from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_rank
 from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, dims, from_dim, from_dims, length, lengths, static
 
@@ -99,7 +100,7 @@ def linspace(start: Value, stop: Value, count: Value) -> Value:
 def one_hot(indices: Value, depth: Value, on: Value, off: Value, *, axis: int = -1) -> Value:
     axis = axis_of(axis, indices.ndim + 1)
     shape = (*indices.shape[:axis], length(dim(depth)), *indices.shape[axis:])
-    hot = ops.eq(arrays.spread_over(arrays.as_positions(indices), shape, [axis]), arrays.coordinate(shape, axis))
+    hot = ops.eq(arranging.spread_over(arrays.as_positions(indices), shape, [axis]), arranging.coordinate(shape, axis))
     return ops.select(hot, on, off)
 
 
@@ -217,7 +218,7 @@ def pack(*parts: Value, axis: int = 0) -> Value:
 def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
     axis = axis_of(axis, x.ndim)
     x = conform(x, replaced(x.shape, axis, num))
-    return [ops.read(x, arrays.on_axis(x, axis, position)) for position in range(num)]
+    return [ops.read(x, arranging.on_axis(x, axis, position)) for position in range(num)]
 
 
 @kernel("ConcatV2")
@@ -249,7 +250,7 @@ def split(which: Value, x: Value, *, num_split: int) -> list[Value]:
     axis = axis_of(which, x.ndim)
     total = x.shape[axis]
     require(equal(total % num_split, 0), "a length of {} does not split into {} equal parts", total, num_split)
-    return [arrays.part(x, axis, k * (total // num_split), total // num_split) for k in range(num_split)]
+    return [arranging.part(x, axis, k * (total // num_split), total // num_split) for k in range(num_split)]
 
 
 @kernel("SplitV")
@@ -259,4 +260,4 @@ def split_unevenly(x: Value, sizes: Value, which: Value) -> list[Value]:
     widths = [length(choose(equal(n, -1), rest, n)) for n in given]
     require(equal(sum(widths), x.shape[axis]), "the parts {} do not add up to {}", given, x.shape[axis])
     starts = itertools.accumulate(widths, initial=0)
-    return [arrays.part(x, axis, start, width) for start, width in zip(starts, widths, strict=False)]
+    return [arranging.part(x, axis, start, width) for start, width in zip(starts, widths, strict=False)]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import coordinate
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arrays import along, choose, coordinate, equal, larger, smaller
+from loopgrad.tf.kernels.arrays import along, choose, equal, larger, smaller
 from loopgrad.tf.kernels.registry import KernelError, kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import axis_of, dims, length, lengths, static
 
@@ -112,12 +113,12 @@ def slice_(x: Value, begin: Value, size: Value) -> Value:
 
 @kernel("ReverseV2")
 def reverse(x: Value, axes: Value) -> Value:
-    return arrays.flip(x, [axis_of(axis, x.ndim) for axis in static(axes, "axes")])
+    return arranging.flip(x, [axis_of(axis, x.ndim) for axis in static(axes, "axes")])
 
 
 @kernel("Reverse")
 def reverse_by_flags(x: Value, flags: Value) -> Value:
-    return arrays.flip(x, [axis for axis, flag in enumerate(static(ops.convert(flags, ir.INDEX), "axes")) if flag])
+    return arranging.flip(x, [axis for axis, flag in enumerate(static(ops.convert(flags, ir.INDEX), "axes")) if flag])
 
 
 @kernel("ReverseSequence")
@@ -126,7 +127,7 @@ def reverse_sequence(x: Value, counts: Value, *, seq_dim: int, batch_dim: int = 
     shape = x.shape[: max(seq_dim, batch_dim) + 1]
     ends = along(arrays.checked_positions(counts, shape[seq_dim] + 1), shape, batch_dim)
     steps = coordinate(shape, seq_dim)
-    return arrays.take_along(x, ops.select(steps < ends, ends - 1 - steps, steps), seq_dim)
+    return arranging.take_along(x, ops.select(steps < ends, ends - 1 - steps, steps), seq_dim)
 
 
 @kernel("Roll")
@@ -136,7 +137,7 @@ def roll(x: Value, shifts: Value, axes: Value) -> Value:
         moved = shift % larger(x.shape[axis], 1)
         stay = x.shape[axis] - moved
         x = ops.reshape(
-            ops.concatenate([arrays.part(x, axis, stay, moved), arrays.part(x, axis, 0, stay)], axis), x.shape
+            ops.concatenate([arranging.part(x, axis, stay, moved), arranging.part(x, axis, 0, stay)], axis), x.shape
         )
     return x
 
@@ -149,7 +150,7 @@ def pairs(paddings: Value) -> list[tuple[Dim, Dim]]:
 
 @kernel("Pad", "PadV2")
 def pad(x: Value, paddings: Value, fill: Value | int = 0) -> Value:
-    return arrays.pad(x, pairs(paddings), fill)
+    return arranging.pad(x, pairs(paddings), fill)
 
 
 def _mirrored(n: Dim, before: Dim, after: Dim, mode: str) -> Value:
@@ -166,15 +167,15 @@ def _mirrored(n: Dim, before: Dim, after: Dim, mode: str) -> Value:
 def mirror_pad(x: Value, paddings: Value, *, mode: str) -> Value:
     for axis, (n, widths) in enumerate(zip(x.shape, pairs(paddings), strict=True)):
         if widths != (0, 0):
-            x = arrays.take(x, _mirrored(n, *widths, mode), axis)
+            x = arranging.take(x, _mirrored(n, *widths, mode), axis)
     return x
 
 
 @kernel("MirrorPadGrad")
 def mirror_pad_grad(dy: Value, paddings: Value, *, mode: str) -> Value:
     for axis, (before, after) in enumerate(pairs(paddings)):
-        rows = arrays.move_axis(dy, axis, 0)
+        rows = arranging.move_axis(dy, axis, 0)
         n = length(rows.shape[0] - before - after)
         summed = ops.scatter_add(ops.zeros((n, *rows.shape[1:]), dy.dtype), [_mirrored(n, before, after, mode)], rows)
-        dy = arrays.move_axis(summed, 0, axis)
+        dy = arranging.move_axis(summed, 0, axis)
     return dy

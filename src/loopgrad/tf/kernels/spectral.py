@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from loopgrad import ops
+from loopgrad import arranging, ops
+from loopgrad.arranging import move_axis
 from loopgrad.ir import Dim, Value
-from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arrays import move_axis
 from loopgrad.tf.kernels.registry import kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import lengths
 
@@ -28,20 +27,20 @@ def _cropped(x: Value, sizes: Sequence[Dim]) -> Value:
     require_least_rank(x, len(sizes))
     for axis, n in enumerate(sizes, start=x.ndim - len(sizes)):
         require(x.shape[axis] >= n, "an axis of length {} is shorter than the transform needs, {}", x.shape[axis], n)
-        x = arrays.part(x, axis, 0, n)
+        x = arranging.part(x, axis, 0, n)
     return x
 
 
 def _of_real(x: Value, size: Value) -> Value:
     sizes = lengths(size)
     spectrum = _transform(range(-len(sizes), 0), False, ops.convert(_cropped(x, sizes), ops.complex_dtype(x.dtype)))
-    return arrays.part(spectrum, -1, 0, sizes[-1] // 2 + 1)
+    return arranging.part(spectrum, -1, 0, sizes[-1] // 2 + 1)
 
 
 def _to_real(x: Value, size: Value) -> Value:
     *outer, n = lengths(size)
     half = _transform(range(-len(outer) - 1, -1), True, _cropped(x, [*outer, n // 2 + 1]))
-    mirrored = ops.conj(arrays.flip(arrays.part(half, -1, 1, n - half.shape[-1]), [x.ndim - 1]))
+    mirrored = ops.conj(arranging.flip(arranging.part(half, -1, 1, n - half.shape[-1]), [x.ndim - 1]))
     return ops.real(_transform([-1], True, ops.concatenate([half, mirrored], x.ndim - 1)))
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from loopgrad import ir, ops
+from loopgrad import arranging, ir, ops
+from loopgrad.arranging import coordinate, move_axis
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.ops import Span
-from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arrays import coordinate, larger, move_axis
+from loopgrad.tf.kernels.arrays import larger
 from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, require, require_rank
 
 
@@ -80,7 +80,7 @@ class Windows:
 
     def of(self, x: Value, fill: Any = 0) -> Value:
         """The contents of each window, in the shape `(*grid, taps, channels)`."""
-        padded = arrays.pad(x, [(0, 0), *(slide.padding for slide in self.slides), (0, 0)], fill)
+        padded = arranging.pad(x, [(0, 0), *(slide.padding for slide in self.slides), (0, 0)], fill)
         if self.taps == 1:
             taken = ops.read(padded, [Span(0, 1, x.shape[0]), *(Span(0, s.stride, s.count) for s in self.slides)])
         else:

@@ -1,0 +1,34 @@
+"""Turns a graph into an ONNX model, and writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopgrad import ir, passes, portable
+from loopgrad.errors import import_extra
+from loopgrad.files import PathLike, write_file
+from loopgrad.onnx import nodes
+
+OPSET, IR_VERSION = 18, 8
+
+
+def export(f: Callable[..., Any], example_args: Sequence[Any], path: PathLike) -> None:
+    """Write `f`, for arguments like these, as an ONNX model.
+
+    The inputs are named after the parameters, and the outputs "output_0", "output_1" and so on.
+    """
+    from loopgrad.api.exports import stage_for_export
+
+    graph, names = stage_for_export(f, example_args)
+    save(graph, names, [f"output_{position}" for position in range(len(graph.outputs))], path)
+
+
+def save(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str], path: PathLike) -> None:
+    """Write a graph as an ONNX model. An output that has an input's name is that input."""
+    onnx = import_extra("onnx", "onnx")
+    plain = portable.rewritten(passes.optimize(graph), nodes.GUARDS, nodes.EXPANSIONS)
+    body = nodes.Nodes(onnx, [*input_names, *output_names]).main(plain, input_names, output_names)
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    model = onnx.helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="loopgrad")
+    write_file(path, model.SerializeToString(deterministic=True))

@@ -1,0 +1,122 @@
+"""Builds ONNX graphs: names, constants, nodes, and the regions of `Loop` and `If`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from loopgrad import ir
+from loopgrad.errors import UnsupportedError
+from loopgrad.ir import Op, Value
+
+# Protobuf reads messages 100 deep, and each region takes three levels.
+DEEPEST = 30
+# No message is larger than 2 GiB, and the nodes need room too.
+MOST_CONSTANT_BYTES = 2**31 - 2**26
+
+
+class Builder:
+    """A tensor is known by its name. A subclass gives the nodes for the ops that hold no region."""
+
+    def __init__(self, onnx: ModuleType, reserved: Sequence[str]) -> None:
+        self.onnx = onnx
+        self.names: dict[Value, str] = {}
+        self.nodes: list[Any] = []
+        self.initializers: list[Any] = []
+        self._constant_bytes = 0
+        taken = set(reserved)
+        self._fresh = (name for number in itertools.count() if (name := f"t{number}") not in taken)
+
+    def emit(self, op: Op) -> Sequence[str]:
+        raise NotImplementedError
+
+    def name_of(self, x: Any) -> str:
+        """The tensor for a value or a constant."""
+        if isinstance(x, str):
+            return x
+        value = ir.as_value(x)
+        if value not in self.names:
+            self._constant_bytes += value.const.nbytes
+            if self._constant_bytes > MOST_CONSTANT_BYTES:
+                raise UnsupportedError("an ONNX file cannot hold 2 GiB of constants. Make the largest ones inputs.")
+            self.names[value] = next(self._fresh)
+            self.initializers.append(self.onnx.numpy_helper.from_array(np.asarray(value.const), self.names[value]))
+        return self.names[value]
+
+    def node(self, kind: str, *inputs: Any, outputs: int = 1, label: str = "", **attrs: Any) -> list[str]:
+        names = [next(self._fresh) for _ in range(outputs)]
+        title = f"{label} ({names[0]})" if label else names[0]
+        self.nodes.append(self.onnx.helper.make_node(kind, list(map(self.name_of, inputs)), names, title, **attrs))
+        return names
+
+    def one(self, kind: str, *inputs: Any, **attrs: Any) -> str:
+        return self.node(kind, *inputs, **attrs)[0]
+
+    def element_type(self, dtype: np.dtype) -> int:
+        return self.onnx.helper.np_dtype_to_tensor_dtype(dtype)
+
+    def main(self, graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str]) -> Any:
+        self.names.update(zip(graph.inputs, input_names, strict=True))
+        self._fill(graph.body)
+        outputs = dict(zip(output_names, graph.outputs, strict=True))
+        for name, value in outputs.items():
+            if name not in input_names:
+                self.nodes.append(self.onnx.helper.make_node("Identity", [self.name_of(value)], [name]))
+        inputs = [self._describe(name, x, named=True) for name, x in zip(input_names, graph.inputs, strict=True)]
+        described = [self._describe(name, value) for name, value in outputs.items()]
+        return self.onnx.helper.make_graph(self.nodes, graph.name or "main", inputs, described, self.initializers)
+
+    def _describe(self, name: str, value: Value, named: bool = False) -> Any:
+        free = (f"{name}_{axis}" if named else None for axis in range(value.ndim))
+        shape = [n if isinstance(n, int) else label for n, label in zip(value.shape, free, strict=True)]
+        return self.onnx.helper.make_tensor_value_info(name, self.element_type(value.dtype), shape)
+
+    def _fill(self, region: ir.Region) -> None:
+        for op in region.ops:
+            if op.regions and region.depth >= DEEPEST:
+                raise UnsupportedError(f"{op.source}: ONNX cannot nest loops and branches more than {DEEPEST} deep")
+            if op.primitive is ir.cond_op:
+                results: Sequence[str] = self._branch(op)
+            else:
+                results = self._loop(ir.Loop.of(op)) if op.primitive is ir.loop_op else self.emit(op)
+            self.names.update(zip(op.results, results, strict=False))
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        outer, self.nodes = self.nodes, []
+        try:
+            yield
+        finally:
+            self.nodes = outer
+
+    def _subgraph(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[Any, Value]]) -> Any:
+        """The nodes since `_nested`. Each tensor comes with a value of its type, and each output must be a new one."""
+        given = [self._describe(self.one("Identity", tensor), like) for tensor, like in outputs]
+        return self.onnx.helper.make_graph(self.nodes, next(self._fresh), [self._describe(*x) for x in inputs], given)
+
+    def _branch(self, op: Op) -> list[str]:
+        branches = []
+        for region in op.regions:
+            with self._nested():
+                self._fill(region)
+                # A branch that only checks still needs an output.
+                pairs = list(zip(region.results, op.results, strict=True)) or [(op.args[0], op.args[0])]
+                branches.append(self._subgraph([], pairs))
+        return self.node("If", op.args[0], outputs=len(pairs), then_branch=branches[0], else_branch=branches[1])
+
+    def _loop(self, loop: ir.Loop) -> list[str]:
+        """The first carried tensor counts the trips."""
+        with self._nested():
+            self.names.update((param, next(self._fresh)) for param in loop.body.params)
+            head = [(self.names[loop.index], loop.index), (next(self._fresh), loop.go), (next(self._fresh), loop.trips)]
+            self._fill(loop.body)
+            tail = [(loop.next_go, loop.go), (self.one("Add", loop.index, 1), loop.trips)]
+            carry = [(self.names[value], value) for value in loop.carry]
+            body = self._subgraph(head + carry, tail + list(zip(loop.next, loop.carry, strict=True)))
+        count = "" if loop.count is None else loop.count
+        return self.node("Loop", count, loop.go, 0, *loop.init, outputs=1 + len(loop.init), body=body)
