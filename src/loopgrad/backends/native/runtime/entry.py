@@ -19,7 +19,6 @@ from loopgrad.backends.native.runtime.symbols import BIT, I8, I32, I64, PTR, VOI
 from loopgrad.backends.native.runtime.terms import WORD, Code, Field, Pointer, Record, Term, is_null, routine
 
 C_CONTIGUOUS_ALIGNED, WRITEABLE = 0x101, 0x400
-OUT_OF_LINE = "nounwind noinline"
 
 
 class Object(Record):
@@ -182,7 +181,7 @@ def _return_adopted(c: Code, ctx: Context, port: Port, slots: Pointer, size: Ter
             c.ret(array)
 
 
-@routine(PTR, "Context*", "Plan*", "Port*", "Object**", "i64*", attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", "Plan*", "Port*", "Object**", "i64*")
 def lg_box_array(c: Code, ctx: Context, plan: Plan, port: Port, args: Pointer, slots: Pointer) -> Any:
     size = c.variable(port.itemsize)
     for axis in c.range(0, port.rank, plain=True):
@@ -246,7 +245,7 @@ def _run(c: Code, ctx: Context, plan: Plan, inputs: Pointer, outputs: Pointer) -
     return status
 
 
-@routine(PTR, "Items*", "Object**", I64, attributes=OUT_OF_LINE)
+@routine(PTR, "Items*", "Object**", I64)
 def lg_conform_and_enter(c: Code, program: Items, args: Pointer, count: Term) -> Any:
     given = c.call(_new_tuple, count)
     c.return_if(is_null(given), None)

@@ -10,8 +10,8 @@ from loopgrad.backends.native.runtime.symbols import PTR, external
 from loopgrad.backends.native.runtime.terms import WORD, Code, Field, Record
 
 OK, RAISED, NO_MEMORY, NOT_FACTORISED = range(4)
-# The library that every program needs.
-CORE = "core"
+# The libraries that every program needs: what is worth optimising, and the rest.
+HOT, CORE = "hot", "core"
 
 ALIGNMENT = 64
 SMALL_CLASSES = 12

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopgrad.backends import stopping
 from loopgrad.backends.native.runtime import entry, spill, toolchain
-from loopgrad.backends.native.runtime.layout import CORE
+from loopgrad.backends.native.runtime.layout import CORE, HOT
 from loopgrad.backends.native.runtime.symbols import find
 from loopgrad.backends.native.runtime.terms import WORD
 from loopgrad.backends.native.runtime.writer import Module
@@ -76,6 +77,11 @@ class Host:
         function(tuple(_read_value(record + WORD * slot, np.dtype(dtype), ndim) for slot, (dtype, ndim) in places))
         return 1
 
+    def attend(self, *unused: int) -> int:
+        """Python runs the handlers of pending signals on its way into this."""
+        stopping.poll()
+        return 1
+
     def locate(self, name: int, *unused: int) -> int:
         return toolchain.address_of(find(ctypes.string_at(name).decode()))
 
@@ -134,7 +140,7 @@ def link(
     inputs, outputs = _canonical(inputs), _canonical(outputs)
     bound = [np.require(array, requirements=["C", "ALIGNED"]) for array in bound]
     # A pool thread that needed the GIL would wait for ever on a caller that kept it.
-    keeps_gil = brief and all(symbol.library in (None, CORE) for symbol in module.imports)
+    keeps_gil = brief and all(symbol.library in (None, CORE, HOT, "growth") for symbol in module.imports)
     slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
     header = [code["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
     words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]

@@ -12,6 +12,7 @@ from typing import Any
 from loopgrad.backends.native.runtime.layout import (
     ALIGNMENT,
     CORE,
+    HOT,
     LARGEST_SMALL,
     PROCESS,
     SMALL_CLASSES,
@@ -28,7 +29,6 @@ LARGEST_REQUEST = 1 << 56
 HUGE_PAGES_FROM = 4 << 20
 # Large blocks start at different offsets in their pages, or arrays that are read together would share cache sets.
 STAGGERS, STAGGER_BYTES = 16, 3 * ALIGNMENT
-OUT_OF_LINE = "nounwind noinline"
 
 calloc, realloc = external("calloc", PTR, I64, I64), external("realloc", PTR, PTR, I64)
 free, madvise = external("free", VOID, PTR), external("madvise", I32, PTR, I64, I32)
@@ -51,7 +51,7 @@ def _block_in(raw: Any, stagger: Term) -> Block:
     return Block.at(raw + (stagger + (-raw.to(I64) & ALIGNMENT - 1)))
 
 
-@routine("Block*", "Context*", PTR, I64, I64, I64, attributes=OUT_OF_LINE)
+@routine("Block*", "Context*", PTR, I64, I64, I64)
 def lg_obtain(c: Code, ctx: Context, old_raw: Pointer, capacity: Term, stagger: Term, kept: Term) -> Any:
     """A new large block, or an old one enlarged with its first `kept` bytes. It is in no list."""
     total = capacity + stagger + (Block.SIZE + ALIGNMENT)
@@ -71,7 +71,7 @@ def lg_obtain(c: Code, ctx: Context, old_raw: Pointer, capacity: Term, stagger: 
     return block
 
 
-@routine(PTR, "Context*", I64, attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", I64, library=CORE)
 def lg_refill(c: Code, ctx: Context, size_class: Term) -> Any:
     """A small block, when this call has freed none of the class."""
     with c.when(~is_null(ctx.returned)):
@@ -96,7 +96,7 @@ def _return_first_free(c: Code, ctx: Context, size_class: Term) -> None:
         c.ret(block.data)
 
 
-@routine("Block**", "Context*", PTR, attributes=OUT_OF_LINE)
+@routine("Block**", "Context*", PTR, library=CORE)
 def lg_link_to(c: Code, ctx: Context, data: Pointer) -> Any:
     """The link that leads to this large block of the context's, or null if it is not one."""
     link = c.variable(Context.large.address(ctx))
@@ -105,7 +105,7 @@ def lg_link_to(c: Code, ctx: Context, data: Pointer) -> Any:
         link.value = Block.next_owned.address(block)
 
 
-@routine(PTR, "Context*", "Block*", I64, I64, attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", "Block*", I64, I64, library=CORE)
 def lg_enlarge(c: Code, ctx: Context, block: Block, capacity: Term, kept: Term) -> Any:
     link, following = c.call(lg_link_to, ctx, block.data), block.next_owned
     larger = c.call(lg_obtain, ctx, block.raw, capacity, block.stagger, kept)
@@ -115,7 +115,7 @@ def lg_enlarge(c: Code, ctx: Context, block: Block, capacity: Term, kept: Term) 
     return larger.data
 
 
-@routine("Block*", "Context*", I64, I64, I64, attributes=OUT_OF_LINE)
+@routine("Block*", "Context*", I64, I64, I64, library=CORE)
 def lg_nearest_idle(c: Code, ctx: Context, least: Term, most: Term, wanted: Term) -> Any:
     """The idle large block whose capacity lies in the range and is nearest to the one wanted."""
     best, distance = c.variable(None, "Block*"), c.variable(2 * LARGEST_REQUEST)
@@ -127,7 +127,7 @@ def lg_nearest_idle(c: Code, ctx: Context, least: Term, most: Term, wanted: Term
     return best.value
 
 
-@routine(PTR, "Context*", I64, attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", I64, library=CORE)
 def lg_alloc_large(c: Code, ctx: Context, size: Term) -> Any:
     c.return_if(size.compare("ugt", LARGEST_REQUEST), None)
     block = c.call(lg_nearest_idle, ctx, size, 3 * size, size)
@@ -146,7 +146,7 @@ def lg_alloc_large(c: Code, ctx: Context, size: Term) -> Any:
     return block.data
 
 
-@routine(PTR, "Context*", I64, library=CORE, attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", I64, library=HOT)
 def lg_alloc(c: Code, ctx: Context, size: Term) -> Any:
     """Aligned memory, or null if there is none or the size is negative."""
     _count(ctx, size)
@@ -157,7 +157,7 @@ def lg_alloc(c: Code, ctx: Context, size: Term) -> Any:
     return c.call(lg_refill, ctx, size_class)
 
 
-@routine(VOID, "Context*", PTR, library=CORE, attributes=OUT_OF_LINE)
+@routine(VOID, "Context*", PTR, library=HOT)
 def lg_free(c: Code, ctx: Context, data: Pointer) -> None:
     c.return_if(is_null(data))
     block = Block.of(data)
@@ -176,7 +176,7 @@ def lg_capacity(c: Code, data: Pointer) -> Any:
     return Block.of(data).capacity
 
 
-@routine(PTR, "Context*", PTR, I64, I64, library=CORE, attributes=OUT_OF_LINE)
+@routine(PTR, "Context*", PTR, I64, I64, library="growth")
 def lg_grow(c: Code, ctx: Context, data: Pointer, used: Term, needed: Term) -> Any:
     """A block of at least `needed` bytes that takes the place of this one and starts with its `used` bytes."""
     c.return_if(needed.compare("ugt", LARGEST_REQUEST), None)

@@ -22,7 +22,7 @@ incref, decref = external("Py_IncRef", VOID, PTR), external("Py_DecRef", VOID, P
 call_method = external("PyObject_CallMethod", PTR, PTR, PTR, PTR, variadic=True)
 as_integer = external("PyLong_AsLongLong", I64, PTR)
 _take_gil, _give_gil = external("PyGILState_Ensure", I32), external("PyGILState_Release", VOID, I32)
-_fetch_error, _check_signals = external("PyErr_Fetch", VOID, PTR, PTR, PTR), external("PyErr_CheckSignals", I32)
+_fetch_error = external("PyErr_Fetch", VOID, PTR, PTR, PTR)
 _clock = external("clock_gettime", I32, I32, PTR)
 
 
@@ -33,18 +33,14 @@ def lg_drop_error(c: Code, ctx: Context) -> None:
         ctx.error[part] = None
 
 
-def _keep_error(c: Code, ctx: Context) -> None:
-    c.call(lg_drop_error, ctx)
-    c.call(_fetch_error, *(ctx.error + part for part in range(3)))
-
-
 @routine(I64, "Context*", PTR, I64, I64, I64, I64, library=CORE, attributes="nounwind noinline")
 def lg_ask(c: Code, ctx: Context, method: Pointer, *numbers: Term) -> Any:
     """Call a method of the host on four integers. It gives the method's integer, or zero if that raised."""
     gil = c.call(_take_gil)
     answer = c.call(call_method, ctx.host, method, c.string("(LLLL)"), *numbers)
     with c.when(is_null(answer)):
-        _keep_error(c, ctx)
+        c.call(lg_drop_error, ctx)
+        c.call(_fetch_error, *(ctx.error + part for part in range(3)))
         c.call(_give_gil, gil)
         c.ret(0)
     number = c.call(as_integer, answer)
@@ -76,14 +72,10 @@ def lg_attend(c: Code, ctx: Context) -> Any:
     ctx.clock_read = now
     c.return_if((ctx.is_helper != 0) | (now - ctx.signals_checked < SIGNAL_INTERVAL_NS), OK)
     ctx.signals_checked = now
-    gil = c.call(_take_gil)
-    raised = c.call(_check_signals) != 0
-    with c.when(raised):
-        _keep_error(c, ctx)
-        with c.when(in_parallel):
-            ctx.first_failure.modify("min", INTERRUPTED)
-    c.call(_give_gil, gil)
-    return raised.to(I32)
+    c.return_if(c.call(lg_ask, ctx, c.string("attend"), 0, 0, 0, 0) != 0, OK)
+    with c.when(in_parallel):
+        ctx.first_failure.modify("min", INTERRUPTED)
+    return RAISED
 
 
 @routine(I32, "Context*", attributes="nounwind alwaysinline")

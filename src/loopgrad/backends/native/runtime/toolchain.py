@@ -13,7 +13,6 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad.backends.native.runtime import cache
-from loopgrad.backends.native.runtime.layout import CORE
 from loopgrad.backends.native.runtime.symbols import SYMBOLS, Symbol
 from loopgrad.backends.native.runtime.writer import Module
 
@@ -28,8 +27,10 @@ class Effort(NamedTuple):
     codegen: int = 2
 
 
-PLUMBING = Effort(level=0, codegen=1)
-LIBRARY_EFFORTS = {CORE: PLUMBING, "pool": PLUMBING, "spill": PLUMBING}
+# A first call waits for its libraries, so each gets no more work than its speed is worth.
+HASTY, PLAIN, VECTORIZED = Effort(level=0, codegen=0), Effort(level=0, codegen=1), Effort(unroll=False, interleave=False)
+_LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_eigh", "lg_qr", "lg_svd", "lg_fft"), HASTY)
+_LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
 
 _lock = threading.RLock()
 _serials = itertools.count()
@@ -134,4 +135,4 @@ def _load_library(library: str) -> Any:
     names = [name for name, symbol in list(SYMBOLS.items()) if symbol.library == library]
     for name in names:
         module.require(name)
-    return load(module, names, LIBRARY_EFFORTS.get(library, Effort(unroll=False, interleave=False)))
+    return load(module, names, _LIBRARY_EFFORTS.get(library.partition(".")[0], PLAIN))
