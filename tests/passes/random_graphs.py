@@ -5,7 +5,7 @@ import numpy as np
 from loopgrad import ir, ops
 
 OUT_OF_RANGE = ops.Failure(IndexError, "index {}")
-NEGATIVE = ops.Failure(ValueError, "negative")
+NEGATIVE = ops.Failure(ValueError, "negative: {!s:.4}")
 TYPES = [
     ir.Type(ir.FLOAT),
     ir.Type(ir.FLOAT),
@@ -69,7 +69,8 @@ class Program:
         return self.pick("v", "w", "v", "w", lambda: f() + f(), lambda: self.scalar() * f(), lambda: m @ f(),
                          lambda: ops.pack([self.scalar() for _ in range(3)]), lambda: ops.full((3,), self.scalar()),
                          lambda: ops.read(m, [checked(self.integer(), 3)]), lambda: ops.reduce(m, "max", [0]),
-                         lambda: ops.read(self.pick("a", "b"), [ops.Span(2, -1, 3)]), lambda: ops.cumsum(f(), 0))  # fmt: skip
+                         lambda: ops.read(self.pick("a", "b"), [ops.Span(2, -1, 3)]),
+                         lambda: ops.cumsum(f(), 0))  # fmt: skip
 
     def condition(self):
         f = self.condition
@@ -113,8 +114,11 @@ class Program:
         after = ir.cond(self.condition(), lambda: self.block(depth, before), lambda: self.block(depth, before))
         self.variables = dict(zip(self.variables, after, strict=True))
 
+    def count(self):
+        return self.pick(0, 2, 3, "n", lambda: ir.dim(self.variables["a"], 0))
+
     def loop(self, depth):
-        count = self.pick(0, 2, 3, "n", lambda: ir.dim(self.variables["a"], 0))
+        count = self.count()
         by_test, may_stop = self.rng.random() < 0.3, self.rng.random() < 0.3
 
         def body(index, carry):
@@ -138,5 +142,68 @@ def random_graph(rng, log):
         for _ in range(3):
             results = program.block(3, program.variables.values())
         return [result for result in results if rng.random() < 0.6]
+
+    return ir.trace_graph(record, TYPES)
+
+
+class TripProgram(Program):
+    """The body of a loop whose trips are independent: scalar work, a stack of its own, and writes to the carry."""
+
+    def __init__(self, rng, index, carry, x, y, n, v, m, long):
+        self.rng, self.index, self.indices, self.tables = rng, index, [index], [long, m]
+        self.variables = {"x": x + ops.convert(index, float), "y": y, "n": index % 4 + n % 2, "k": ir.constant(0)}
+        self.variables |= {"p": x > y, "s": ops.zeros((0,)), "total": carry[0], "out": carry[1], "sums": carry[2]}
+        self.may_fail = rng.random() < 0.5
+
+    def place(self, array):
+        if self.may_fail:
+            return super().place(array)
+        return [self.integer() % length for length in array.shape]
+
+    def element(self):
+        stack = self.variables["s"]
+        if self.rng.random() < 0.3:
+            length = ir.dim(stack, 0)
+            return ir.cond(length > 0, lambda: [ops.read(stack, self.place(stack))], lambda: [2.0])[0]
+        table = self.rng.choice(self.tables)
+        return ops.read(table, self.place(table))
+
+    def scalar(self):
+        f = self.scalar
+        return self.pick("x", "y", "x", 0.5, self.element, lambda: f() + f(), lambda: f() * f(), lambda: ops.tanh(f()))
+
+    def assign(self):
+        name = self.rng.choice(["x", "y", "y", "k", "p", "s", "s", "total", "out", "sums"])
+        old = self.variables[name]
+        self.variables[name] = {
+            "k": self.integer,
+            "p": self.condition,
+            "s": lambda: ops.append(old, self.pick(self.scalar, lambda: ops.pack([self.scalar(), self.scalar()]))),
+            "total": lambda: old + self.scalar(),
+            "out": lambda: ops.update(old, [self.index, self.rng.randrange(2)], self.scalar()),
+            "sums": lambda: ops.accumulate(old, [self.rng.randrange(3)], self.scalar()),
+        }.get(name, self.scalar)()
+
+    def effect(self):
+        if self.may_fail:
+            ops.check(~(self.scalar() < -1.5), NEGATIVE, (self.index,))
+
+    def count(self):
+        return self.pick(3, "n", "n", self.integer)
+
+
+def random_independent_loop(rng, log):
+    def record(*parameters):
+        def body(index, carry):
+            program = TripProgram(rng, index, carry, *parameters)
+            for _ in range(3):
+                program.block(2, program.variables.values())
+            x, y, total, out, sums = (program.variables[name] for name in ("x", "y", "total", "out", "sums"))
+            last = ops.tanh(ops.tanh(ops.tanh(x))) + y
+            return True, [total + program.element(), out, sums, ops.append(carry[3], last)]
+
+        count = ir.dim(parameters[-1], 0) + 3
+        init = [0.0, ops.zeros((count, 2)), parameters[-1], ops.zeros((0,))]
+        return ir.loop(body, init, count=count, varying=[(), (), (), (0,)]).final
 
     return ir.trace_graph(record, TYPES)

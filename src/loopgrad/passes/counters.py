@@ -6,9 +6,9 @@ No program takes `MOST_STEPS` steps: at a nanosecond each they would last for mo
 from __future__ import annotations
 
 from loopgrad import ir, ops
-from loopgrad.ir import Loop, Region, Value
+from loopgrad.ir import Region, Value
 from loopgrad.ops.integers import Bounds, within
-from loopgrad.passes.liveness import reachable
+from loopgrad.passes.flow import joins, reachable
 
 MOST_STEPS = 2**53
 STEP = (-64, 64)
@@ -18,8 +18,9 @@ REACH = START[1] + STEP[1] * MOST_STEPS
 
 def counter_bounds(region: Region) -> dict[Value, Bounds]:
     """The bounds of each carry, at any depth, that is such a counter."""
-    sources = _int_carries(region)
-    carries = list(sources)
+    every_join = (join for op in region.walk() if op.regions for join in joins(op))
+    sources = {value: earlier for value, earlier in every_join if value.dtype == ir.INDEX and not value.shape}
+    carries = [value for value in sources if value.op is None]
     followers: dict[Value, list[Value]] = {}
     wild, falling = [], []
     pending, seen = list(carries), set(carries)
@@ -39,26 +40,11 @@ def counter_bounds(region: Region) -> dict[Value, Bounds]:
     return {carry: (-REACH if carry in signed else 0, REACH) for carry in carries if carry not in unbounded}
 
 
-def _int_carries(region: Region) -> dict[Value, tuple[Value, ...]]:
-    """For each int64 scalar carry, and the loop's result for it, the values that it can be."""
-    sources: dict[Value, tuple[Value, ...]] = {}
-    for op in region.walk():
-        if op.primitive is ir.loop_op:
-            loop = Loop.of(op)
-            for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
-                if carried.dtype == ir.INDEX and not carried.shape:
-                    sources[carried], sources[final] = (first, following), (carried,)
-    return sources
-
-
 def _step_back(value: Value) -> tuple[tuple[Value, ...], int]:
     """The values that this is at most one step from, and the least step. With none, the least that it can be."""
     op = value.op
     if op is None or within(ir.bounds(value), START):
         return (), ir.bounds(value)[0]
-    if op.primitive is ir.cond_op:
-        position = op.results.index(value)
-        return tuple(branch.results[position] for branch in op.regions), 0
     if op.primitive is ops.select:
         return op.args[1:], 0
     if op.primitive is ops.sub and within(ir.bounds(op.args[1]), STEP):

@@ -5,6 +5,7 @@ Ops that only move elements about are not written again: their own NumPy meaning
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +29,11 @@ FACTORISATIONS = (ops.solve, ops.det, ops.cholesky, ops.triangular_solve)
 COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
 LARGEST_FACTORED = 4
 MOST_PRODUCTS = 128
+
+
+def combiner(kind: str, dtype: np.dtype) -> ops.Elementwise:
+    """The op by which a reduction of this kind takes in one more element."""
+    return (ops.or_ if kind == "max" else ops.and_) if dtype == ir.BOOL else COMBINERS[kind]
 
 
 def has_known_positions(op: Op) -> bool:
@@ -126,7 +132,7 @@ def _lines(x: Value, axes: tuple[int, ...]) -> list[list[int]]:
 def _reduce(op: Op, elements_of: ElementsOf) -> Elements:
     x, kind, axes = op.args
     elements, nothing = elements_of(x), [ir.constant(reduction_identity(kind, x.dtype))]
-    combine = {"max": ops.or_, "min": ops.and_}[kind] if x.dtype == ir.BOOL else COMBINERS[kind]
+    combine = combiner(kind, x.dtype)
     return [pairwise(combine, [elements[position] for position in line] or nothing) for line in _lines(x, axes)]
 
 
@@ -134,7 +140,7 @@ def _cumsum(op: Op, elements_of: ElementsOf) -> Elements:
     x, axis = op.args
     elements = list(elements_of(x))
     for line in _lines(x, (axis,)):
-        for before, position in zip(line, line[1:], strict=False):
+        for before, position in itertools.pairwise(line):
             elements[position] = elements[before] + elements[position]
     return elements
 

@@ -119,8 +119,9 @@ class Facts:
         return a == b or (self.at_least(a, b) and self.at_least(b, a))
 
     def _decide_comparison(self, pred: Value, primitive: ir.Primitive, args: tuple[Value, ...]) -> bool | None:
-        if (form := inequality(pred)) is not None:
-            return True if self.proves(form) else False if self.proves(_opposite(form)) else None
+        if primitive in ORDERS:
+            self._steps_left = STEPS_PER_PROOF
+            return self._settle(pred)
         if primitive is ops.eq or primitive is ops.ne:
             same = False if self.differ(*args) else True if self.equal(*args) else None
             return None if same is None else same == (primitive is ops.eq)
@@ -139,6 +140,13 @@ class Facts:
 
     def _truth(self, pred: Value) -> bool | None:
         return next((scope.truths[pred] for scope in self._in_scope() if pred in scope.truths), None)
+
+    def _settle(self, pred: Value) -> bool | None:
+        """A condition that is known or is an order between integers, within what is left of the budget."""
+        known, form = self._truth(pred), inequality(pred)
+        if known is not None or form is None:
+            return known
+        return True if self._prove(form) else False if self._prove(_opposite(form)) else None
 
     def _prove(self, form: Affine) -> bool:
         low, high = form.bounds
@@ -168,7 +176,7 @@ class Facts:
             one_is_enough = (primitive is ops.maximum) == (factor > 0)
             return (any if one_is_enough else all)(map(holds_for, args))
         if primitive is ops.select:
-            outcome = self._truth(args[0])
+            outcome = self._settle(args[0])
             return all(map(holds_for, args[1:])) if outcome is None else holds_for(args[1 if outcome else 2])
         if primitive is ops.mod and self._prove(gap(args[1], 1)):
             return holds_for(0) if factor > 0 else holds_for(args[1], -1)

@@ -50,6 +50,25 @@ def twice_negated(x: Value) -> Value | None:
     return inner[0] if inner else None
 
 
+@identities.on(ops.not_)
+def twice_inverted(x: Value) -> Value | None:
+    """not not p = p"""
+    inner = x.made_by(ops.not_)
+    return inner[0] if inner else None
+
+
+@identities.on(ops.and_)
+def and_true(x: Value, y: Value) -> Value | None:
+    """p and True = p"""
+    return None if x.dtype != ir.BOOL else x if is_constant(y, True) else y if is_constant(x, True) else None
+
+
+@identities.on(ops.or_)
+def or_false(x: Value, y: Value) -> Value | None:
+    """p or False = p"""
+    return x if is_constant(y, 0) else y if is_constant(x, 0) else None
+
+
 @identities.on(ops.mul)
 def times_one(x: Value, y: Value) -> Value | None:
     """x * 1 = x. There is no rule for x * 0, because inf * 0 is NaN."""
@@ -161,5 +180,11 @@ def before_broadcast(primitive: ops.Elementwise, args: tuple[Any, ...]) -> Value
         smaller |= {array: each[0] for array, each in spread.items() if each}
     if not smaller:
         return None
-    result = primitive(*ir.substitute(args, lambda x: smaller.get(x, x)))
+    result = simplified(primitive, *ir.substitute(args, lambda x: smaller.get(x, x)))
     return ops.broadcast(result, common_shape(primitive.name, arrays), next(iter(axes), ())) if all_spread else result
+
+
+def simplified(primitive: ir.Primitive, *args: Any) -> Value:
+    """Record an op, or what an identity makes of it."""
+    simpler = identities.apply(primitive, *args)
+    return primitive(*args) if simpler is None else simpler

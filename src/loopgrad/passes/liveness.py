@@ -50,12 +50,17 @@ class Liveness:
             if value.region is self._region or value.region in self._holders:
                 if value.op is not None:
                     self._keep(value.op)
+                if value.region in self._holders:
+                    self._keep(self._holders[value.region])
                 self._pending += self._links.get(value, ())
 
     def _keep(self, op: Op) -> None:
         if op in self.ops:
             return
         self.ops.add(op)
+        # A root may lie deep within the region, and then it needs every op around it.
+        if op.results and op.results[0].region in self._holders:
+            self._keep(self._holders[op.results[0].region])
         if op.primitive is ir.cond_op:
             pred, then, otherwise = op.args
             self._pending.append(pred)
@@ -86,7 +91,7 @@ class LiveCopier(ir.Copier):
     def keeps(self, op: Op) -> bool:
         return op in self.live.ops
 
-    def kept_positions(self, values: Sequence[Value]) -> list[int]:
+    def live_positions(self, values: Sequence[Value]) -> list[int]:
         """Which of a branch's results, or of a loop's carries, the copy has."""
         return [position for position, value in enumerate(values) if value in self.live.values]
 
@@ -103,7 +108,7 @@ class LiveCopier(ir.Copier):
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
         pred, then, otherwise = self.values(op.args)
-        kept = self.kept_positions(op.results)
+        kept = self.live_positions(op.results)
         if pred.is_const:
             return replaced(op.results, kept, self.branch(then if pred.const else otherwise, kept))
         copies = ir.new_region(), ir.new_region()
@@ -117,7 +122,7 @@ class LiveCopier(ir.Copier):
         return self.record_loop(Loop.of(op))
 
     def record_loop(self, old: Loop) -> Sequence[Value]:
-        kept = self.kept_positions(old.carry)
+        kept = self.live_positions(old.carry)
         init = [self.value(old.init[position]) for position in kept]
         count, go = self.values((old.count, old.go))
         count = None if count is None else ir.as_dim(count)
@@ -142,17 +147,6 @@ def replaced(values: Sequence[Value], positions: Sequence[int], others: Sequence
     for position, other in zip(positions, others, strict=True):
         result[position] = other
     return result
-
-
-def reachable(starts: list[Value], followers: dict[Value, list[Value]]) -> set[Value]:
-    """The starts, and every value that following the links leads to."""
-    reached, pending = set(starts), list(starts)
-    while pending:
-        for follower in followers.get(pending.pop(), ()):
-            if follower not in reached:
-                reached.add(follower)
-                pending.append(follower)
-    return reached
 
 
 def prune(graph: ir.Graph) -> ir.Graph:

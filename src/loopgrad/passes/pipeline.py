@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from loopgrad import ir
+from loopgrad.passes.lanes import Grouper
 from loopgrad.passes.liveness import LiveCopier, Liveness
 from loopgrad.passes.scalars import Scalarizer
 from loopgrad.passes.simplifier import Simplifier
@@ -29,7 +30,9 @@ def scalarize(graph: ir.Graph) -> ir.Graph:
         scalarizer = Scalarizer(body)
         if scalarizer.expandable:
             body = _simplified(scalarizer.region(body))
-        return ir.Graph(graph.name, _pruned(body))
+        body = _pruned(body)
+        grouper = Grouper(body)
+        return ir.Graph(graph.name, prepare(grouper.region(body)) if grouper.plans else body)
 
 
 def _simplified(region: ir.Region) -> ir.Region:

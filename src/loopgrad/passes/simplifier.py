@@ -16,7 +16,7 @@ from loopgrad.passes.counters import counter_bounds
 from loopgrad.passes.facts import gap
 from loopgrad.passes.forwarding import Knowledge, forwarding, settled
 from loopgrad.passes.hoisting import Hoister
-from loopgrad.passes.identities import before_broadcast, identities
+from loopgrad.passes.identities import before_broadcast, identities, simplified
 from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
 
 INDEXED = (ops.read, ops.update, ops.accumulate)
@@ -43,8 +43,8 @@ class Simplifier(LiveCopier):
             return new if outcome is None else ir.constant(outcome)
         return new
 
-    def kept_positions(self, values: Sequence[Value]) -> list[int]:
-        live = super().kept_positions(values)
+    def live_positions(self, values: Sequence[Value]) -> list[int]:
+        live = super().live_positions(values)
         return [k for k in live if values[k] not in self.unchanged and values[k] not in self.steps]
 
     def _originals(self, olds: Iterable[Value], news: Iterable[Value]) -> list[Value]:
@@ -107,7 +107,7 @@ class Simplifier(LiveCopier):
         self.reshaped = True
         early, rest = branches.split_gap(group)
         super().copy(early)
-        pred, kept = self.value(first.args[0]), self.kept_positions(first.results)
+        pred, kept = self.value(first.args[0]), self.live_positions(first.results)
         needed = self._used_beyond([first, *rest])
 
         def side(region: Region, holds: bool) -> list[Value]:
@@ -148,21 +148,17 @@ class Simplifier(LiveCopier):
         return results
 
     def _is_better_as_select(self, op: Op) -> bool:
-        return branches.is_better_as_select(op, self.kept_positions(op.results), self.live)
+        return branches.is_better_as_select(op, self.live_positions(op.results), self.live)
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
-        pred, kept = self.value(op.args[0]), self.kept_positions(op.results)
+        pred, kept = self.value(op.args[0]), self.live_positions(op.results)
         if pred.is_const or not self._is_better_as_select(op):
             self.reshaped |= pred.is_const
             return self._originals(op.results, self._with_flags(op, kept, super().emit_cond(op)))
         self.reshaped = True
         sides = [self.branch(region, kept) for region in op.regions]
-        chosen = [self._select(pred, a, b) for a, b in zip(*sides, strict=True)]
+        chosen = [simplified(ops.select, pred, a, b) for a, b in zip(*sides, strict=True)]
         return self._originals(op.results, replaced(op.results, kept, chosen))
-
-    def _select(self, pred: Value, a: Value, b: Value) -> Value:
-        simpler = identities.apply(ops.select, pred, a, b)
-        return ops.select(pred, a, b) if simpler is None else simpler
 
     def _with_flags(self, op: Op, kept: Sequence[int], results: Sequence[Value]) -> Sequence[Value]:
         """The results, where a flag that only repeats the branch's condition is that condition."""
@@ -188,7 +184,7 @@ class Simplifier(LiveCopier):
         if loops.gains_from_unrolling(old, count):
             return self._unrolled(old, count)  # type: ignore[arg-type]
         self.steps.update(loops.steps(old))
-        self._yielded(self.value(old.init[position]) for position in self.kept_positions(old.carry))
+        self._yielded(self.value(old.init[position]) for position in self.live_positions(old.carry))
         trips, *final = self.record_loop(old)
         return (trips, *self._after(old, trips, self._originals(old.final, final)))
 
@@ -207,7 +203,7 @@ class Simplifier(LiveCopier):
         self.hoister.bodies.add(ir.current_region())
         if count is not None:
             self.known.assume_not_negative(gap(count, index, 1))
-        for position in self.kept_positions(old.carry):
+        for position in self.live_positions(old.carry):
             carried = old.carry[position]
             if carried.bounds is None and carried in self.counters:
                 self.mapping[carried].bounds = self.counters[carried]
@@ -216,7 +212,7 @@ class Simplifier(LiveCopier):
 
     def _unrolled(self, old: Loop, count: int) -> Sequence[Value]:
         self.reshaped = True
-        kept = self.kept_positions(old.carry) + [k for k, x in enumerate(old.carry) if self._is_stepped(x)]
+        kept = self.live_positions(old.carry) + [k for k, x in enumerate(old.carry) if self._is_stepped(x)]
         carry = self._originals(old.carry, self.values(old.init))
         for index in range(count):
             self.bind_all(old.body.params, (ir.constant(index), *carry))

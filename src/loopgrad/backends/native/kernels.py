@@ -155,6 +155,9 @@ def _width(code: Code, kernel: Kernel, rows: int) -> int:
     if lanes > 1 and kernel.cost <= CHEAP and any(sink.reduces(-1) for sink in kernel.sinks):
         wide = min(lanes * (4 if rows == 1 else 2), MOST_LANES)
         lanes = wide if longest >= 8 * wide else lanes
+    if lanes > 1 and kernel.shape == (2 * lanes,):
+        # LLVM splits a double vector and interleaves the halves, and the array can stay in registers.
+        return 2 * lanes
     return min(lanes, 1 << max(longest - 1, 0).bit_length())
 
 
