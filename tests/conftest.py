@@ -14,3 +14,13 @@ def private_compile_cache():
 @pytest.fixture(params=["reference", "native"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads that native code uses, until the test ends."""
+    from loopgrad.backends.native import runtime
+
+    before = runtime.thread_count()
+    yield runtime.set_thread_count
+    runtime.set_thread_count(before)

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from handwritten import I8, program, threads
+from handwritten import I8, program
 
 from loopgrad import ops
 from loopgrad.backends.native import runtime

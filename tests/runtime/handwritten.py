@@ -1,7 +1,6 @@
 """Programs written straight in the runtime's notation, so that it is tested without the code generator."""
 
 import numpy as np
-import pytest
 
 from loopgrad.backends.native import runtime, scalars
 from loopgrad.backends.native.runtime.terms import Code
@@ -43,11 +42,3 @@ def _load(c, address, dtype, width):
     type_ = scalars.llvm_type(np.dtype(np.int8) if dtype.kind == "b" else dtype, width)
     loaded = c.emit(type_, f"load {type_}, {address}, align 1")
     return (loaded != 0 if dtype.kind == "b" else loaded).text
-
-
-@pytest.fixture
-def threads():
-    """Sets the number of threads until the test ends."""
-    before = runtime.thread_count()
-    yield runtime.set_thread_count
-    runtime.set_thread_count(before)
