@@ -222,3 +222,12 @@ def test_a_small_array_with_a_moving_index_stays_in_memory():
 def test_a_zero_of_a_constant_matrix_still_spreads_nan():
     left = names(lambda v: [ir.constant(np.eye(1, 2)) @ v], [ir.Type(ir.FLOAT, (2,))], passes.scalarize)
     assert left.count("mul") == 1
+
+
+def test_a_short_loop_gets_a_version_with_no_checks():
+    def function(a, start, n):
+        return total_over(n, lambda i: at(a, start + i))
+
+    fast, slow = passes.scalarize(ir.trace_graph(function, [VECTOR, INT, INT])).outputs[0].op.regions
+    assert [op.primitive.name for op in fast.walk()] == ["while", "add", "read", "add"]
+    assert ops.check in [op.primitive for op in slow.walk()]

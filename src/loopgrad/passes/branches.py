@@ -17,6 +17,7 @@ QUICK = frozenset(
         *(ops.select, ops.not_, ops.and_, ops.or_, ops.xor, ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge),
     ]
 )
+DIVISIONS = (ops.div, ops.sqrt)
 # How many ops may stand between two branches that are joined. Both sides get a copy of them.
 LONGEST_GAP = 4
 

@@ -16,6 +16,7 @@ from loopgrad import ir, ops
 from loopgrad.ir import Op, Value
 from loopgrad.ops.reductions import reduction_identity
 from loopgrad.passes import tiny_linalg
+from loopgrad.passes.loops import is_small
 from loopgrad.passes.tiny_linalg import Matrix, pairwise
 
 Elements = list[Value]
@@ -25,7 +26,12 @@ MOVERS = (ops.transpose, ops.reshape, ops.broadcast, ops.pack, ops.concatenate, 
 # The second argument of these says where.
 READERS, WRITERS, ADDERS = (ops.read, ops.gather), (ops.update, ops.scatter), (ops.accumulate, ops.scatter_add)
 INDEXERS = (*READERS, *WRITERS, *ADDERS)
-FACTORISATIONS = (ops.solve, ops.det, ops.cholesky, ops.triangular_solve)
+FACTORISATIONS: dict[ir.Primitive, Callable[..., Any]] = {
+    ops.solve: tiny_linalg.solve,
+    ops.det: tiny_linalg.det,
+    ops.cholesky: tiny_linalg.cholesky,
+    ops.triangular_solve: tiny_linalg.triangular_solve,
+}
 COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
 LARGEST_FACTORED = 4
 MOST_PRODUCTS = 128
@@ -49,23 +55,27 @@ def has_known_positions(op: Op) -> bool:
 
 def scalar_cost(op: Op, limit: int) -> int | None:
     """About how many scalar ops stand for this one, or `None` if it has to stay an op on arrays."""
-    sizes = [ir.static_size(value.shape) for value in (*op.operands, *op.results) if value.shape]
-    if op.regions or not sizes or None in sizes or (largest := max(sizes)) > limit:  # type: ignore[type-var, operator]
+    arrays = [value for value in (*op.operands, *op.results) if value.shape]
+    if op.regions or not arrays or not all(is_small(array, limit) for array in arrays):
         return None
-    primitive = op.primitive
-    if primitive in INDEXERS:
-        return 1 + ir.static_size(op.args[-1].shape if primitive in ADDERS else ()) if has_known_positions(op) else None  # type: ignore[operator]
+    primitive, sizes = op.primitive, list(map(_size, arrays))
     if primitive in MOVERS:
         return 0
+    if primitive in INDEXERS:
+        return (_size(op.args[2]) if primitive in ADDERS else 0) if has_known_positions(op) else None
     if isinstance(primitive, ops.Elementwise) or primitive in (ops.reduce, ops.cumsum, ops.stop_gradient):
-        return largest
+        return max(sizes)
     if primitive is ops.matmul and op.args[0].ndim <= 2 and all(sizes):
-        products = math.prod(op.result.shape) * op.args[0].shape[-1]
+        products = _size(op.result) * op.args[0].shape[-1]
         return 2 * products if products <= MOST_PRODUCTS else None
     if primitive in FACTORISATIONS and op.args[0].dtype.kind == "f" and all(sizes):
         rows, columns = op.args[0].shape
-        return 4 * rows * largest if rows == columns <= LARGEST_FACTORED else None
+        return 4 * rows * max(sizes) if rows == columns <= LARGEST_FACTORED else None
     return None
+
+
+def _size(x: Value) -> int:
+    return ir.static_size(x.shape) or 0
 
 
 def expand(op: Op, elements_of: ElementsOf) -> tuple[Elements, ...]:
@@ -82,7 +92,7 @@ def expand(op: Op, elements_of: ElementsOf) -> tuple[Elements, ...]:
 
 def _numbered(x: Value, first: int = 0) -> np.ndarray:
     shape: Any = x.shape
-    return np.arange(first, first + math.prod(shape)).reshape(shape)
+    return np.arange(first, first + _size(x)).reshape(shape)
 
 
 def _move(op: Op, elements_of: ElementsOf) -> Elements:
@@ -117,7 +127,7 @@ def _spread(x: Value, count: int, elements_of: ElementsOf) -> Elements:
 
 
 def _map(op: Op, elements_of: ElementsOf) -> Elements:
-    count = _numbered(op.result).size
+    count = _size(op.result)
     columns = [_spread(arg, count, elements_of) if type(arg) is Value else [arg] * count for arg in op.args]
     return [op.primitive(*args) for args in zip(*columns, strict=True)]
 
@@ -160,11 +170,14 @@ def _matmul(op: Op, elements_of: ElementsOf) -> Elements:
 
 
 def _factorise(op: Op, elements_of: ElementsOf) -> tuple[Elements, ...]:
-    args = [_rows(elements_of(arg), arg.shape[1]) if type(arg) is Value else arg for arg in op.args]  # type: ignore[arg-type]
-    outcome = getattr(tiny_linalg, op.primitive.name)(*args)
-    return tuple(
-        [each] if type(each) is Value else _flat(each) for each in (outcome if op.primitive.multiple else [outcome])
-    )
+    args = ir.substitute(op.args, lambda matrix: _rows(elements_of(matrix), ir.static_size(matrix.shape[1:]) or 1))
+    outcome = FACTORISATIONS[op.primitive](*args)
+    results = outcome if op.primitive.multiple else (outcome,)
+    return tuple([result] if type(result) is Value else _flat(result) for result in results)
 
 
-_EXPANDERS = {ops.reduce: _reduce, ops.cumsum: _cumsum, ops.matmul: _matmul}
+_EXPANDERS: dict[ir.Primitive, Callable[[Op, ElementsOf], Elements]] = {
+    ops.reduce: _reduce,
+    ops.cumsum: _cumsum,
+    ops.matmul: _matmul,
+}

@@ -89,7 +89,8 @@ def follow_carries(loop: Loop, flow: Flow) -> list[Thread] | None:
 
 
 def _versions(carried: Value, flow: Flow) -> tuple[set[Value], set[Op]]:
-    versions, steps, pending = {carried}, set(), [carried]
+    versions, pending = {carried}, [carried]
+    steps: set[Op] = set()
     while pending:
         value = pending.pop()
         users = flow.users.get(value, ())

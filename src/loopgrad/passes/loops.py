@@ -1,4 +1,4 @@
-"""What can be told of a loop from its body: the carries that need not be carried, its count, and whether to unroll it."""
+"""What a loop's body tells of it: which carries need not be carried, its count, and whether to unroll it."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _range_of(loop: Loop, test: Value, value: Callable[[Value], Value]) -> tuple
             limit = test.op.args[1 - side]
             if test.op.args[side] is following and moves.get(carried) == towards and not loop.body.encloses(limit):
                 start, end = value(first), value(limit)
-                count = _distance(*(start, end)[::towards], extra=1 + strict)
+                count = _distance(start, end, 1 + strict) if towards > 0 else _distance(end, start, 1 + strict)
                 first_test = test.op.primitive(*((end, start) if side else (start, end)))
                 return None if count is None else (first_test, count)
     return None
@@ -97,12 +97,10 @@ def _distance(low: Value, high: Value, extra: int) -> Dim | None:
     return ir.as_dim(ops.maximum(high, low) - low) if ir.bounds(low)[0] >= 0 else None
 
 
-def gains_from_unrolling(loop: Loop, count: Dim | None) -> bool:
+def gains_from_unrolling(loop: Loop, count: int) -> bool:
     """Whether the loop is tiny, and its index decides a shape or a position in a small array."""
     settings = replace(loop.options, tag=None, reverses=None)
-    if not isinstance(count, int) or not loop.is_counted or settings != ir.LoopOptions():
-        return False
-    if count > MOST_UNROLLED_TRIPS:
+    if count > MOST_UNROLLED_TRIPS or not loop.is_counted or settings != ir.LoopOptions():
         return False
     inner = list(loop.body.walk())
     if count * len(inner) > MOST_UNROLLED_OPS or any(op.primitive is ir.loop_op for op in inner):

@@ -7,6 +7,7 @@ from loopgrad.passes.lanes import Grouper
 from loopgrad.passes.liveness import LiveCopier, Liveness
 from loopgrad.passes.scalars import Scalarizer
 from loopgrad.passes.simplifier import Simplifier
+from loopgrad.passes.versioning import Versioner
 
 # Each round is one copy of the graph. Loops nested deeper than this are unrolled only in part.
 MOST_ROUNDS = 4
@@ -31,8 +32,15 @@ def scalarize(graph: ir.Graph) -> ir.Graph:
         if scalarizer.expandable:
             body = _simplified(scalarizer.region(body))
         body = _pruned(body)
-        grouper = Grouper(body)
-        return ir.Graph(graph.name, prepare(grouper.region(body)) if grouper.plans else body)
+        return ir.Graph(graph.name, _with_fast_loops(body))
+
+
+def _with_fast_loops(region: ir.Region) -> ir.Region:
+    grouper = Grouper(region)
+    faster = grouper.region(region) if grouper.plans else region
+    versioner = Versioner(faster)
+    faster = versioner.region(faster) if versioner.expected else faster
+    return region if faster is region else prepare(faster)
 
 
 def _simplified(region: ir.Region) -> ir.Region:

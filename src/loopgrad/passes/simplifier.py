@@ -68,7 +68,7 @@ class Simplifier(LiveCopier):
 
     def _record(self, op: Op, args: tuple[Any, ...]) -> Sequence[Value]:
         primitive = op.primitive
-        outcome = identities.apply(primitive, *args)
+        outcome: Any = identities.apply(primitive, *args)
         if outcome is None:
             outcome = forwarding.apply(primitive, self.known, *args)
         if outcome is None and isinstance(primitive, ops.Elementwise) and op.result.shape:
@@ -79,7 +79,7 @@ class Simplifier(LiveCopier):
             self.known.assume(args[0])
         elif primitive.in_place:
             self.known.give_up(args[0])
-        return outcome if primitive.multiple else (outcome,)  # type: ignore[return-value]
+        return outcome if primitive.multiple else (outcome,)
 
     # Branches
 
@@ -181,8 +181,8 @@ class Simplifier(LiveCopier):
         if (go.is_const and not go.const) or (count is not None and self.known.at_least(0, count)):
             self.reshaped = True
             return (ir.constant(0), *self.values(old.init))
-        if loops.gains_from_unrolling(old, count):
-            return self._unrolled(old, count)  # type: ignore[arg-type]
+        if isinstance(count, int) and loops.gains_from_unrolling(old, count):
+            return self._unrolled(old, count)
         self.steps.update(loops.steps(old))
         self._yielded(self.value(old.init[position]) for position in self.live_positions(old.carry))
         trips, *final = self.record_loop(old)

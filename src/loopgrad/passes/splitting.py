@@ -39,11 +39,11 @@ class Splitter(LiveCopier):
             flat += [self.value(old)] if self.width(joined) is None else self.parts_for(old, joined)
         return flat
 
-    def _regrouped(self, joins: Iterable[Value], flat: Iterable[Value]) -> list[Value]:
+    def _regrouped(self, olds: Iterable[Value], joins: Iterable[Value], flat: Iterable[Value]) -> list[Value]:
         news, grouped = iter(flat), []
-        for joined in joins:
+        for old, joined in zip(olds, joins, strict=True):
             width = self.width(joined)
-            grouped.append(next(news) if width is None else self.hold(joined, list(itertools.islice(news, width))))
+            grouped.append(next(news) if width is None else self.hold(old, list(itertools.islice(news, width))))
         return grouped
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
@@ -55,7 +55,7 @@ class Splitter(LiveCopier):
             return self._flattened((region.results[position] for position in kept), results)
 
         flat = ir.cond(self.value(op.args[0]), lambda: side(op.args[1]), lambda: side(op.args[2]))
-        return replaced(op.results, kept, self._regrouped(results, flat))
+        return replaced(op.results, kept, self._regrouped(results, results, flat))
 
     def emit_loop(self, op: Op) -> Sequence[Value]:
         old = Loop.of(op)
@@ -67,7 +67,7 @@ class Splitter(LiveCopier):
         def body(index: Value, flat: tuple[Value, ...]) -> tuple[Value, list[Value]]:
             for owner, carried in zip(owners, flat, strict=True):
                 carried.name, carried.bounds = owner.name, owner.bounds
-            self.bind_all((old.index, *carry), (index, *self._regrouped(carry, flat)))
+            self.bind_all((old.index, *carry), (index, *self._regrouped(carry, carry, flat)))
             self.copy(old.body.ops)
             return self.value(old.next_go), self._flattened(following, carry)
 
@@ -75,4 +75,4 @@ class Splitter(LiveCopier):
         first = self._flattened(init, carry)
         varying = [owner.free_axes if value.shape else () for owner, value in zip(owners, first, strict=True)]
         trips, flat = ir.loop(body, first, count=count, go=go, varying=varying, options=old.options)
-        return (trips, *replaced(old.final, kept, self._regrouped(final, flat)))
+        return (trips, *replaced(old.final, kept, self._regrouped(final, carry, flat)))

@@ -24,7 +24,7 @@ def pairwise(combine: Callable[[Value, Value], Value], items: Sequence[Value]) -
 
 
 def dot(row: Sequence[Value], column: Sequence[Value]) -> Value:
-    """The terms are added in the order in which they become ready, so that the last one has only one sum to wait for."""
+    """Terms that are ready at about the same time are added first, so that the early ones need not wait."""
     pairs = sorted(zip(row, column, strict=True), key=lambda pair: max(_age(pair[0]), _age(pair[1])))
     terms = [b if is_constant(a, 1) else a if is_constant(b, 1) else a * b for a, b in pairs]
     return pairwise(ops.add, terms)

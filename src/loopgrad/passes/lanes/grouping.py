@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from loopgrad import ir, ops
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.passes.branches import QUICK
+from loopgrad.passes.branches import DIVISIONS, QUICK
 from loopgrad.passes.flow import Flow, reachable
 from loopgrad.passes.independence import Thread, follow_carries
 from loopgrad.passes.lanes.masking import Lockstep
@@ -23,7 +23,6 @@ WIDTH = 8
 MOST_OPS = 2500
 # Rough cycles, by which arithmetic is weighed against the reads and writes that lanes make one by one.
 USUAL_TRIPS, SLOW_OP, MEMORY_OP = 16, 20, 4
-DIVISIONS = (ops.div, ops.sqrt)
 LEAST_WORK = 40
 
 
@@ -98,7 +97,7 @@ class Grouper(LiveCopier):
 
 
 def _has_no_empty_table(work: Region, flow: Flow) -> Value:
-    """Without checks, a read is in range in some lane. With them, clamping makes sure of that, if there is a position."""
+    """Without checks, a read is in range in some lane. With them, it takes clamping, and so a position to clamp to."""
     usable = ir.constant(True)
     if any(op.primitive is ops.check for op in flow.ops):
         for table in (op.args[0] for op in flow.ops if op.primitive is ops.read and not work.encloses(op.args[0])):
@@ -177,7 +176,7 @@ def _runs_in_lanes(op: Op, loop: Loop, carried: set[Value], stacks: dict[Value, 
 
 
 def _are_private(loop: Loop, flow: Flow, stacks: dict[Value, Value]) -> bool:
-    """Whether each stack is a vector that starts empty, once in a trip, and of which only the latest version is used."""
+    """Whether each stack is a vector that starts empty, once in a trip, and is only used in its latest version."""
     families: dict[Value, set[Value]] = {}
     for version, key in stacks.items():
         families.setdefault(key, set()).add(version)
