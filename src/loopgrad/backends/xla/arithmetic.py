@@ -26,7 +26,8 @@ def _division(divide: Callable[[Any, Any], Any], of_floats_by_zero: Callable[[An
 
 def _power(x: Any, y: Any) -> Any:
     if x.dtype.kind in "fc":
-        return jnp.where(y == 0, 1, lax.pow(*jnp.broadcast_arrays(x, y)))
+        vanishes = (x == 0) & (y.real > 0) if x.dtype.kind == "c" else False
+        return jnp.select([y == 0, vanishes], [1, 0], lax.pow(*jnp.broadcast_arrays(x, y)))
     result, exponent = jnp.ones_like(x), jnp.maximum(y, 0)
     for _ in range(8 * x.dtype.itemsize):
         result, x, exponent = jnp.where(exponent & 1, result * x, result), x * x, exponent >> 1
