@@ -14,7 +14,7 @@ from loopgrad.dataflow.contexts import ControlFlowContext
 from loopgrad.tf.interpreter.registry import output_names
 from loopgrad.tf.validation import FUNCTION_ATTRIBUTES, check_graph
 
-_COLLECTIONS = {
+_COLLECTIONS: dict[str, tuple[type[ControlFlowContext], Any]] = {
     "cond_context": (CondContext, protos.CondContextDef),
     "while_context": (WhileContext, protos.WhileContextDef),
 }

@@ -27,7 +27,7 @@ class Signature:
 
     def __call__(self, /, *args: Any, **named: Any) -> dict[str, np.ndarray]:
         if len(args) == 1 and len(self.inputs) == 1 and not named:
-            args, named = (), dict.fromkeys(self.inputs, args[0])
+            named, args = dict.fromkeys(self.inputs, args[0]), ()
         defaults = {key: protos.from_tensor_proto(proto) for key, proto in self._defaults.items() if key not in named}
         if args or (named | defaults).keys() != self.inputs.keys():
             given = ", ".join([*named, *["an input by position"] * len(args)]) or "none"
@@ -62,7 +62,7 @@ def read_signatures(meta: protos.Message, run: Callable[..., Any], file: object)
 
 def _tensors(infos: Mapping[str, protos.Message]) -> dict[str, str]:
     """A sparse or composite tensor goes by its parts."""
-    names = {}
+    names: dict[str, str] = {}
     for key, info in sorted(infos.items()):
         parts = {field.name.removesuffix("_tensor_name"): name for field, name in info.coo_sparse.ListFields()}
         parts |= {str(number): part.name for number, part in enumerate(info.composite_tensor.components)}

@@ -69,7 +69,7 @@ class _Tree:
                     inside = self._of_steps([*step.header, *step.body])
                     options = loop_options(step)
                     settings = {key: getattr(options, key) for key in _SETTINGS}
-                    context = step.pred.node.context and step.pred.node.context.while_context()
+                    context = step.context
                     if context and context.maximum_iterations and options.maximum_iterations is None:
                         settings["maximum_iterations"] = context.maximum_iterations.name
                     entries.append(_loop(step.name, step.enter, inside) | settings)

@@ -4,7 +4,7 @@
 in the order of `steps`, and a `Lifter` records those as IR. Each stage takes linear time, and recurses only into nests.
 """
 
-from loopgrad.dataflow.lifting.forms import UNDEFINED, Composite, Form, NotLiftable, Unknown
+from loopgrad.dataflow.lifting.forms import UNDEFINED, Composite, Form, NotLiftable, Record, Unknown
 from loopgrad.dataflow.lifting.lifter import Lifter, lift
 from loopgrad.dataflow.lifting.memory import Cell, Memory
 from loopgrad.dataflow.lifting.scheduling import plan
@@ -19,6 +19,7 @@ __all__ = [
     "Memory",
     "NotLiftable",
     "Plan",
+    "Record",
     "Unknown",
     "lift",
     "plan",

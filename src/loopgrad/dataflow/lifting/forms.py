@@ -6,7 +6,7 @@ A value's form is what stays the same on every path. The rest of it is `parts`: 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -27,16 +27,16 @@ class Form(ABC):
     """Forms compare by value."""
 
     @abstractmethod
-    def joined(self, other: Any) -> Form | None:
-        """The least form that holds the values of this one and of another of its class, if there is one."""
+    def joined(self, other: Form) -> Form | None:
+        """The least form that holds the values of both, if this one knows of any."""
 
     @abstractmethod
     def parts(self, value: Any) -> Sequence[ir.Value]:
         """Take apart a value of this form or of a lesser one, by recording ops in the open region."""
 
     @abstractmethod
-    def rebuilt(self, parts: Sequence[ir.Value]) -> Any:
-        """The value that has these parts."""
+    def rebuilt(self, parts: Iterator[ir.Value]) -> Any:
+        """The value that has the next of these parts."""
 
 
 class Composite(ABC):
@@ -56,6 +56,13 @@ class Unknown:
     """A value that cannot be computed. Whatever it meets becomes unknown too, which is no fault if nothing needs it."""
 
 
+class Record(dict[Hashable, Any]):
+    """Values by key, each of which passes through a branch by itself. A path need not have every key."""
+
+    def __str__(self) -> str:
+        return "a record"
+
+
 class _Undefined:
     def __repr__(self) -> str:
         return "nothing"
@@ -70,14 +77,14 @@ class _Array(Form):
     dtype: np.dtype
     rank: int
 
-    def joined(self, other: _Array) -> Form | None:
+    def joined(self, other: Form) -> Form | None:
         return self if self == other else None
 
     def parts(self, value: ir.Value) -> Sequence[ir.Value]:
         return [value]
 
-    def rebuilt(self, parts: Sequence[ir.Value]) -> ir.Value:
-        return parts[0]
+    def rebuilt(self, parts: Iterator[ir.Value]) -> ir.Value:
+        return next(parts)
 
     def __str__(self) -> str:
         return f"{self.dtype} of rank {self.rank}"
@@ -89,13 +96,13 @@ class _Static(Form):
 
     value: Any
 
-    def joined(self, other: _Static) -> Form | None:
-        return self if self.value is other.value else None
+    def joined(self, other: Form) -> Form | None:
+        return self if isinstance(other, _Static) and self.value is other.value else None
 
     def parts(self, value: Any) -> Sequence[ir.Value]:
         return []
 
-    def rebuilt(self, parts: Sequence[ir.Value]) -> Any:
+    def rebuilt(self, parts: Iterator[ir.Value]) -> Any:
         return self.value
 
     def __str__(self) -> str:
@@ -105,6 +112,8 @@ class _Static(Form):
 def form_of(value: Any, is_outer: IsOuter) -> Form:
     if isinstance(value, ir.Value):
         return _Array(value.dtype, value.ndim)
+    if isinstance(value, Record):
+        raise NotLiftable("a loop changes an optional value")
     return value.form(is_outer) if isinstance(value, Composite) else _Static(value)
 
 
@@ -115,17 +124,17 @@ def join(a: Form, b: Form, what: object) -> Form:
             return this
         if isinstance(other, _Static) and other.value is UNDEFINED:
             return this
-    joined = a.joined(b) if type(a) is type(b) else None
+    joined = a.joined(b) or b.joined(a)
     if joined is None:
         raise NotLiftable(f"{getattr(what, 'name', what)} is {a} on one path and {b} on another")
     return joined
 
 
-def is_within(value: Any, is_outer: IsOuter) -> bool:
-    """Whether the value holds nothing but outer arrays."""
-    if isinstance(value, Composite):
-        return all(map(is_outer, value.arrays))
-    return not isinstance(value, ir.Value) or is_outer(value)
+def arrays_in(value: Any) -> Sequence[ir.Dim]:
+    """All the graph values that a value holds."""
+    if isinstance(value, Record):
+        return [array for each in value.values() for array in arrays_in(each)]
+    return value.arrays if isinstance(value, Composite) else [value] if isinstance(value, ir.Value) else []
 
 
 def stand_ins(parts: Sequence[ir.Value], is_outer: IsOuter) -> list[ir.Value]:

@@ -188,7 +188,7 @@ class Lifter:
             if values[pred] is not UNDEFINED:
                 selector = self.predicate(values[pred], pred.name)
                 _fail_unless(ops.eq(selector, way), DataflowError, message)
-        if values[fetch.source] is UNDEFINED:
+        if fetch.facts and values[fetch.source] is UNDEFINED:
             raise DataflowError(message)
         return values[fetch.source]
 
@@ -211,14 +211,13 @@ def _fail_unless(ok: Any, kind: type[BaseException], message: str) -> None:
 
 def loop_options(loop: Loop) -> ir.LoopOptions:
     """A stored context adds the settings that the nodes do not hold."""
-    context = loop.pred.node.context and loop.pred.node.context.while_context()
+    context = loop.context
     width = loop.enter.attrs.get("parallel_iterations")
-    limit = context and context.maximum_iterations
-    is_constant = limit and limit.node.op == "Const"
+    limit = context.maximum_iterations if context else None
     return ir.LoopOptions(
         parallel_iterations=width if isinstance(width, int) and width > 0 else ir.LoopOptions.parallel_iterations,
         back_prop=context.back_prop if context else True,
         swap_memory=context.swap_memory if context else False,
-        maximum_iterations=int(limit.node.attrs["value"]) if is_constant else None,
+        maximum_iterations=int(limit.node.attrs["value"]) if limit and limit.node.op == "Const" else None,
         name=loop.name,
     )

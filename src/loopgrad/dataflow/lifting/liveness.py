@@ -10,7 +10,7 @@ from loopgrad.dataflow.frames import Frame
 from loopgrad.dataflow.graph import DataflowError, Node, Tensor
 from loopgrad.dataflow.lifting.forms import NotLiftable
 from loopgrad.dataflow.lifting.frames import CycleError, Frames, in_order
-from loopgrad.dataflow.lifting.guards import Guard, both, partition, shared
+from loopgrad.dataflow.lifting.guards import Facts, Guard, both, partition, shared
 
 SWITCHES = ("Switch", "_SwitchN")
 _ARITY = {"Switch": 2, "_SwitchN": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1, "Identity": 1}
@@ -64,10 +64,13 @@ class Aliases:
 
 
 class Liveness:
-    """`guards` maps each of a frame's units to its guard, and lists each one after those that it waits for."""
+    """`guards` maps each of a frame's units to its guard, and lists each one after those that it waits for.
 
-    def __init__(self, frames: Frames, aliases: Aliases, frame: Frame) -> None:
-        self.frames, self.aliases, self.frame = frames, aliases, frame
+    `known` holds what the guards around the frame say. A gradient's inner loop switches on those predicates again.
+    """
+
+    def __init__(self, frames: Frames, aliases: Aliases, frame: Frame, known: Facts) -> None:
+        self.frames, self.aliases, self.frame, self.known = frames, aliases, frame, known
         self.root = Guard()
         self.guards: dict[Unit, Guard | None] = {}
         self.sources = functools.cache(lambda unit: list(dict.fromkeys(self._sources(unit))))
@@ -88,7 +91,10 @@ class Liveness:
         ways = 2 if node.kind == "Switch" else node.attrs.get("num_outs")
         if not isinstance(ways, int) or not tensor.index < ways <= _MOST_WAYS:
             raise DataflowError(f"{node.name!r} has no output {tensor.index}")
-        return guard.under(self.aliases.origin(node.inputs[1]), tensor.index, ways)
+        pred = self.aliases.origin(node.inputs[1])
+        if pred in self.known:
+            return guard if self.known[pred] == tensor.index else None
+        return guard.under(pred, tensor.index, ways)
 
     def _units(self) -> list[Unit]:
         members = self.frames.members

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from loopgrad import ir
 from loopgrad.dataflow.lifting.counting import record_loop
-from loopgrad.dataflow.lifting.forms import UNDEFINED, Form, IsOuter, form_of, is_within, join, stand_ins
+from loopgrad.dataflow.lifting.forms import UNDEFINED, Form, IsOuter, Record, arrays_in, form_of, join, stand_ins
 
 State: TypeAlias = dict[Any, Any]
 # An arm or a loop's step gives None if it has recorded a check that always fails, in place of its results.
@@ -65,13 +65,16 @@ class Memory:
             outcomes.append(None if results is None else results | written)
         keys = dict.fromkeys(key for outcome in outcomes for key in outcome or ())
         sides = [{key: self._on_side(outcome, key) for key in keys} for outcome in outcomes]
-        joined = _joined(pred, regions, sides)
+        records = {key: Record() for side in sides for key, value in side.items() if isinstance(value, Record)}
+        joined = _joined(pred, regions, [_spread(side) for side in sides]) | records
+        for field_ in [key for key in joined if isinstance(key, _Field)]:
+            records[field_.record][field_.key] = joined.pop(field_)
         return None if outcomes == [None, None] else self._store_cells(joined)
 
     def loop(
         self, go: ir.Value, first: State, trip: Trip, moving: Collection[Hashable], options: ir.LoopOptions
     ) -> State:
-        """Record a loop. A key that is not `moving`, like any cell, is carried only if a trip turns out to change it."""
+        """Record a loop. A cell, or a key that is not `moving`, is carried only if a trip turns out to change it."""
         if go.is_const and not go.const:
             return first
         carries = {key: _Carry(key, first[key]) for key in moving}
@@ -81,7 +84,7 @@ class Memory:
                 ir.loop_parameters(None, (), ())
                 seen = {key: carry.enter() for key, carry in carries.items()}
                 cells = {key: seen.pop(key) for key in carries if isinstance(key, Cell)}
-                outcome, written = self.apart(lambda state=first | seen: trip(state), cells)
+                outcome, written = self.apart(functools.partial(trip, first | seen), cells)
             again, following = outcome or (ir.constant(False), first | seen)
             following |= {cell: value for cell, value in written.items() if not _is_made_in(cell, region)}
             if self._settle(carries, first, following, region):
@@ -89,7 +92,7 @@ class Memory:
         region.results = (again, *(part for carry in carries.values() for part in carry.following))
         init = [part for carry in carries.values() for part in carry.init]
         final = iter(record_loop(go, init, region, options))
-        return self._store_cells(first | {key: carry.leave(final) for key, carry in carries.items()})
+        return self._store_cells(first | {key: carry.form.rebuilt(final) for key, carry in carries.items()})
 
     def _settle(self, carries: dict[Any, _Carry], first: State, following: State, body: ir.Region) -> bool:
         """Widen the carries to hold what a trip gave, and tell whether they did already."""
@@ -112,6 +115,21 @@ class Memory:
         return {key: value for key, value in state.items() if not isinstance(key, Cell)}
 
 
+class _Field(NamedTuple):
+    record: Hashable
+    key: Hashable
+
+
+def _spread(state: State) -> State:
+    """With an entry for each field of a record, in place of the record."""
+    spread: State = {}
+    for key, value in state.items():
+        spread |= (
+            {_Field(key, name): each for name, each in value.items()} if isinstance(value, Record) else {key: value}
+        )
+    return spread
+
+
 def _is_made_in(cell: Cell, body: ir.Region) -> bool:
     region = cell.region
     while region is not None and region is not body:
@@ -127,12 +145,12 @@ def _joined(pred: ir.Value, regions: Sequence[ir.Region], sides: Sequence[State]
     """Record the cond whose two regions end with these values, and give the values after it."""
     is_outer = _outside(*regions)
     joined: State = {}
-    forms: dict[Any, tuple[Form, int]] = {}
+    forms: dict[Any, Form] = {}
     results: tuple[list[ir.Value], ...] = ([], [])
-    for key in sides[0]:
-        pair = [side[key] for side in sides]
+    for key in sides[0] | sides[1]:
+        pair = [side.get(key, UNDEFINED) for side in sides]
         one, *rest = [value for value in pair if value is not UNDEFINED] or [UNDEFINED]
-        if all(value is one for value in rest) and is_within(one, is_outer):
+        if all(value is one for value in rest) and all(map(is_outer, arrays_in(one))):
             joined[key] = one
             continue
         form = join(form_of(pair[0], is_outer), form_of(pair[1], is_outer), key)
@@ -142,11 +160,11 @@ def _joined(pred: ir.Value, regions: Sequence[ir.Region], sides: Sequence[State]
                 is_defined = pair[side] is not UNDEFINED
                 parts[side] = form.parts(pair[side]) if is_defined else stand_ins(parts[1 - side], is_outer)
             results[side].extend(parts[side])
-        forms[key] = form, len(parts[0])
+        forms[key] = form
     regions[0].results, regions[1].results = map(tuple, results)
     is_needed = results[0] or any(region.has_effect for region in regions)
     after = iter(ir.cond_op(pred, *regions) if is_needed else ())
-    return joined | {key: form.rebuilt(list(itertools.islice(after, count))) for key, (form, count) in forms.items()}
+    return joined | {key: form.rebuilt(after) for key, form in forms.items()}
 
 
 class _Carry:
@@ -165,7 +183,7 @@ class _Carry:
             ir.parameter(part.dtype, [None if axis in axes else length for axis, length in enumerate(part.shape)])
             for part, axes in zip(self.init, self.varying, strict=True)
         ]
-        return self.form.rebuilt(self.seen)
+        return self.form.rebuilt(iter(self.seen))
 
     def settle(self, following: Any, body: ir.Region) -> bool:
         is_outer = _outside(body)
@@ -184,6 +202,3 @@ class _Carry:
             settled &= changed <= axes
             axes |= changed
         return settled
-
-    def leave(self, final: Iterator[ir.Value]) -> Any:
-        return self.form.rebuilt([next(final) for _ in self.init])

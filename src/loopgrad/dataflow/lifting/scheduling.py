@@ -14,7 +14,7 @@ from loopgrad.dataflow.frames import ROOT, Frame
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.lifting.forms import NotLiftable
 from loopgrad.dataflow.lifting.frames import Frames
-from loopgrad.dataflow.lifting.guards import DEEPEST, Choice, Guard
+from loopgrad.dataflow.lifting.guards import DEEPEST, Choice, Facts, Guard
 from loopgrad.dataflow.lifting.liveness import SWITCHES, Aliases, Arrival, Liveness, Unit, is_loop_variable
 from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Deliver, Fetch, Loop, Plan, Variable, find_lifetimes
 
@@ -27,7 +27,7 @@ def plan(graph: Graph, fetches: Sequence[Tensor], fed: Collection[Tensor], targe
     awaited = set(targets)
     frames = Frames(graph, [*fetches, *awaited], fed)
     aliases = Aliases(frames)
-    top = _Scheduler(frames, aliases, ROOT, 0)
+    top = _Scheduler(frames, aliases, ROOT, {})
     steps = top.block(top.liveness.root)
     awaited.update(source for node in frames.nodes for source in node.control_inputs)
     made = Plan(steps, [top.fetch(tensor) for tensor in fetches], awaited)
@@ -38,9 +38,9 @@ def plan(graph: Graph, fetches: Sequence[Tensor], fed: Collection[Tensor], targe
 class _Scheduler:
     """List scheduling, with a queue of ready units for each guard."""
 
-    def __init__(self, frames: Frames, aliases: Aliases, frame: Frame, depth: int) -> None:
-        self.frames, self.aliases, self.frame, self.depth = frames, aliases, frame, depth
-        self.liveness = Liveness(frames, aliases, frame)
+    def __init__(self, frames: Frames, aliases: Aliases, frame: Frame, known: Facts) -> None:
+        self.frames, self.aliases, self.frame, self.known = frames, aliases, frame, known
+        self.liveness = Liveness(frames, aliases, frame, known)
         self.guards = {unit: guard for unit, guard in self.liveness.guards.items() if guard is not None}
         self.units = list(self.guards)
         self.users: dict[Unit, list[int]] = defaultdict(list)
@@ -70,7 +70,7 @@ class _Scheduler:
                 continue
             _, number, _, choice = heapq.heappop(offers)
             if self.readiness[choice]:
-                if self.depth + len(choice.arms[0].path) > DEEPEST:
+                if len(self.known) + len(choice.arms[0].path) > DEEPEST:
                     raise NotLiftable(f"its loops and branches nest more than {DEEPEST} deep at {choice.pred.name!r}")
                 arms = [self.block(arm) for arm in choice.arms]
                 steps += [Branch(choice.pred, arms)] if choice.is_loop or any(arms) else []
@@ -118,17 +118,14 @@ class _Scheduler:
         if isinstance(unit, Arrival):
             return [Deliver(unit.merge, unit.position, source(unit.merge.inputs[unit.position]))]
         if isinstance(unit, Frame):
-            depth = self.depth + len(self.guards[unit].path)
-            return [_Scheduler(self.frames, self.aliases, unit, depth).loop()]
+            return [_Scheduler(self.frames, self.aliases, unit, self.known | self.guards[unit].facts).loop()]
         return [] if unit.kind in _STRUCTURE else [Apply(unit, tuple(map(source, unit.inputs)))]
 
     def loop(self) -> Loop:
         """The frame as a loop, if it has the form of one."""
-        *header, last = self.block(self.liveness.root) or [None]
-        conditions = [
-            step for step in [*header, last] if isinstance(step, Branch) and step.pred.node.kind == "LoopCond"
-        ]
-        if conditions != [last] or last is None or self.frames.of[conditions[0].pred.node] != self.frame:
+        steps = self.block(self.liveness.root)
+        conditions = [step for step in steps if isinstance(step, Branch) and step.pred.node.kind == "LoopCond"]
+        if not steps or conditions != steps[-1:] or self.frames.of[conditions[0].pred.node] != self.frame:
             raise NotLiftable(f"{self.frame} does not have one condition that decides on its whole body")
         [condition] = conditions
         nodes = [node for node in self.frames.members[self.frame] if node in self.guards]
@@ -141,7 +138,7 @@ class _Scheduler:
             name=self.frame.name,
             enter=self.frames.members[self.frame][0],
             variables=variables,
-            header=[step for step in header if step is not None],
+            header=steps[:-1],
             pred=condition.pred,
             body=condition.arms[1],
             epilogue=condition.arms[0],

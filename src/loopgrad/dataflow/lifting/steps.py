@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from loopgrad.dataflow.graph import Node, Tensor
+from loopgrad.dataflow.loops import WhileContext
 
 
 class Apply(NamedTuple):
@@ -57,6 +58,12 @@ class Loop:
     epilogue: Block
     exits: dict[Tensor, Tensor]
     carried: list[Tensor] = field(default_factory=list)
+
+    @property
+    def context(self) -> WhileContext | None:
+        """The stored one, if there is one."""
+        context = self.pred.node.context
+        return context.while_context() if context else None
 
 
 Step: TypeAlias = Apply | Deliver | Branch | Loop

@@ -8,6 +8,7 @@ from loopgrad.tf.interpreter import (  # noqa: F401
     lists,
     messages,
     optimizers,
+    optionals,
     passing,
     tensor_arrays,
     variables,

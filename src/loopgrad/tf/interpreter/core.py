@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import ir
 from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.lifting import Lifter, Plan, plan
-from loopgrad.errors import UnsupportedError
+from loopgrad.errors import LoopgradError, UnsupportedError
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.registry import MEANINGS
 from loopgrad.tf.interpreter.values import NO_VALUE, Missing, Reference, Text, Variable, value_of
@@ -31,7 +31,7 @@ class Interpreter(Lifter):
     `nudges` holds an array to add to some tensors, so that a gradient can be taken with respect to them.
     """
 
-    deferred = (KernelError,)
+    deferred: tuple[type[LoopgradError], ...] = (KernelError,)
 
     def __init__(self, library: Library, supply: Callable[[str], ir.Value | None]) -> None:
         super().__init__()

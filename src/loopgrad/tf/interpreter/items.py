@@ -15,15 +15,15 @@ from __future__ import annotations
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from loopgrad import ir, ops
-from loopgrad.dataflow.lifting import UNDEFINED, Composite, Form, NotLiftable
-from loopgrad.dataflow.lifting.forms import IsOuter
+from loopgrad import arranging, ir, ops
+from loopgrad.dataflow.lifting import UNDEFINED, Composite, Form, NotLiftable, Record
+from loopgrad.dataflow.lifting.forms import IsOuter, arrays_in
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import KernelError, arrays, require, sizes
@@ -82,13 +82,13 @@ class Items(Composite):
     def concatenated(self) -> tuple[Value, Value]:
         """The items joined along their first axis, and each one's length on it."""
         rows = self.stacked().rows
-        return arrays.flatten(rows, 0, 2), ops.full(rows.shape[:1], ir.as_value(rows.shape[1], ir.INDEX))
+        return arranging.flatten(rows, 0, 2), ops.full(rows.shape[:1], ir.as_value(rows.shape[1], ir.INDEX))
 
     def ragged(self) -> Ragged:
         rows = self.stacked().rows
         count, *element = rows.shape
         columns = [ops.iota(count) * ops.size(element) + 1, *(ops.full([count], n, ir.INDEX) for n in element)]
-        return Ragged(arrays.flatten(rows), ops.transpose(ops.pack(columns)), tuple(element))
+        return Ragged(arranging.flatten(rows), ops.transpose(ops.pack(columns)), tuple(element))
 
     def boxed(self) -> Boxed:
         return Boxed(self.dtype, tuple(map(self.read, range(_constant(self.length)))), self.element)
@@ -214,7 +214,9 @@ class Stacked(_Typed):
         return Stacked(ops.append(self.rows, item)) if is_row else super().pushed(item)
 
     def scattered(self, positions: Value, rows: Value) -> Items:
-        return Stacked(ops.scatter(self.rows, [positions], arrays.conform(rows, (*positions.shape, *self.element))))
+        return Stacked(
+            ops.scatter(self.rows, [positions], arrays.conform(rows, (*positions.shape, *self.rows.shape[1:])))
+        )
 
     def resized(self, length: Dim) -> Items:
         return self if length == self.length else Stacked(_with_rows(self.rows, length))
@@ -244,7 +246,7 @@ class Ragged(_Typed):
         require(ops.eq(ops.reduce(lengths, "sum"), x.shape[0]), "the lengths do not add up to {}", x.shape[0])
         starts = (ops.cumsum(lengths, 0) - lengths) * ops.size(rest)
         columns = [starts + 1, lengths, *(ops.full(lengths.shape, n, ir.INDEX) for n in rest)]
-        return Ragged(arrays.flatten(x), ops.transpose(ops.pack(columns)), (None, *rest))
+        return Ragged(arranging.flatten(x), ops.transpose(ops.pack(columns)), (None, *rest))
 
     def read(self, position: Dim) -> Value:
         place = ops.read(self.table, [position, 0])
@@ -278,7 +280,7 @@ class Ragged(_Typed):
         # An item that was never written reads the zeros that are put first.
         padded = ops.concatenate([ops.zeros(shape[1:], self.flat.dtype), self.flat])
         starts = ops.select(places > 0, places - 1 + shape[1], 0)
-        return Stacked(ops.reshape(ops.gather(padded, [starts + arrays.coordinate(shape, 1)]), (self.length, *element)))
+        return Stacked(ops.reshape(ops.gather(padded, [starts + arranging.coordinate(shape, 1)]), (self.length, *element)))
 
     def concatenated(self) -> tuple[Value, Value]:
         rest = [self._agreed(axis) for axis in range(1, len(self.element))]
@@ -287,7 +289,7 @@ class Ragged(_Typed):
         starts, size = ops.cumsum(counts, 0) - counts, ops.size([total, *rest])
         # An element's item is the number of items that start at or before it, less one.
         marks = ops.scatter_add(ops.zeros([size + 1], ir.INDEX), [starts], 1)
-        items = arrays.part(ops.cumsum(marks, 0), 0, 0, size) - 1
+        items = arranging.part(ops.cumsum(marks, 0), 0, 0, size) - 1
         places = ops.iota(size) + ops.gather(self._column(0) - 1 - starts, [items])
         return ops.reshape(ops.gather(self.flat, [places]), (total, *rest)), lengths
 
@@ -331,10 +333,7 @@ class Boxed(Items):
         return Boxed(self.dtype, self.items[:length] + (UNDEFINED,) * (length - len(self.items)), self.element)
 
     def mapped(self, function: Callable[[Value], Value]) -> Items:
-        def each(item: Any) -> Any:
-            return item.mapped(function) if isinstance(item, Items) else function(item) if type(item) is Value else item
-
-        return Boxed(self.dtype, tuple(map(each, self.items)), self.element)
+        return Boxed(self.dtype, tuple(mapped(item, function) for item in self.items), self.element)
 
     def gathered(self, positions: Value) -> Value:
         if not positions.is_const:
@@ -355,11 +354,17 @@ class Boxed(Items):
 
     @property
     def arrays(self) -> Sequence[Dim]:
-        nested = [item.arrays if isinstance(item, Items) else [item] for item in self.items]
-        return [array for arrays in nested for array in arrays if isinstance(array, Value)]
+        return [array for item in self.items for array in arrays_in(item)]
 
     def form(self, is_outer: IsOuter) -> Form:
         raise NotLiftable("a loop or a branch changes a list that holds lists, handles, or arrays of several ranks")
+
+
+def mapped(value: Any, function: Callable[[Value], Value]) -> Any:
+    """Any value, with an elementwise function applied to the arrays in it."""
+    if isinstance(value, Record):
+        return Record({key: mapped(each, function) for key, each in value.items()})
+    return value.mapped(function) if isinstance(value, Items) else function(value) if type(value) is Value else value
 
 
 def _constant(n: Dim) -> int:
@@ -388,7 +393,9 @@ class ItemsForm(Form):
     is_empty: bool = False
     blank: Blank = field(default=Blank(None, 0), compare=False)
 
-    def joined(self, other: ItemsForm) -> Form | None:
+    def joined(self, other: Form) -> Form | None:
+        if not isinstance(other, ItemsForm):
+            return None
         if self.is_empty or other.is_empty:
             return other if self.is_empty else self
         if self.element is None or other.element is None:
@@ -406,16 +413,16 @@ class ItemsForm(Form):
         if None not in self.element:
             return [(Blank(self.dtype, value.length, self.element) if type(value) is Blank else value).stacked().rows]
         if type(value) is Blank:
-            return [ops.zeros([0], self.dtype), ops.zeros([value.length, 1 + len(self.element)], ir.INDEX)]
+            return [ops.zeros([0], np.dtype(self.dtype)), ops.zeros([value.length, 1 + len(self.element)], ir.INDEX)]
         ragged = value.ragged()
         return [ragged.flat, ragged.table]
 
-    def rebuilt(self, parts: Sequence[Value]) -> Items:
+    def rebuilt(self, parts: Iterator[Value]) -> Items:
         if self.element is None:
-            return self.blank.resized(ir.as_dim(parts[0]) if parts else 0)
+            return self.blank.resized(0 if self.is_empty else ir.as_dim(next(parts)))
         if self.repeated is not None:
-            return Repeated(self.repeated, ir.as_dim(parts[0]))
-        return Stacked(parts[0]) if len(parts) == 1 else Ragged(parts[0], parts[1], self.element)
+            return Repeated(self.repeated, ir.as_dim(next(parts)))
+        return Ragged(next(parts), next(parts), self.element) if None in self.element else Stacked(next(parts))
 
     def __str__(self) -> str:
         return f"a list of {self.dtype} of rank {len(self.element)}" if self.element is not None else "a list"

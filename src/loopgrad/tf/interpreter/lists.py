@@ -9,11 +9,12 @@ import numpy as np
 
 from loopgrad import ir, ops, protos
 from loopgrad.dataflow import Node
-from loopgrad.dataflow.lifting import UNDEFINED, NotLiftable
+from loopgrad.dataflow.lifting import UNDEFINED, NotLiftable, Record
 from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
+from loopgrad.tf.interpreter.columns import Columns
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Pattern, Ragged, Stacked
+from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Pattern, Ragged, Stacked, mapped
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.kernels import KernelError, arrays, require, sizes
 
@@ -74,6 +75,8 @@ def total(a: Any, b: Any) -> Any:
     """The sum of two arrays, or of two lists item by item."""
     if a is UNDEFINED or b is UNDEFINED or isinstance(a, Blank) or isinstance(b, Blank):
         return b if a is UNDEFINED or (isinstance(a, Blank) and b is not UNDEFINED) else a
+    if isinstance(a, Record):
+        return Record({key: total(a.get(key, UNDEFINED), b.get(key, UNDEFINED)) for key in a | b})
     if isinstance(a, Value):
         return a + kernels.conform(b, a.shape)
     if isinstance(a, Boxed) or isinstance(b, Boxed):
@@ -86,8 +89,8 @@ def total(a: Any, b: Any) -> Any:
     return Stacked(total(a.stacked().rows, b.stacked().rows))
 
 
-def zeros_like(items: Items) -> Items:
-    return items.mapped(lambda x: ops.zeros(x.shape, x.dtype))
+def zeros_like(value: Any) -> Any:
+    return mapped(value, lambda x: ops.zeros(x.shape, x.dtype))
 
 
 def _pattern(shape: Value | None) -> Pattern | None:
@@ -155,6 +158,8 @@ def set_item(run: Interpreter, node: Node, items: Items, index: Value, item: Any
 
 @meaning("TensorListPushBack")
 def push_back(run: Interpreter, node: Node, items: Items, item: Any) -> list[Any]:
+    if isinstance(item, Record) and isinstance(items, Blank) and ir.current_region() is not None:
+        items = Columns(items.length, {})
     return [items.pushed(item)]
 
 
@@ -202,7 +207,7 @@ def add_n(run: Interpreter, node: Node, *lists: Any) -> list[Any]:
 
 @meaning("ZerosLike")
 def zeros(run: Interpreter, node: Node, items: Any) -> list[Any]:
-    return [zeros_like(items) if isinstance(items, Items) else items]
+    return [zeros_like(items)]
 
 
 @meaning("Shape")

@@ -47,7 +47,7 @@ def keras_momentum(attrs: Any, x: Value, speed: Value, rate: Value, slope: Value
 
 
 @_optimizer("Adagrad")
-def adagrad(attrs: Any, x: Value, squares: Value, rate: Value, slope: Value) -> list[Value]:
+def adagrad(attrs: Any, x: Value, squares: Value, rate: Value, slope: Value) -> Sequence[Value]:
     return adagrad_v2(attrs, x, squares, rate, 0, slope)
 
 

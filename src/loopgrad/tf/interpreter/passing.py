@@ -9,7 +9,7 @@ from loopgrad.dataflow import DataflowError, Node
 from loopgrad.dataflow.lifting import UNDEFINED
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Items
+from loopgrad.tf.interpreter.items import mapped
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.interpreter.values import Missing, Text
 from loopgrad.tf.kernels import UnsupportedKernel
@@ -51,7 +51,7 @@ def nothing(run: Interpreter, node: Node, *values: Any) -> list[Any]:
 
 @meaning("StopGradient")
 def stop_gradient(run: Interpreter, node: Node, value: Any) -> list[Any]:
-    return [value.mapped(ops.stop_gradient) if isinstance(value, Items) else value]
+    return [mapped(value, ops.stop_gradient)]
 
 
 @meaning("Snapshot")
@@ -59,17 +59,7 @@ def snapshot(run: Interpreter, node: Node, value: Any) -> list[Any]:
     return [value]
 
 
-@meaning("OptionalFromValue", "OptionalGetValue", lenient=True)
-def optional(run: Interpreter, node: Node, *values: Any) -> list[Any]:
-    """A branch hands its intermediate results to its gradient in optionals, and the other branch never looks at them."""
-    if len(values) != 1:
-        return [Missing(UnsupportedKernel(f"{node.name!r} is an optional of several values"))]
-    if node.op == "OptionalGetValue" and values[0] is UNDEFINED:
-        raise kernels.KernelError("the optional has no value")
-    return [run.contents(values[0])]
-
-
-@meaning("OptionalNone", "FakeParam")
+@meaning("FakeParam")
 def no_value(run: Interpreter, node: Node) -> list[Any]:
     return [UNDEFINED]
 

@@ -123,9 +123,8 @@ def concat(run: Interpreter, node: Node, array: TensorArray, flow: Value) -> lis
 @meaning(*_versions("Split"))
 def split(run: Interpreter, node: Node, array: TensorArray, x: Value, lengths: Value, flow: Value) -> list[Any]:
     parts, before = Ragged.split(x, lengths), run.memory[array]
-    if array.adds and isinstance(before, Stacked):
-        parts = parts.stacked()
-    run.memory[array] = lists.total(before, parts) if array.adds else parts
+    addend = parts.stacked() if array.adds and isinstance(before, Stacked) else parts
+    run.memory[array] = lists.total(before, addend) if array.adds else parts
     return [FLOW]
 
 
