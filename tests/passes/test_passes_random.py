@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from random_graphs import random_arguments, random_graph, random_independent_loop
+from random_loop_nests import random_arguments, random_graph, random_independent_loop
 
 from loopgrad import backends, passes
 
