@@ -102,6 +102,16 @@ def test_square_matrices(dtype, n):
     assert_as_numpy(ops.eigh, (n,), (random(dtype, n, n),))
 
 
+@pytest.mark.parametrize("scale", [1.0, 1e-200, 1e200])
+def test_small_eigenproblems_have_lapacks_signs(scale):
+    rng = np.random.default_rng(0)
+    for n in range(1, 27):
+        dense = rng.standard_normal((n, n))
+        banded, split = np.triu(dense, -1), np.triu(dense, -1) * (rng.random((n, n)) < 0.8)
+        for a in (dense, banded, split + np.diag(np.arange(n)), np.eye(n), np.eye(n, k=-1), np.zeros((n, n))):
+            assert_as_numpy(ops.eigh, (n,), (a * scale,))
+
+
 @pytest.mark.parametrize("n", [3, 50])
 def test_a_singular_matrix_is_reported(n):
     ones = np.ones((n, n))

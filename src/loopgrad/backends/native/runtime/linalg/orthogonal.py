@@ -8,6 +8,7 @@ from typing import Any
 
 from loopgrad.backends.native.runtime.layout import OK
 from loopgrad.backends.native.runtime.linalg.scaffold import Workshop, per_dtype
+from loopgrad.backends.native.runtime.linalg.tridiagonal import LARGEST_ORDER, STRIDE, diagonalize
 from loopgrad.backends.native.runtime.symbols import BIT, I32, I64
 from loopgrad.backends.native.runtime.terms import Pointer, Term
 
@@ -26,9 +27,26 @@ def _set_identity(c: Workshop, matrix: Pointer, n: Term) -> None:
         matrix[position] = (position % (n + 1) == 0).select(c.constant(1, c.element), 0)
 
 
+def _try_small_eigh(c: Workshop, n: Term, a: Pointer, values: Pointer, vectors: Pointer) -> None:
+    """LAPACK's own three stages, with ours for the second, which takes nearly all the time."""
+    columns, found = (c.array(c.element, LARGEST_ORDER * STRIDE, 32) for _ in range(2))
+    beside, scales, work = (c.array(c.element, LARGEST_ORDER) for _ in range(3))
+    c.transpose(columns, a, n, n)
+    c.lapack("sytd2", "L", n, columns, n, values, beside, scales)
+    with c.when(c.call(diagonalize(c.dtype), c.ctx, n, values, beside, found) == OK):
+        c.lapack("orm2r", "L", "N", n - 1, n, n - 1, columns + 1, n, scales, found + 1, STRIDE, work)
+        for i in c.range(0, n):
+            for j in c.range(0, n):
+                vectors[i * n + j] = found[j * STRIDE + i]
+        c.ret(OK)
+
+
 @per_dtype(I64, "T*", "R*", "T*", lengths=lambda n: ([n * n], [n, n * n]))
 def eigh(c: Workshop, n: Term, a: Pointer, values: Pointer, vectors: Pointer) -> Any:
     c.return_if(n == 0, OK)
+    if not c.is_complex:
+        with c.when(n <= LARGEST_ORDER):
+            _try_small_eigh(c, n, a, values, vectors)
     real_length, index_length = (2 * n + 6) * n + 1, 5 * n + 3
     with ExitStack() as stack:
         columns = stack.enter_context(c.scratch(n * n))
