@@ -14,7 +14,7 @@ from loopgrad.numpy_api.operands import adopted, array_of, as_dtype, as_shape, d
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, as_scalar, is_known_number, is_number, known_flag, known_index, number
 from loopgrad.numpy_api.values import Array, Scalar
-from loopgrad.numpy_api.views import Doubtful, Order
+from loopgrad.numpy_api.views import Order
 
 
 def _layout(order: Any, like: Any = None) -> Order:
@@ -27,16 +27,14 @@ def _layout(order: Any, like: Any = None) -> Order:
 
 
 def _is_laid_out(array: Array, order: Any) -> dims.Flag | None:
-    """Whether the array is contiguous in that order, if anything is known of it."""
+    """Whether the array may be contiguous in that order: True only if it is. None if nothing is known."""
     if order not in ("C", "c", "F", "f"):
         return True
     seen = shaping.transpose(array) if order.upper() == "F" else array
     strides = views.strides_of(seen.buffer, seen.view)
     if strides is None:
         return None
-    return views.is_even(seen.shape, strides, 1) is True or dims.any_of(
-        views.is_even(seen.shape, strides, 1), *(n <= 1 for n in seen.shape if n != 1)
-    )
+    return dims.any_of(views.is_even(seen.shape, strides, 1), *(n <= 1 for n in seen.shape if n != 1))
 
 
 @implements("array")
@@ -51,8 +49,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     )
     made = source if shares is True else Array.new(value_of(source, wanted), _layout(order, source))
     if shares is not True and shares is not False:
-        copied = shares is not None and dims.negated(shares)
-        made = made.through(Doubtful(copied, source.buffer, source.buffer.value.serial))
+        made = made.unless_copied(shares is not None and dims.negated(shares), source)
     missing = known_index(ndmin, "`ndmin`") - made.ndim
     return shaping.arranged(made, [*[None] * missing, *range(made.ndim)]) if missing > 0 else made
 

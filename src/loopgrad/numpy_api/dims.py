@@ -1,4 +1,4 @@
-"""Arithmetic on lengths and conditions, each of which is a Python object where it is known and an IR scalar otherwise."""
+"""Arithmetic on lengths and conditions, each a Python object where it is known and an IR scalar otherwise."""
 
 from __future__ import annotations
 

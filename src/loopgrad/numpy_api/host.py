@@ -45,6 +45,9 @@ class Host(Protocol):
     def writing(self, buffer: Buffer) -> None:
         """`buffer.value` is about to be replaced."""
 
+    def may_share(self, first: Buffer, second: Buffer) -> None:
+        """In CPython the two may be the same memory, so neither can be read once the other has been written."""
+
     def adopt(self, foreign: object) -> Any:
         """Translate an object that is not ours, or give it back unchanged.
 

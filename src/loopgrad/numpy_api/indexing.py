@@ -14,14 +14,17 @@ from loopgrad.numpy_api.host import require, throw
 from loopgrad.numpy_api.operands import SEQUENCES, adopted, value_of
 from loopgrad.numpy_api.scalars import as_index, is_number, type_name
 from loopgrad.numpy_api.values import Array, Scalar
-from loopgrad.numpy_api.views import Window
+from loopgrad.numpy_api.views import Reshaped, Window
 from loopgrad.ops import Span
 
-VALID_INDICES = "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays are valid indices"
+VALID_INDICES = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
+    "and integer or boolean arrays are valid indices"
+)
 
 
 def position(index: Any, length: Dim, *message: object) -> Dim:
-    """An index that may count from the end, as one that does not. The program raises IndexError if it is out of range."""
+    """An index that may count from the end, as one that does not. Out of range, the program raises IndexError."""
     index = ir.as_dim(index) if isinstance(index, Value) else as_index(index)
     wrapped = dims.pick(index < 0, index + length, index)
     require(dims.all_of(wrapped >= 0, wrapped < length), IndexError, *(message or ("list index out of range",)))
@@ -228,14 +231,17 @@ def _indexable(x: Any) -> Array:
 def getitem(x: Any, key: Any) -> Any:
     if builder := INDEXED_OBJECTS.get(type(x)):
         return builder(x, key)
-    chosen = select(_indexable(x), key)
+    array = _indexable(x)
+    chosen = select(array, key)
     view = chosen.view
     if chosen.mask is not None:
         part, picked = masks.compressed(view.read(), chosen.mask), 1
     elif chosen.picks:
         part, picked = ops.gather(view.read(), chosen.picks), chosen.picks[0].ndim
+    elif _is_one_element(key, view) or any(isinstance(step, Reshaped) and step.iterator for step in array.view):
+        return operands.result(view.read())
     else:
-        return scalars.number(view.read(), False) if _is_one_element(key, view) else view
+        return view
     order = "C" if chosen.place == 0 and view.order == "C" else None
     return operands.result(ops.transpose(part, chosen.order(picked, part.ndim)), order)
 
@@ -267,6 +273,10 @@ def scatter(chosen: Selection, value: Value, primitive: Any = ops.scatter) -> No
             chosen.view.write(ops.select(ops.broadcast(chosen.mask, old.shape, range(chosen.mask.ndim)), whole, old))
             return
     positions = chosen.positions
+    if chosen.mask is not None and chosen.mask.ndim == old.ndim and value.ndim == 1:
+        given, wanted = value.shape[0], positions[0].shape[0]
+        cannot = ("NumPy boolean array indexing assignment cannot assign ", given, " input values to the ", wanted)
+        require(operands.stretches((given,), (wanted,)), ValueError, *cannot, " output values where the mask is true")
     chosen.view.write(primitive(old, positions, for_positions(chosen, positions, value)))
 
 

@@ -27,12 +27,9 @@ def joined(parts: Sequence[Value], axis: Any) -> Value:
     require(first.ndim > 0, ValueError, "zero-dimensional arrays cannot be concatenated")
     axis = as_axis(axis, first.ndim)
     for k, part in enumerate(parts):
-        ranks = f"the array at index 0 has {first.ndim} dimension(s) and the array at index {k} has {part.ndim} dimension(s)"
-        require(
-            part.ndim == first.ndim,
-            ValueError,
-            f"all the input arrays must have same number of dimensions, but {ranks}",
-        )
+        ranks = f"the array at index 0 has {first.ndim} dimension(s) and the array at index {k} has {part.ndim}"
+        unlike = f"all the input arrays must have same number of dimensions, but {ranks} dimension(s)"
+        require(part.ndim == first.ndim, ValueError, unlike)
         for other in dims.without(range(first.ndim), [axis]):
             m, n = first.shape[other], part.shape[other]
             exactly = "all the input array dimensions except for the concatenation axis must match exactly, but along"

@@ -18,9 +18,11 @@ from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import is_known_number, known_flag
 from loopgrad.ops import Span
 
-EighResult, QRResult, SVDResult, SlogdetResult = (
-    type(function(np.eye(1))) for function in (np.linalg.eigh, np.linalg.qr, np.linalg.svd, np.linalg.slogdet)
-)
+
+@functools.cache
+def _named_results(function: Callable[..., Any]) -> Any:
+    """The named tuple that one of NumPy's functions gives, which has no public name."""
+    return type(function(np.eye(1)))
 
 
 def matrices(a: Any, square: bool = False) -> Value:
@@ -92,7 +94,7 @@ def det(a: Any) -> Value:
 
 @implements("numpy.linalg.slogdet")
 def slogdet(a: Any) -> Any:
-    return SlogdetResult(*each_matrix(ops.slogdet, matrices(a, square=True)))
+    return _named_results(np.linalg.slogdet)(*each_matrix(ops.slogdet, matrices(a, square=True)))
 
 
 @implements("numpy.linalg.cholesky")
@@ -109,7 +111,7 @@ def eigh(a: Any, UPLO: Any = "L") -> Any:
     x = matrices(a, square=True)
     if UPLO.upper() == "U":
         refuse("With `UPLO='U'`, the eigenvectors' signs would not be NumPy's.", "Pass the transpose, with `UPLO='L'`.")
-    return EighResult(*succeeded(each_matrix(ops.eigh, x), "Eigenvalues did not converge"))
+    return _named_results(np.linalg.eigh)(*succeeded(each_matrix(ops.eigh, x), "Eigenvalues did not converge"))
 
 
 @implements("numpy.linalg.eigvalsh")
@@ -122,7 +124,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         refuse(f"`qr` is not supported with the mode {mode!r}.", "Use 'reduced', 'complete' or 'r'.")
     q, r = each_matrix(lambda x: ops.qr(x, mode == "complete"), matrices(a))
-    return r if mode == "r" else QRResult(q, r)
+    return r if mode == "r" else _named_results(np.linalg.qr)(q, r)
 
 
 @implements("numpy.linalg.svd")
@@ -130,7 +132,7 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x, vectors = matrices(a), known_flag(compute_uv, "`compute_uv`")
     complete = vectors and known_flag(full_matrices, "`full_matrices`") and x.shape[-1] != x.shape[-2]
     parts = succeeded(each_matrix(lambda each: ops.svd(each, complete), x), "SVD did not converge")
-    return SVDResult(*parts) if vectors else parts[1]
+    return _named_results(np.linalg.svd)(*parts) if vectors else parts[1]
 
 
 @implements("numpy.linalg.svdvals")
@@ -198,14 +200,14 @@ def cond(x: Any, p: Any = None) -> Value:
 
 
 @implements("numpy.linalg.matrix_power")
-def matrix_power(a: Any, n: Any) -> Value:
-    x, given = value_of(a), scalars.as_index(n)
+def matrix_power(a: Any, n: Any) -> Any:
+    x, given = (original := value_of(a)), scalars.as_index(n)
     matrices(x, square=True)
     if isinstance(given, int) and given < 0:
         x, given = inv(x), -given
     insist(given >= 0, "A negative power of a matrix has to be known at compile time.", "Invert the matrix first.")
     if given == 1:
-        refuse("`matrix_power(a, 1)` is `a` itself.", "Use `a`, or `a.copy()`.")
+        return x if x is not original else operands.array_of(a)
 
     def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
         total, square, left = carry
@@ -214,7 +216,9 @@ def matrix_power(a: Any, n: Any) -> Value:
         return left > 1, [total, square, ops.shift_right(left, 1)]
 
     x = ops.reshape(x, (*x.shape[:-1], x.shape[-2]))
-    return ir.loop(step, [ops.broadcast(identity_like(x), x.shape), x, given], go=given > 0).final[0]
+    power = ir.loop(step, [ops.broadcast(identity_like(x), x.shape), x, given], go=given > 0).final[0]
+    # The first power is the matrix itself.
+    return Array.new(power).unless_copied(dims.negated(dims.equal(given, 1)), operands.array_of(a))
 
 
 def _times(a: Value, b: Value) -> Value:

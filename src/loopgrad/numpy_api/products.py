@@ -16,6 +16,8 @@ from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import known_index
 from loopgrad.numpy_api.values import Array
 
+SIGNATURE = "(n?,k),(k,m?)->(n?,m?)"
+
 
 def _factors(a: Any, b: Any) -> list[Value]:
     return promoted(value_of(a), value_of(b))
@@ -38,12 +40,11 @@ def stored_whole(name: str, value: Value, out: Any) -> Any:
 @implements("matmul", "numpy.linalg.matmul")
 def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     a, b = _factors(x1, x2)
+    lacking = (" (has 0, gufunc core with signature ", SIGNATURE, " requires 1)")
     for k, x in enumerate((a, b)):
-        require(x.ndim > 0, ValueError, f"matmul: Input operand {k} does not have enough dimensions (has 0)")
+        require(x.ndim > 0, ValueError, f"matmul: Input operand {k} does not have enough dimensions", *lacking)
     inner = b.shape[max(b.ndim - 2, 0)]
-    mismatch = (
-        "matmul: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature (n?,k),(k,m?)->(n?,m?)"
-    )
+    mismatch = f"matmul: Input operand 1 has a mismatch in its core dimension 0, with gufunc signature {SIGNATURE}"
     require(
         dims.equal(a.shape[-1], inner), ValueError, mismatch, " (size ", inner, " is different from ", a.shape[-1], ")"
     )

@@ -165,9 +165,9 @@ def _integer_power(x: Value, y: Value, python: Flag) -> Any:
     if negative is not False:
         require(any_of(negated(negative), ops.ne(x, 0)), ZeroDivisionError, "0.0 cannot be raised to a negative power")
     approximate = ops.power(base, exponent)
-    if negative is True:
-        return number(approximate, python)
-    # A power is nearly always meant to stay an int, which a float could not stand for above 2**53.
+    if negative is True or y.made_by(ops.neg) or (negative is not False and ir.bounds(y)[1] == 0):
+        return widened_result(approximate, python, negated(negative))
+    # Any other power is nearly always meant to stay an int, which a float could not stand for above 2**53.
     insist(
         negated(negative),
         "An int to a negative int power is a float, but to other powers it is an int.",
@@ -175,6 +175,11 @@ def _integer_power(x: Value, y: Value, python: Flag) -> Any:
     )
     _require_fit(python, abs(approximate) >= 2.0**63)
     return number(ops.power(x, y), python)
+
+
+def _is_converted_integer(x: Value) -> bool:
+    source = x.made_by(ops.convert)
+    return source is not None and source[0].dtype.kind in "biu"
 
 
 def _inexact_power(x: Value, y: Value, python: Flag) -> Value:
@@ -187,7 +192,7 @@ def _inexact_power(x: Value, y: Value, python: Flag) -> Value:
     finite = all_of(ops.isfinite(x), ops.isfinite(y))
     at_pole = all_of(python, y < 0, ops.eq(x, 0), ops.isfinite(y))
     require(negated(at_pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
-    if not y.made_by(ops.convert):
+    if not _is_converted_integer(y):
         insist(
             negated(all_of(python, ops.ne(y, ops.floor(y)), x < 0, finite)),
             "A negative float to a fractional power is complex, but other powers are floats.",

@@ -15,7 +15,7 @@ from loopgrad.numpy_api.operands import array_of, as_axes, as_axis, one_or_many
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, known_index, number
 from loopgrad.numpy_api.values import Array
-from loopgrad.numpy_api.views import Diagonal, Doubtful, Reshaped, Window
+from loopgrad.numpy_api.views import Diagonal, Reshaped, Window
 from loopgrad.ops import Span
 
 
@@ -158,9 +158,7 @@ def reshaped(array: Array, shape: Shape, contiguous: bool = False) -> Array:
     """A view in the new shape, or a copy where NumPy makes one. `contiguous` asks for a result without gaps."""
     shares, decisive = _shares_memory(array, shape, contiguous)
     if shares is not True:
-        copy = Array.new(ops.reshape(array.read(), shape))
-        copied = decisive and dims.negated(shares)
-        return copy if copied is True else copy.through(Doubtful(copied, array.buffer, array.buffer.value.serial))
+        return Array.new(ops.reshape(array.read(), shape)).unless_copied(decisive and dims.negated(shares), array)
     kept = [axis for axis, length in enumerate(array.shape) if length != 1]
     if [array.shape[axis] for axis in kept] == [length for length in shape if length != 1]:
         return arranged(array, [None if length == 1 else kept.pop(0) for length in shape])
@@ -202,7 +200,7 @@ def _flatten(self: Any, order: Any = "C") -> Value:
 
 
 def flat_view(array: Array) -> Array:
-    return array.through(Reshaped((ops.size(array.shape),)))
+    return array.through(Reshaped((ops.size(array.shape),), iterator=True))
 
 
 @implements(method="view")

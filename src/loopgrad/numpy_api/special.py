@@ -40,7 +40,7 @@ _xlogy = _times_log(ops.log)
 
 
 def _relative_entropy(x: Value, y: Value) -> Value:
-    outside = ops.select(ops.eq(x, 0) & (y >= 0), 0, x * 0 + y * 0 + math.inf)
+    outside = ops.select(ops.eq(x, 0) & (y >= 0), 0, ops.select(ops.isnan(x) | ops.isnan(y), x + y, math.inf))
     return ops.select((x > 0) & (y > 0), x * ops.log(x / y), outside)
 
 
@@ -85,19 +85,8 @@ def _erfinv(y: Value) -> Value:
 
 
 def _digamma(x: Value) -> Value:
-    """By reflection, ten steps of the recurrence, and the asymptotic series."""
-    z, total = ops.select(x <= 0, 1 - x, x), 0.0
-    for k in range(10):
-        total = total - 1 / (z + k)
-    w, series = 1 / ((z + 10) * (z + 10)), 0.0
-    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + coefficient) * w
-    total = total + ops.log(z + 10) - 0.5 / (z + 10) - series
-    fraction = x - ops.rint(x)
-    reflected = ops.select(
-        ops.eq(fraction, 0), ops.select(x < 0, math.nan, -1 / x), total - math.pi / ops.tan(math.pi * fraction)
-    )
-    return ops.select(x <= 0, reflected, total)
+    at_pole = ops.select(x < 0, math.nan, -1 / x)
+    return ops.select((x <= 0) & ops.eq(x, ops.floor(x)), at_pole, ops.digamma(x))
 
 
 def _gamma_sign(x: Value) -> Value:

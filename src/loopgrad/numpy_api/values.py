@@ -78,6 +78,14 @@ class Array:
         """The layout of what NumPy would compute from this array, element by element."""
         return views.order_of(self.buffer, self.view)
 
+    def unless_copied(self, copied: Flag, twin: Array) -> Array:
+        """This new array, which NumPy would have made a view of `twin`, but for sure not if `copied`."""
+        if copied is False:
+            host.current().may_share(self.buffer, twin.buffer)
+        if isinstance(copied, bool):
+            return self
+        return self.through(views.Doubtful(copied, twin.buffer, twin.buffer.value.serial))
+
     def through(self, step: views.Step) -> Array:
         """A view of this view."""
         return Array(self.buffer, views.extended(self.buffer.value, self.view, step))
@@ -92,7 +100,7 @@ class Array:
             host.throw(ValueError, role, " is read-only")
 
     def write(self, value: Value) -> None:
-        """Replace the contents by a value of the same dtype, of rank 0 or the same shape. The cost is the view's size."""
+        """Replace the contents by a value of the same dtype, and of rank 0 or the same shape."""
         self.require_writable()
         host.current().writing(self.buffer)
         self.buffer.value = views.written(self.buffer.value, self.view, value)

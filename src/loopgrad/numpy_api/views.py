@@ -76,8 +76,11 @@ def _within(span: Span, entry: Dim | Span) -> Dim | Span:
 
 
 class Reshaped(NamedTuple):
+    """The elements in C order. What is sliced from an `iterator`, which is `x.flat`, is a copy."""
+
     lengths: Shape
     writable: bool = True
+    iterator: bool = False
 
     def shape(self, source: Shape) -> Shape:
         return tuple(map(ir.as_dim, self.lengths))
@@ -193,7 +196,7 @@ def extended(base: Value, view: View, step: Step) -> View:
 
 def _changes_nothing(step: Window | Reshaped, shape: Shape) -> bool:
     if isinstance(step, Reshaped):
-        return step.lengths == shape
+        return step.lengths == shape and not step.iterator
     return step.axes == tuple(range(len(shape))) and step == Window.arranged(shape, step.axes)
 
 
