@@ -4,7 +4,22 @@
 store, `Forward` records the program with its `Tape`, and `Backward` records the transposes of the tangent ops.
 """
 
+from loopgrad.autodiff.batching import jacobian, stacked
+from loopgrad.autodiff.custom import with_pullback
+from loopgrad.autodiff.implicit import Convergence, fixed_point
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import gradient, vjp
+from loopgrad.autodiff.rules import is_pending, pending
 
-__all__ = ["gradient", "jvp", "vjp"]
+__all__ = [
+    "Convergence",
+    "fixed_point",
+    "gradient",
+    "is_pending",
+    "jacobian",
+    "jvp",
+    "pending",
+    "stacked",
+    "vjp",
+    "with_pullback",
+]

@@ -9,6 +9,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.autodiff.linearize import Linearization
+from loopgrad.autodiff.products import Plain
 from loopgrad.ir import Op, Value
 from loopgrad.ops.indexing import full_index
 from loopgrad.ops.shapes import inverse_order
@@ -26,9 +27,9 @@ class Factors(NamedTuple):
 class Cotangents:
     """`state` is all that the reverse sweep threads through regions: the sums so far, by tangent, and its cursors."""
 
-    def __init__(self, linearization: Linearization) -> None:
-        self.linearization = linearization
-        self.state: dict[Hashable, Value] = {}
+    def __init__(self, linearization: Linearization, products: Plain) -> None:
+        self.linearization, self.products = linearization, products
+        self.state: dict[Any, Value] = {}
         # The sums that loops carry.
         self.carried: set[Hashable] = set()
 
@@ -118,6 +119,15 @@ class Slot:
             self.watch(cotangent)
             self._change(lambda total: ops.scatter_add(total, positions, cotangent))
 
+    def add_scaled(self, cotangent: Value, slope: Value) -> None:
+        self.add(self.cotangents.products.scaled(cotangent, slope))
+
+    def add_matmul(self, a: Value, b: Value) -> None:
+        self.add(self.cotangents.products.matmul(a, b))
+
+    def add_image(self, cotangent: Value, image: Value) -> None:
+        self.add(self.cotangents.products.image(cotangent, image))
+
     def add_outer(self, column: Value, row: Value) -> None:
         view = self._view()
         if view is not None and view.primitive is ops.transpose:
@@ -128,7 +138,7 @@ class Slot:
                 key = Factors(self.tangent, axis)
                 self.state[key] = ops.append(self.state[key], factor)
         else:
-            self.add(ops.outer(column, row))
+            self.add(self.cotangents.products.outer(column, row))
 
     def _change(self, change: Callable[[Value], Value]) -> None:
         view = self._view()

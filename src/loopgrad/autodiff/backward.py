@@ -53,7 +53,7 @@ class Backward:
             self._transpose(op)
 
     def _transpose(self, op: Op) -> None:
-        cotangents = [self.state.pop(result, None) for result in op.results]
+        cotangents: list[Any] = [self.state.pop(result, None) for result in op.results]
         if all(cotangent is None for cotangent in cotangents):
             return
         if self.linearization.is_retyping(op):

@@ -53,7 +53,7 @@ def gathering(cotangents: Cotangents, loop: Op) -> Iterator[list[Factors]]:
     yield keys
     for matrix in matrices:
         columns, rows = (state.pop(Factors(matrix, axis)) for axis in (0, 1))
-        state[matrix] = ops.accumulate(state[matrix], (), ops.transpose(columns) @ rows)
+        state[matrix] = ops.accumulate(state[matrix], (), cotangents.products.matmul(ops.transpose(columns), rows))
     state.update(outer)
 
 

@@ -27,7 +27,7 @@ _CHEAP = {
     *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.select, ops.convert, ops.real, ops.imag, ops.conj),
     ops.make_complex,
 }
-_SLOW = {ops.div: 4, ops.sqrt: 6, ops.floordiv: 8, ops.mod: 8}
+_SLOW: dict[ir.Primitive, float] = {ops.div: 4, ops.sqrt: 6, ops.floordiv: 8, ops.mod: 8}
 
 
 def elements(value: Value) -> int:
@@ -69,7 +69,7 @@ def can_wait(op: Op) -> bool:
 def tables(region: Region) -> set[Value]:
     """The large arrays of a region that it may get, and pass on, without work on each element."""
     found = {param for param in region.params if param.shape and not is_small(param)}
-    touched = set()
+    touched: set[Value] = set()
     for op in region.ops:
         is_rearranged = op.primitive in (ops.reshape, ops.transpose) and op.args[0] in found
         if op.regions or op.primitive.in_place or is_rearranged:

@@ -113,7 +113,7 @@ class _Evaluator(Linearizer):
         if op.primitive is not rules.attach:
             return super().differentiate(op, results, known)
         rule, *arguments = rules.attach.linear_arguments(known.get, tuple(results), *self.values(op.args))
-        return rule.push(*arguments)  # type: ignore[attr-defined]
+        return rule.push(*arguments)
 
 
 def jvp(

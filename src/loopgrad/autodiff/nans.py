@@ -24,6 +24,10 @@ def _any(test: ops.Elementwise, value: Value) -> Value:
     return ops.reduce(test(value), "max")
 
 
+def has_nan(value: Value) -> Value:
+    return _any(ops.isnan, value)
+
+
 class Watcher:
     """Knows the loops around what is being recorded."""
 
@@ -44,7 +48,7 @@ class Watcher:
         ops.check(~found, ops.Failure(FloatingPointError, text), [index for _, index in reversed(self._trips)])
 
     def check_cotangent(self, cotangent: Value) -> None:
-        self.forbid(_any(ops.isnan, cotangent), "the backward pass gives NaN")
+        self.forbid(has_nan(cotangent), "the backward pass gives NaN")
         self.forbid(_any(ops.isinf, cotangent), "the backward pass gives an infinity")
 
 
@@ -77,7 +81,7 @@ class Watched(ir.Copier):
             if op.primitive.in_place:
                 result = (ops.read if op.primitive is ops.accumulate else ops.gather)(result, self.values(op.args[1]))
             name = op.primitive.name
-            self._watcher.forbid(_any(ops.isnan, result), f"the forward pass gives NaN in `{name}`")
+            self._watcher.forbid(has_nan(result), f"the forward pass gives NaN in `{name}`")
             overflowed = _any(ops.isinf, result) & ~was_infinite
             self._watcher.forbid(overflowed, f"the forward pass gives an infinity in `{name}`")
         return results

@@ -24,9 +24,7 @@ class Residuals(ir.Copier):
         if not self.plan.depths[region]:
             self._loaders.update({value: partial(self._kept, value) for value in self.plan.stored.get(region, ())})
             return
-        tape = self.forward.tape
-        # A block's length may be in a row, or in a block of an earlier value.
-        for entry in (*tape.rows[region], *sorted(tape.blocks[region], key=lambda block: block.value.ndim > 0)):
+        for entry in self.forward.tape.entries(region):
             start = cursors[entry.stack] = cursors[entry.stack] - entry.length(self.values)
             for value in entry.values:
                 self._loaders[value] = partial(

@@ -11,8 +11,9 @@ from loopgrad.autodiff.accumulators import Cotangents
 from loopgrad.autodiff.backward import Backward
 from loopgrad.autodiff.forward import Forward, Sweep
 from loopgrad.autodiff.linearize import linearize
-from loopgrad.autodiff.nans import Watched, Watcher
+from loopgrad.autodiff.nans import Watched, Watcher, has_nan
 from loopgrad.autodiff.plan import Plan, store_every_trip
+from loopgrad.autodiff.products import Careful, Plain
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 
@@ -27,11 +28,13 @@ def vjp(
     *,
     memory_limit: int | None = None,
     debug_nans: bool = False,
+    on_nan: ops.Failure | None = None,
 ) -> tuple[tuple[Value, ...], Pullback]:
     """Record `region(*args)` in the open region, and give its results and a pullback.
 
     The pullback takes a cotangent, or `None` for zero, for each result at the positions `of`, and gives one for each
     argument at the positions `wrt`. Both default to all. It records in whichever region is open, any number of times.
+    Given `on_nan`, it may use plain products, and then fails in that way where the careful ones might differ.
     """
     wrt = range(len(args)) if wrt is None else wrt
     of = range(len(region.results)) if of is None else of
@@ -39,19 +42,24 @@ def vjp(
         prepared = Watched().region(region) if debug_nans else passes.prepare(region)
         linearization = linearize(prepared, wrt, of)
     root = linearization.region
+    # A failed run must not have printed, and a given rule may hide a NaN.
+    is_plain = on_nan is not None and not any(op.primitive in (ops.callback, rules.apply_rule) for op in root.walk())
+    products = Plain() if is_plain else Careful()
     if memory_limit is not None:
         choose = checkpoints.chooser(linearization, memory_limit)
     else:
-        choose = store_every_trip if debug_nans else partial(trips.choose, linearization)
+        choose = store_every_trip if debug_nans else partial(trips.choose, linearization, products)
     forward = Forward(Sweep(Plan(linearization, root, choose), linearization.results))
     forward.bind_all(root.params[: len(args)], args)
     forward.run(root)
 
     def pullback(cotangents: Sequence[Value | None]) -> tuple[Value, ...]:
-        backward = Backward(forward, Cotangents(linearization), Watcher() if debug_nans else None)
+        backward = Backward(forward, Cotangents(linearization, products), Watcher() if debug_nans else None)
         pairs = zip(linearization.outputs, cotangents, strict=True)
         backward.reverse(root, [(tangent, cotangent) for tangent, cotangent in pairs if cotangent is not None])
         totals = [backward.slot(tangent).take() for tangent in linearization.inputs]
+        for total in filter(is_inexact, totals) if is_plain else ():
+            ops.check(~has_nan(total), on_nan)
         return tuple(ops.reshape(total, args[position].shape) for total, position in zip(totals, wrt, strict=True))
 
     return forward.values(linearization.results), pullback

@@ -90,6 +90,10 @@ class Tape:
     def stacks_of(self, op: Op) -> list[Stack]:
         return list(dict.fromkeys(stack for region in op.regions for stack in self.stacks.get(region, ())))
 
+    def entries(self, region: Region) -> list[Row | Block]:
+        """In an order in which each one's length follows from those before it."""
+        return [*self.rows[region], *sorted(self.blocks[region], key=lambda block: block.value.ndim > 0)]
+
     def lengths(self) -> Iterator[Value]:
         """What it takes to make the empty stacks."""
         return (length for stack in self.stacks[self.plan.root] for length in ir.values_in(stack.row))
@@ -107,7 +111,7 @@ class Tape:
                 is_steady = not any(map(outermost.encloses, ir.values_in(value.shape)))
                 blocks.append(Block(Stack(value.dtype, value.shape if is_steady else ()), value))
         self.rows[region] = [Row(shared.setdefault(dtype, Stack(dtype)), row) for dtype, row in by_dtype.items()]
-        stacks = [entry.stack for entry in (*self.rows[region], *blocks)]
+        stacks = [entry.stack for entry in self.entries(region)]
         for op in region.ops:
             for inner in filter(depths.__contains__, op.regions):
                 self._lay_out(inner, *((outermost, shared) if depths[region] else (inner, {})))

@@ -17,6 +17,7 @@ from loopgrad.autodiff.carrying import carrying_loop, gathering
 from loopgrad.autodiff.forward import Forward, Sweep, bind_trip
 from loopgrad.autodiff.linearize import Linearization
 from loopgrad.autodiff.plan import Plan, Reversal, store_every_trip
+from loopgrad.autodiff.products import Plain
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.passes.liveness import replaced
 
@@ -32,7 +33,7 @@ class Output:
     role: passes.Role
 
 
-def choose(linearization: Linearization, op: Op) -> Reversal | None:
+def choose(linearization: Linearization, products: Plain, op: Op) -> Reversal | None:
     """The way to reverse an outermost loop trip by trip, if there is one."""
     original, active = linearization.origins[op]
     inner = (each for each in (op, *op.regions[0].walk()) if each.primitive is ir.loop_op)
@@ -45,8 +46,9 @@ def choose(linearization: Linearization, op: Op) -> Reversal | None:
     outputs = [Output(at, tangent, roles[at]) for tangent, at in pairs if loop.carry[tangent] in linearization.wanted]
     if not all(each.role == SUM or isinstance(each.role, passes.Partition | passes.Appended) for each in outputs):
         return None
-    is_uniform = len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent])
-    return (Fused if is_uniform else Replayed)(linearization, op, outputs)
+    if len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
+        return Fused(linearization, op, outputs, products)
+    return Replayed(linearization, op, outputs)
 
 
 def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool:
@@ -103,11 +105,11 @@ class _TripByTrip:
 
 
 class Fused(_TripByTrip):
-    def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output]) -> None:
+    def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output], products: Plain) -> None:
         loop = Loop.of(op)
         needed = [position for position, carried in enumerate(loop.carry) if carried in linearization.program]
         super().__init__(linearization, op, outputs, needed)
-        (self.output,), self.linearization = outputs, linearization
+        (self.output,), self.linearization, self.products = outputs, linearization, products
         self.first = loop.init[self.output.tangent]
         self.captured = [value for value in loop.body.captures if value in linearization.wanted]
         # The gradient of the output's sum in each captured value, and then in its own initial value. These stand for
@@ -120,7 +122,7 @@ class Fused(_TripByTrip):
 
     def forward(self, sweep: Forward) -> Sequence[Value]:
         loop, role = self.loop, self.output.role
-        cotangents = Cotangents(self.linearization)
+        cotangents = Cotangents(self.linearization, self.products)
         for tangent, gradient in zip(self.captured, self.needs, strict=False):
             cotangents.state[tangent] = ops.zeros(sweep.values(gradient.shape), gradient.dtype)
         ones = ops.full(sweep.values(self.needs[-1].shape), 1, self.first.dtype)
@@ -149,7 +151,7 @@ class Fused(_TripByTrip):
         (factor,) = ir.cond(is_empty, lambda: [zero], lambda: [ops.read(uniform, (0,) * uniform.ndim)])
         for tangent, gradient in zip((*self.captured, self.first), self.needs, strict=True):
             if sweep.slot(tangent).is_wanted:
-                sweep.slot(tangent).add(ops.times(sweep.primal.value(gradient), ops.convert(factor, gradient.dtype)))
+                sweep.slot(tangent).add_scaled(ops.convert(factor, gradient.dtype), sweep.primal.value(gradient))
 
 
 class Replayed(_TripByTrip):

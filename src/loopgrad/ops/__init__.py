@@ -95,7 +95,7 @@ from loopgrad.ops.indexing import (
     update,
 )
 from loopgrad.ops.joins import concatenate, pack
-from loopgrad.ops.linalg import det, fft, matmul, outer, slogdet, solve, triangular_solve
+from loopgrad.ops.linalg import det, fft, matmul, slogdet, solve, triangular_solve
 from loopgrad.ops.reductions import arg_extreme, argsort, cumsum, nonzero, reduce, reduction_identity
 from loopgrad.ops.shapes import broadcast, full, iota, reshape, size, transpose, zeros
 from loopgrad.ops.stacks import append, truncate
@@ -182,7 +182,6 @@ __all__ = [
     "nonzero",
     "not_",
     "or_",
-    "outer",
     "pack",
     "power",
     "qr",

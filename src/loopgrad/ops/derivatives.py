@@ -47,8 +47,16 @@ class Accumulator(Protocol):
     def add_scattered(self, positions: Sequence[Value], cotangent: Value) -> None:
         """Add to the part that `gather` would give."""
 
+    def add_scaled(self, cotangent: Value, slope: Value) -> None:
+        """Add an elementwise product. Here and below, a zero cotangent adds zero whatever it meets."""
+
     def add_outer(self, column: Value, row: Value) -> None:
         """Add the outer product of two vectors to a matrix."""
+
+    def add_matmul(self, a: Value, b: Value) -> None: ...
+
+    def add_image(self, cotangent: Value, image: Value) -> None:
+        """Add `image`, which is a linear function of the cotangent."""
 
 
 class Differentiable(ir.Primitive):

@@ -160,7 +160,7 @@ class Product(Elementwise):
 
     def transpose(self, cotangent: Value, x: Any, y: Any) -> None:
         linear, slope = (y, x) if type(x) is Value else (x, y)
-        linear.add(times(cotangent, slope))
+        linear.add_scaled(cotangent, slope)
 
 
 class Quotient(Elementwise):

@@ -34,12 +34,6 @@ def attempt(compute: Callable[[Any], tuple[Any, ...]], a: np.ndarray) -> tuple[A
         return (*compute(np.eye(*a.shape, dtype=a.dtype)), np.False_)
 
 
-def outer(column: Value, row: Value) -> Value:
-    """The outer product of a cotangent and a slope, in either order."""
-    shape = (*column.shape, *row.shape)
-    return times(broadcast(column, shape, (0,)), broadcast(row, shape, (1,)))
-
-
 def diagonal_offsets(shape: ir.Shape) -> Value:
     """For each element of a matrix, its column less its row."""
     return broadcast(iota(shape[1]), shape, (1,)) - broadcast(iota(shape[0]), shape, (0,))
@@ -74,13 +68,13 @@ class Matmul(Differentiable):
     def transpose(self, cotangent: Value, a: Any, b: Any) -> None:
         linear, held = (b, a) if type(a) is Value else (a, b)
         if a.ndim == b.ndim == 1:
-            linear.add(times(cotangent, held))
+            linear.add_scaled(cotangent, held)
         elif held.ndim == 1:
             linear.add_outer(*((cotangent, held) if linear is a else (held, cotangent)))
         elif linear is a:
-            a.add(b @ cotangent if a.ndim == 1 else cotangent @ _flipped(b))
+            a.add_matmul(*((b, cotangent) if a.ndim == 1 else (cotangent, _flipped(b))))
         else:
-            b.add(cotangent @ a if b.ndim == 1 else _flipped(a) @ cotangent)
+            b.add_matmul(*((cotangent, a) if b.ndim == 1 else (_flipped(a), cotangent)))
 
 
 class Solve(Differentiable):
@@ -100,7 +94,7 @@ class Solve(Differentiable):
         return self(a, change)[0], None
 
     def transpose(self, cotangents: Sequence[Value], a: Value, b: Accumulator) -> None:
-        b.add(self(transpose(a), cotangents[0])[0])
+        b.add_image(cotangents[0], self(transpose(a), cotangents[0])[0])
 
 
 class TriangularSolve(Differentiable):
@@ -123,7 +117,7 @@ class TriangularSolve(Differentiable):
         return self(a, total([d(b), from_a]), lower)
 
     def transpose(self, cotangent: Value, a: Value, b: Accumulator, lower: bool) -> None:
-        b.add(self(transpose(a), cotangent, not lower))
+        b.add_image(cotangent, self(transpose(a), cotangent, not lower))
 
 
 class Det(Differentiable):
