@@ -85,6 +85,9 @@ def _optimized(text: str, effort: Effort) -> Any:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
     passes.run(module, builder)
+    # llvmlite's own `close` finds another base class's empty method first, and leaks all that the passes hold.
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
     return module
 
 
