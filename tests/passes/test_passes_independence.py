@@ -35,6 +35,8 @@ def after(effect, value):
     [
         ("scalar", lambda t, i, x: x + t - x, Reduction("sum")),
         ("scalar", lambda t, i, x: ops.maximum(x, t), Reduction("max")),
+        ("scalar", lambda t, i, x: ops.select(x > t, x, t), Reduction("max")),
+        ("scalar", lambda t, i, x: ops.select(t >= x, x, t), Reduction("min")),
         ("scalar", lambda t, i, x: perhaps(i, lambda: repeated(lambda u, j: u + x, t), t), Reduction("sum")),
         ("scalar", lambda t, i, x: ops.select(i > 5, t * x, t), Reduction("prod")),
         ("scalar", lambda t, i, x: after(ops.check(i < 5, FAILURE), t + x), Reduction("sum")),
@@ -55,6 +57,9 @@ def test_independent_trips_are_recognised(kind, step, expected):
     [
         ("scalar", lambda t, i, x: x - t),
         ("scalar", lambda t, i, x: t + t),
+        ("scalar", lambda t, i, x: ops.select(t > x, t, x)),
+        ("scalar", lambda t, i, x: ops.select(x > t, x, t) + x),
+        ("scalar", lambda t, i, x: after(ops.check(x > t, FAILURE), ops.select(x > t, x, t))),
         ("scalar", lambda t, i, x: t * x + x),
         ("scalar", lambda t, i, x: t + ops.sin(t)),
         ("scalar", lambda t, i, x: perhaps(i, lambda: x, t + x)),

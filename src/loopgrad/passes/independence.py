@@ -6,7 +6,7 @@ make the next one, in a way that fits one role. A check may fail in any trip: th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from loopgrad.ir import Dim, Loop, Op, Value
 from loopgrad.ops.indexing import Span
 from loopgrad.ops.integers import Affine, affine
 from loopgrad.ops.reductions import Kind
+from loopgrad.passes.facts import ORDERS
 from loopgrad.passes.flow import Flow
 
 
@@ -108,8 +109,12 @@ def _gives_next_version(op: Op) -> bool:
 
 def _role(loop: Loop, flow: Flow, position: int, versions: set[Value], steps: set[Op]) -> Role | None:
     carried, following = loop.carry[position], loop.next[position]
+    records = {op: kind for op in steps if (kind := _keeps_extreme(op, loop, flow, versions))}
+    steps = steps - {each for op in records for each in (op, op.args[0].op)}
     if [value for value in loop.next if value in versions] != [following] or not _is_closed(flow, versions, steps):
         return None
+    if records:
+        return _reduction(carried, versions, steps, records.values())
     if all(op.primitive is ops.append and op.args[1] not in versions for op in steps):
         return Appended() if steps else None
     if carried.free_axes:
@@ -119,6 +124,19 @@ def _role(loop: Loop, flow: Flow, position: int, versions: set[Value], steps: se
             if _are_own_positions(loop, [op.args[1][axis] for op in steps]):
                 return Partition(axis)
     return _reduction(carried, versions, steps)
+
+
+def _keeps_extreme(op: Op, loop: Loop, flow: Flow, versions: set[Value]) -> Kind | None:
+    """Which extreme `x if x > best else best` keeps, if the op is such a choice and nothing else uses its test."""
+    if op.primitive is not ops.select or op.result.shape:
+        return None
+    test, candidate, best = op.args
+    if test.op is None or test.op.primitive not in ORDERS or candidate in versions or best not in versions:
+        return None
+    if flow.users[test] != [op] or test in flow.becomes or test in loop.next or set(test.op.args) != {candidate, best}:
+        return None
+    sign, _ = ORDERS[test.op.primitive]
+    return "max" if (sign > 0) == (test.op.args[0] is candidate) else "min"
 
 
 def _is_closed(flow: Flow, versions: set[Value], steps: set[Op]) -> bool:
@@ -154,8 +172,8 @@ def _extent(loop: Loop, entry: Dim | Span) -> tuple[Affine, int, int] | None:
     return Affine(tuple(term for term in form.terms if term not in inner)), low + min(reach, 0), high + max(reach, 0)
 
 
-def _reduction(carried: Value, versions: set[Value], steps: set[Op]) -> Reduction | None:
-    kinds = set(_kinds(BOOL_COMBINERS if carried.dtype == ir.BOOL else COMBINERS, versions, steps))
+def _reduction(carried: Value, versions: set[Value], steps: set[Op], known: Iterable[Kind] = ()) -> Reduction | None:
+    kinds = {*known, *_kinds(BOOL_COMBINERS if carried.dtype == ir.BOOL else COMBINERS, versions, steps)}
     if len(kinds) != 1 or any(version.ndim != carried.ndim for version in versions):
         return None
     (kind,) = kinds
