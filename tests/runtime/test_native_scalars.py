@@ -63,6 +63,9 @@ def hard_arguments(name, rng):
     if name == "power":
         x = np.concatenate([spread(rng, -30, 30, False), 1 + spread(rng, -9, -0.1)])
         return [x, np.concatenate([spread(rng, -3, 2.2), spread(rng, 0, 2)]) / np.log(x)]
+    if name == "hypot":
+        x = spread(rng, -200, 200)
+        return [x, x * spread(rng, -2, 2)]
     if name in ("sin", "cos"):
         return [np.concatenate([spread(rng, -10, 12), np.pi / 2 * rng.integers(0, 10**8, 40_000)])]
     return [np.concatenate([spread(rng, -20, 2.84), spread(rng, -3, 1)])]
@@ -71,7 +74,18 @@ def hard_arguments(name, rng):
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="the oracle is NumPy's long double")
 @pytest.mark.parametrize(
     ("name", "ulps"),
-    [("exp", 1), ("log", 1), ("power", 1), ("sin", 1), ("cos", 1), ("expm1", 2), ("log1p", 2), ("tanh", 2), ("erf", 2)],
+    [
+        ("exp", 1),
+        ("log", 1),
+        ("power", 1),
+        ("sin", 1),
+        ("cos", 1),
+        ("hypot", 1),
+        ("expm1", 2),
+        ("log1p", 2),
+        ("tanh", 2),
+        ("erf", 2),
+    ],
 )
 def test_elementary_functions_are_accurate_and_alike_at_every_width(name, ulps):
     operands = hard_arguments(name, np.random.default_rng(0))

@@ -1,4 +1,4 @@
-"""Making, rearranging, reading and writing arrays. Static lengths become slices, and the others gathers and scatters."""
+"""Making, rearranging, reading and writing arrays. Static lengths become slices, and others gathers and scatters."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ def _reshape(t: Tracer, op: Op, x: Value, shape: ir.Shape) -> Any:
     array, rooms, before, after = jnp.asarray(t.get(x)), t.shape(op.result), t.lengths(x), t.lengths(op.result)
     if not array.size or all(map(is_static, (*before[1:], *after[1:]))):
         return fit(array.ravel(), (math.prod(rooms),)).reshape(rooms)
-    flat, positions = jnp.zeros(rooms, np.int64), []
+    flat = jnp.zeros(rooms, np.int64)
+    positions: list[Any] = []
     for axis, length in enumerate(after):
         flat = flat * length + lax.broadcasted_iota(np.int64, rooms, axis)
     for length in reversed(before):

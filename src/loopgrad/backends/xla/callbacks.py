@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -65,7 +65,7 @@ def _from_bytes(data: Any, dtype: np.dtype) -> np.ndarray:
     return np.frombuffer(np.asarray(data).tobytes(), dtype)
 
 
-def unpadded(array: Any, lengths: Sequence[Any]) -> Any:
+def unpadded(array: Any, lengths: Iterable[Any]) -> Any:
     """A fresh NumPy array, or a scalar."""
     return np.array(np.asarray(array)[tuple(slice(int(length)) for length in lengths)], order="C")[()]
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad.backends.xla import arithmetic, arrays, callbacks, control, linalg
 from loopgrad.backends.xla.sizes import Sizes
 from loopgrad.backends.xla.tracing import Progress, Tracer, UnreachableError
@@ -22,8 +22,6 @@ LARGEST_EMBEDDED = 4096
 MOST_VARIANTS = 64
 # A room grows by this much more than it needs, so that similar data fits too.
 HEADROOM = 1.25
-# XLA ends the process, rather than raising, on a size that overflows. No device holds this many elements.
-LARGEST_ROOM = 2**36
 
 
 @contextmanager
@@ -76,8 +74,6 @@ class Variant:
         return outcome
 
     def rooms_for(self, needs: np.ndarray) -> dict[int, int]:
-        if needs.max() > LARGEST_ROOM:
-            raise MemoryError(f"an array would have a length of {needs.max():,}")
         return self.rooms | {
             int(family): int(needs[family] * HEADROOM) for family in np.flatnonzero(needs > self.limits)
         }
@@ -89,7 +85,7 @@ class Program:
         listed = list(graph.body.walk())
         used = dict.fromkeys(value for op in listed for value in op.operands)
         self.large = [value for value in used if value.is_const and value.const.nbytes > LARGEST_EMBEDDED]
-        self.prints = any(op.primitive.name == "callback" for op in listed)
+        self.prints = any(op.primitive is ops.callback for op in listed)
         with _our_settings():
             self.constants = [jax.device_put(value.const) for value in self.large]
         self._variants: dict[Any, Variant] = {}

@@ -28,7 +28,9 @@ class Sizes:
             for group in _same_array(op):
                 self._join([length for length in ir.values_in(group) if length in self._leaders])
         numbers: dict[Value, int] = {}
-        self.family = {length: numbers.setdefault(self._leader(length), len(numbers)) for length in self._leaders}
+        self.family: dict[ir.Dim, int] = {
+            length: numbers.setdefault(self._leader(length), len(numbers)) for length in self._leaders
+        }
         self.family_count = len(numbers)
 
     def _leader(self, length: Value) -> Value:
@@ -49,12 +51,10 @@ def _integer_inputs(graph: ir.Graph) -> list[Value]:
 def _static_values(listed: list[Op], inputs: list[Value], fixed: list[Value]) -> set[Value]:
     static = set(fixed)
     for op in listed:
-        if op.primitive is ir.dim_op:
-            if op.operands[0] in inputs:
-                static.add(op.result)
-        elif isinstance(op.primitive, ops.Elementwise) and not op.result.shape:
-            if all(operand.is_const or operand in static for operand in op.operands):
-                static.add(op.result)
+        measures_input = op.primitive is ir.dim_op and op.operands[0] in inputs
+        is_arithmetic = isinstance(op.primitive, ops.Elementwise) and not op.result.shape
+        if measures_input or (is_arithmetic and all(x.is_const or x in static for x in op.operands)):
+            static.add(op.result)
     return static
 
 

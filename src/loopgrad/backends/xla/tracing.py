@@ -1,7 +1,8 @@
-"""Replays a graph's ops on JAX's tracers. An array is padded to the rooms of its lengths, and padding may hold anything."""
+"""Replays a graph's ops on JAX's tracers. An array is padded, with anything, to the rooms of its lengths."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from loopgrad.ir import Dim, Op, Value
 
 # A length gets all that it could need if that is no more than the first, and otherwise starts with the second.
 MODEST_ROOM, FIRST_ROOM = 1024, 32
+# XLA ends the process, rather than raising, on a size that overflows. No device holds this many elements.
+LARGEST_SIZE = 2**38
 
 Rule = Callable[..., Any]
 RULES: dict[ir.Primitive, Rule] = {}
@@ -81,7 +84,8 @@ class Tracer:
             return dim
         if dim.is_const or dim in self.sizes.static:
             return int(self.get(dim))
-        return self.free_lengths[dim.made_by(ir.dim_op)] if dim.made_by(ir.dim_op) else self.get(dim)  # type: ignore[index]
+        measured = dim.made_by(ir.dim_op)
+        return self.free_lengths[measured] if measured else self.get(dim)
 
     def lengths(self, value: Value) -> list[Any]:
         return [self.length(dim) for dim in value.shape]
@@ -91,10 +95,13 @@ class Tracer:
             return max(self.length(dim), 0)
         most = ir.bounds(dim)[1]
         first = suggestion if suggestion is not None else most if most <= MODEST_ROOM else FIRST_ROOM
-        return self.rooms.setdefault(self.sizes.family[dim], max(first, 1))  # type: ignore[index]
+        return self.rooms.setdefault(self.sizes.family[dim], max(first, 1))
 
     def shape(self, value: Value) -> tuple[int, ...]:
-        return tuple(map(self.room, value.shape))
+        rooms = tuple(map(self.room, value.shape))
+        if math.prod(rooms) > LARGEST_SIZE:
+            raise MemoryError(f"there is no memory for an array of the shape {rooms}")
+        return rooms
 
     def like(self, value: Value, model: Value) -> Any:
         """A value in the rooms of another that has the same lengths."""
@@ -128,7 +135,7 @@ class Tracer:
         if dim in self.sizes.family:
             self.room(dim)
             honest = jnp.where(self.progress.failure == 0, length, 0)
-            chosen = np.arange(self.sizes.family_count) == self.sizes.family[dim]  # type: ignore[index]
+            chosen = np.arange(self.sizes.family_count) == self.sizes.family[dim]
             self.progress = self.progress._replace(needs=jnp.maximum(self.progress.needs, jnp.where(chosen, honest, 0)))
 
     def run(self, region: ir.Region) -> None:

@@ -34,7 +34,7 @@ from loopgrad.backends.native.runtime.symbols import (
 )
 from loopgrad.backends.native.runtime.writer import Function
 
-FLOATS = {"half": np.dtype("f2"), F32: np.dtype("f4"), F64: np.dtype("f8")}
+FLOATS: dict[str, np.dtype] = {"half": np.dtype("f2"), F32: np.dtype("f4"), F64: np.dtype("f8")}
 COMPLEX_PARTS = {pair(F32): F32, pair(F64): F64}
 WORD = 8
 
@@ -135,6 +135,10 @@ class Term:
     def real(self) -> Any:
         return self
 
+    @property
+    def imag(self) -> Any:
+        return self.like(0)
+
     def conj(self) -> Any:
         return self
 
@@ -190,7 +194,7 @@ class Term:
     __rshift__, __rrshift__ = _arithmetic("ashr")
     __lt__, __le__ = _comparison("slt", "olt"), _comparison("sle", "ole")
     __gt__, __ge__ = _comparison("sgt", "ogt"), _comparison("sge", "oge")
-    __eq__, __ne__ = _comparison("eq", "oeq"), _comparison("ne", "une")  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("eq", "oeq"), _comparison("ne", "une")
 
 
 class Pointer(Term):

@@ -28,7 +28,8 @@ class Effort(NamedTuple):
 
 
 # A first call waits for its libraries, so each gets no more work than its speed is worth.
-HASTY, PLAIN, VECTORIZED = Effort(level=0, codegen=0), Effort(level=0, codegen=1), Effort(unroll=False, interleave=False)
+HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
+VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
 

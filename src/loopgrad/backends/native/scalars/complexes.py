@@ -10,6 +10,7 @@ from typing import Any
 from loopgrad.backends.native.runtime.complex_terms import Complex, from_libm
 from loopgrad.backends.native.runtime.symbols import F64, I64, PURE, pair
 from loopgrad.backends.native.runtime.terms import Code, routine
+from loopgrad.backends.native.scalars.elementary import evaluate
 from loopgrad.backends.native.scalars.reals import NUMBER, Rules
 
 # NumPy multiplies out whole powers below this.
@@ -40,7 +41,7 @@ COMPLEX: Rules = {
     "div": operator.truediv,
     "scale": lambda a, b: ((a == 0) | (b == 0)).select(0, a * b),
     "power": _power,
-    "abs": abs,
+    "abs": lambda x: evaluate("hypot", x.real, x.imag),
     "real": lambda x: x.real,
     "imag": lambda x: x.imag,
     "conj": Complex.conj,

@@ -17,7 +17,7 @@ from loopgrad.backends.native.scalars.complexes import COMPLEX
 
 HALF = "half"
 _RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT, "c": COMPLEX}
-_COSTS = {"scale": 2, "div": 5, "sqrt": 8, "exp": 10, "log": 12, "floordiv": 20, "mod": 20, "power": 25}
+_COSTS = {"scale": 2, "div": 5, "sqrt": 8, "hypot": 10, "exp": 10, "log": 12, "floordiv": 20, "mod": 20, "power": 25}
 
 
 def literal(value: Any, dtype: np.dtype, width: int = 1) -> str:

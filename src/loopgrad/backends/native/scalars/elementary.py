@@ -225,6 +225,13 @@ def _erf(x: Term) -> Outcome:
 
 
 @_method
+def _hypot(x: Term, y: Term) -> Outcome:
+    larger, smaller = abs(x).max(abs(y)), abs(y).min(abs(x))
+    square = fma(larger, larger, smaller * smaller)
+    return square.intrinsic("sqrt"), (square > 1e-290) & (square < math.inf)
+
+
+@_method
 def _fmod(x: Term, y: Term) -> Outcome:
     """The remainder is exact if the quotient was rounded to the right integer, which its sign and size show."""
     size, divisor = abs(x), abs(y)
