@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from random_graphs import random_graph
+from array_graphs import random_graph
 
 from loopgrad import backends, passes
 
