@@ -9,7 +9,7 @@ from typing import Any
 
 from loopgrad import ir, ops, passes
 from loopgrad.autodiff.plan import EarlyReversal, Plan
-from loopgrad.autodiff.tape import Block, Row, Stack, Tape
+from loopgrad.autodiff.tape import TAPE, Block, Row, Stack, Tape
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.liveness import replaced
 
@@ -86,6 +86,7 @@ class Forward(Replay):
 
     def _store(self, entry: Block | Row) -> None:
         self.contents[entry.stack] = ops.append(self.contents[entry.stack], entry.contents(self.values))
+        self.contents[entry.stack].name = TAPE
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
         if op.regions[0] not in self.plan.depths:

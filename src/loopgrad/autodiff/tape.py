@@ -17,6 +17,8 @@ from loopgrad.autodiff import costs
 from loopgrad.autodiff.plan import Plan
 from loopgrad.ir import Op, Region, Value
 
+# The name of a stack once something is stored on it. No variable can have it.
+TAPE = "@tape"
 Lookup = Callable[[Any], Any]
 
 
