@@ -15,7 +15,9 @@ import numpy as np
 import scipy.fft
 import scipy.integrate
 import scipy.linalg
+import scipy.spatial
 import scipy.special
+import scipy.stats
 from corpora import assert_same
 
 import loopgrad as lg
@@ -74,6 +76,15 @@ def lines_by_topic():
     return {path.stem: [line for line in path.read_text().splitlines() if line and line[0] != "#"] for path in files}
 
 
+def function_of(parameters, lines):
+    """A function whose source can be found."""
+    text = f"def case({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+    file, scope = f"<case {hash(text)}>", dict(MODULES)
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    exec(compile(text, file, "exec"), scope)
+    return scope["case"]
+
+
 class Case:
     def __init__(self, line):
         self.may_refuse = line.startswith("?")
@@ -83,14 +94,10 @@ class Case:
         self.arrays = [name for name, value in self.inputs.items() if isinstance(value, np.ndarray)]
 
     def function(self, before=(), after=(), returned=None, extra=()):
-        """The case as a function whose source can be found. It also gives back the arrays, to show what changed."""
+        """The case as a function. It also gives back the arrays, to show what changed."""
         returned = returned or f"result, ({''.join(name + ', ' for name in self.arrays)})"
         body = [*before, *self.statements, f"result = {self.result}", *after, f"return {returned}"]
-        text = f"def case({', '.join([*self.inputs, *extra])}):\n" + "".join(f"    {line}\n" for line in body)
-        file, scope = f"<case {hash(text)}>", dict(MODULES)
-        linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-        exec(compile(text, file, "exec"), scope)
-        return scope["case"]
+        return function_of([*self.inputs, *extra], body)
 
     def with_fixed_lengths(self):
         return self.function(), list(self.inputs.values())
@@ -128,9 +135,9 @@ def assert_as_cpython(compiled, function, args, may_refuse=False):
     if isinstance(actual, lg.UnsupportedError) and may_refuse:
         return
     if isinstance(expected, Exception):
-        assert type(actual) is public_type(expected), f"{actual!r} is not {expected!r}"
+        assert type(actual) is public_type(expected), f"{actual!r} is not {expected!r}, for {args}"
     elif isinstance(actual, Exception):
-        raise actual
+        raise AssertionError(f"{actual!r} is not {expected!r}, for {args}") from actual
     else:
         assert_same_types(actual, expected)
         assert_same(actual, expected)

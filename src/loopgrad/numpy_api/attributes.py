@@ -105,10 +105,21 @@ def attribute(x: Any, name: str) -> Any:
     return functools.partial(METHODS[name], x)
 
 
+def _is_unshared(array: Array) -> bool:
+    """Whether the object was made on this path, with no branch or loop since that could have given it a stand-in."""
+    region, start = array.origin or (None, 0)
+    return region is not None and region is ir.current_region() and not any(op.regions for op in region.ops[start:])
+
+
 def set_attribute(x: Any, name: str, value: Any) -> None:
     if isinstance(x, Array) and name in ("real", "imag"):
         require(name == "real" or x.dtype.kind == "c", TypeError, "array does not have imaginary part to set")
         indexing.setitem(PROPERTIES[name](x), ..., value)
+    elif isinstance(x, Array) and name == "shape" and _is_unshared(x):
+        new = shaping.reshape(x, value)
+        if new.buffer is not x.buffer:
+            refuse("This array may not be contiguous, so its `shape` cannot be set.", "Use `reshape`.")
+        object.__setattr__(x, "view", new.view)
     elif isinstance(x, Array) and name in ("shape", "dtype", "strides", "flat", "data"):
         refuse(f"Setting an array's `{name}` is not supported.", "Bind the name to a new array, as from `reshape`.")
     else:

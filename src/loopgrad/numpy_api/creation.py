@@ -349,11 +349,12 @@ def _grid(grid: Any, key: Any) -> Any:
     return operands.result(tuple(made) if grid.sparse else ops.pack(made))
 
 
-indexing.INDEXED_OBJECTS |= {type(np.mgrid): _grid, type(np.ogrid): _grid, type(np.s_): lambda s, key: _key(s, key)}
-
-
 def _key(maker: Any, key: Any) -> Any:
     return (key,) if maker.maketuple and not isinstance(key, tuple) else key
+
+
+for _name, _build in (("mgrid", _grid), ("ogrid", _grid), ("s_", _key)):
+    indexing.register_indexed(_name, _build)
 
 
 @implements("vander")

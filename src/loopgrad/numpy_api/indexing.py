@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -290,5 +290,11 @@ def for_positions(chosen: Selection, positions: tuple[Value, ...], value: Value)
     return ops.transpose(value, np.argsort(order)) if value.ndim else value
 
 
-# Objects such as `np.mgrid` that are indexed to make arrays, by their type.
-INDEXED_OBJECTS: dict[type, Any] = {}
+# The objects such as `np.mgrid` that are indexed to make arrays: their names, and what stages that for each type.
+INDEXED_NAMES: list[str] = []
+INDEXED_OBJECTS: dict[type, Callable[[Any, Any], Any]] = {}
+
+
+def register_indexed(name: str, build: Callable[[Any, Any], Any]) -> None:
+    INDEXED_NAMES.append(name)
+    INDEXED_OBJECTS[type(getattr(np, name))] = build

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.numpy_api import creation, dims, host, indexing, operands, products, shaping, ufuncs
@@ -123,18 +121,18 @@ _register_stacking("dstack", _of_rank(3), lambda rank: 2)
 _register_stacking("column_stack", _as_column, lambda rank: 1)
 
 
-def _register_concatenator(kind: type, lift: Callable[[Value], Value], axis: int) -> None:
+def _register_concatenator(name: str, lift: Callable[[Value], Value], axis: int) -> None:
     def join(_: Any, key: Any) -> Any:
         items = [
             creation.points_of(x) if isinstance(x, slice) else x for x in (key if isinstance(key, tuple) else (key,))
         ]
         return operands.result(joined([lift(part) for part in promoted(*map(adopted, items))], axis), None)
 
-    indexing.INDEXED_OBJECTS[kind] = join
+    indexing.register_indexed(name, join)
 
 
-_register_concatenator(type(np.r_), _of_rank(1), 0)
-_register_concatenator(type(np.c_), _as_column, -1)
+_register_concatenator("r_", _of_rank(1), 0)
+_register_concatenator("c_", _as_column, -1)
 
 
 @implements("block")

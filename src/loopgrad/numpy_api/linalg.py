@@ -16,6 +16,7 @@ from loopgrad.numpy_api.host import insist, refuse, require, throw
 from loopgrad.numpy_api.operands import along, as_axes, inexact, promoted, value_of
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import is_known_number, known_flag
+from loopgrad.numpy_api.values import Array
 from loopgrad.ops import Span
 
 

@@ -89,7 +89,7 @@ def array_of(x: Any) -> Array:
 def result(x: Any, order: Order = "C") -> Any:
     """What a NumPy function gives for IR values, alone or in tuples and lists: a scalar for rank 0, or a new array."""
     if isinstance(x, Value):
-        return Array.new(x, order if x.ndim > 1 else "C") if x.ndim else scalars.number(x, False)
+        return Array.new(x, order if x.ndim > 1 else "C").made_here() if x.ndim else scalars.number(x, False)
     if isinstance(x, tuple | list):
         items = [result(item, order) for item in x]
         return type(x)(items) if type(x) in (tuple, list) else type(x)(*items)
@@ -137,7 +137,7 @@ def row(array: Array, i: Dim) -> Any:
     """`array[i]`, for a position that is in range."""
     rest = tuple(Span(0, 1, length) for length in array.shape[1:])
     part = array.through(Window((ir.as_dim(i), *rest), tuple(range(1, array.ndim))))
-    return part if rest else scalars.number(part.read(), False)
+    return part.made_here() if rest else scalars.number(part.read(), False)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -122,7 +122,8 @@ def _compare(op: Operator, a: Scalar, b: Scalar, kind: str, python: Flag) -> Val
     if other.is_const and not abs(other.const) >= 2**53:
         return outcome
     exact = COMPARISONS[op](ops.convert(a.value, ir.INDEX), ops.convert(b.value, ir.INDEX))
-    return ops.select(all_of(python, ops.eq(x, y), other < 2.0**63), exact, outcome)
+    beyond = op(0, 1) if whole is a.value else op(1, 0)
+    return ops.select(all_of(python, ops.eq(x, y)), ops.select(other < 2.0**63, exact, beyond), outcome)
 
 
 def _require_fit(python: Flag, overflows: Flag) -> None:

@@ -74,7 +74,7 @@ FUNCTIONS: dict[str, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 # The methods of ufuncs, such as `outer`. Each takes the ufunc first.
 UFUNC_METHODS: dict[str, Implementation] = {}
-_by_identity: dict[int, tuple[object, Implementation]] = {}
+_by_identity: dict[tuple[int, int], tuple[object, Implementation]] = {}
 _unresolved: dict[str, list[Implementation]] = {}
 
 
@@ -94,16 +94,25 @@ def implements(*names: str, method: str | None = None) -> Callable[[Function], F
 
 
 def _resolve(name: str) -> Any:
-    module, _, attribute = name.rpartition(".")
-    return getattr(sys.modules.get(module), attribute, None)
+    """The object of that name, if its module has been imported. This never imports one."""
+    owner, _, attribute = name.rpartition(".")
+    if name in sys.modules or not owner:
+        return sys.modules.get(name)
+    found = _resolve(owner)
+    return vars(found).get(attribute) if inspect.ismodule(found) else getattr(found, attribute, None)
+
+
+def _identity(function: object) -> tuple[int, int]:
+    """A method is bound anew each time that it is looked up."""
+    return (id(function.__self__), id(function.__func__)) if inspect.ismethod(function) else (0, id(function))
 
 
 def _index_imported_modules() -> None:
-    for module in [module for module in list(_unresolved) if module in sys.modules]:
-        for implementation in _unresolved.get(module, ()):
+    for owner in [owner for owner in list(_unresolved) if _resolve(owner) is not None]:
+        for implementation in _unresolved.get(owner, ()):
             if (original := _resolve(implementation.name)) is not None:
-                _by_identity[id(original)] = original, implementation
-        _unresolved.pop(module, None)
+                _by_identity[_identity(original)] = original, implementation
+        _unresolved.pop(owner, None)
 
 
 def lookup(function: object) -> Callable[..., Any] | None:
@@ -111,7 +120,7 @@ def lookup(function: object) -> Callable[..., Any] | None:
     if is_ours(function):
         return function  # type: ignore[return-value]
     _index_imported_modules()
-    if found := _by_identity.get(id(function)):
+    if found := _by_identity.get(_identity(function)):
         return found[1]
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, np.ufunc) and name in UFUNC_METHODS and lookup(owner):

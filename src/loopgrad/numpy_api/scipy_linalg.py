@@ -1,7 +1,8 @@
-"""The functions of `scipy.linalg` that loops lean on. Unlike NumPy's, they reject infinities and NaNs."""
+"""The functions of `scipy.linalg` that loops lean on, and `cdist`. The solvers reject infinities and NaNs."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from numpy.linalg import LinAlgError
@@ -80,3 +81,36 @@ def solve_triangular(
         kernels.every(ops.ne(shaping.diagonal(matrix).read(), 0)), LinAlgError, "singular matrix: resolution failed"
     )
     return Array.new(_substituted(matrix, _finite(b, check_finite), is_lower), None)
+
+
+@implements("scipy.linalg.expm")
+def expm(A: Any) -> Value:
+    """By scaling and squaring, with the Pade approximant of degree 13 (Higham, 2005)."""
+    x = _square(A, check_finite=False)
+    x, one = ops.reshape(x, (x.shape[1], x.shape[1])), linalg.identity_like(x)
+    size = ops.stop_gradient(linalg.norm(x, 1))
+    halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / 5.37)), 0), 0)
+    x = x * ops.convert(ops.exp2(-halvings), x.dtype)
+    weights = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
+    even, odd, square = weights[12] * one, weights[13] * one, x @ x
+    for k in range(10, -1, -2):
+        even, odd = even @ square + weights[k] * one, odd @ square + weights[k + 1] * one
+    root = ops.solve(even - x @ odd, even + x @ odd)[0]
+    return ir.loop(lambda _, y: (True, [y[0] @ y[0]]), [root], count=ops.convert(halvings, ir.INDEX)).final[0]
+
+
+METRIC_ORDERS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": math.inf}
+
+
+@implements("scipy.spatial.distance.cdist")
+def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Value:
+    if metric not in METRIC_ORDERS:
+        refuse(f"The metric {metric!r} is not supported.", f"Use one of {', '.join(METRIC_ORDERS)}.")
+    a, b = operands.value_of(XA, ir.FLOAT), operands.value_of(XB, ir.FLOAT)
+    require(a.ndim == b.ndim == 2, ValueError, "XA and XB must be 2-dimensional arrays.")
+    require(ops.eq(a.shape[1], b.shape[1]), ValueError, "XA and XB must have the same number of columns")
+    shape = (a.shape[0], *b.shape)
+    gaps = ops.broadcast(a, shape, (0, 2)) - ops.broadcast(b, shape)
+    return (
+        ops.reduce(gaps * gaps, "sum", [2]) if metric == "sqeuclidean" else linalg.norm(gaps, METRIC_ORDERS[metric], 2)
+    )

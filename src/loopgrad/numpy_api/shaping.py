@@ -15,7 +15,7 @@ from loopgrad.numpy_api.operands import array_of, as_axes, as_axis, one_or_many
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, known_index, number
 from loopgrad.numpy_api.values import Array
-from loopgrad.numpy_api.views import Diagonal, Reshaped, Window
+from loopgrad.numpy_api.views import Diagonal, Reshaped, Sliding, Window
 from loopgrad.ops import Span
 
 
@@ -264,6 +264,17 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
 @implements("broadcast_shapes")
 def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
     return tuple(map(number, operands.broadcast_shape([operands.as_shape(each) for each in args])))
+
+
+@implements("numpy.lib.stride_tricks.sliding_window_view")
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+    array, widths = array_of(x), operands.as_shape(window_shape)
+    axes = range(array.ndim) if axis is None else [as_axis(each, array.ndim) for each in one_or_many(axis)]
+    require(len(widths) == len(axes), ValueError, "Must provide matching length window_shape and axis")
+    for place, width in zip(axes, widths, strict=True):
+        require(width <= array.shape[place], ValueError, "window shape cannot be larger than input array shape")
+        array = array.through(Sliding(place, width))
+    return array
 
 
 def diagonal_view(array: Array, offset: Dim, first: int, second: int, writable: bool = False) -> Array:

@@ -1,4 +1,4 @@
-"""The common functions of `scipy.special`, for real arguments."""
+"""The common functions of `scipy.special`, and the normal distribution, for real arguments."""
 
 from __future__ import annotations
 
@@ -171,3 +171,29 @@ def softmax(x: Any, axis: Any = None) -> Value:
 def log_softmax(x: Any, axis: Any = None) -> Value:
     shifted, _, axes = _shifted(inexact(x), axis)
     return shifted - reductions.spread_back(ops.log(ops.reduce(ops.exp(shifted), "sum", axes)), shifted.shape, axes)
+
+
+def _doubles(*given: Any) -> list[Value]:
+    return operands.broadcast(*(operands.value_of(each, ir.FLOAT) for each in given))
+
+
+def _register_normal(name: str, kernel: Kernel) -> None:
+    """A function of the standard score and the deviation."""
+
+    @implements(f"scipy.stats.norm.{name}")
+    def staged(x: Any, loc: Any = 0, scale: Any = 1) -> Value:
+        point, mean, deviation = _doubles(x, loc, scale)
+        return ops.select(deviation > 0, kernel((point - mean) / deviation, deviation), math.nan)
+
+
+_register_normal("pdf", lambda z, deviation: ops.exp(-0.5 * z * z) / (deviation * math.sqrt(2 * math.pi)))
+_register_normal("logpdf", lambda z, deviation: -0.5 * z * z - ops.log(deviation * math.sqrt(2 * math.pi)))
+_register_normal("cdf", lambda z, _: _ndtr(z))
+_register_normal("logcdf", lambda z, _: _log_ndtr(z))
+_register_normal("sf", lambda z, _: _ndtr(-z))
+
+
+@implements("scipy.stats.norm.ppf")
+def normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Value:
+    share, mean, deviation = _doubles(q, loc, scale)
+    return ops.select(deviation > 0, mean + deviation * _ndtri(share), math.nan)

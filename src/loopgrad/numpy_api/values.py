@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from loopgrad.ir import Dim, Value
+from loopgrad.ir import Dim, Region, Value, current_region
 from loopgrad.numpy_api import host, views
 from loopgrad.numpy_api.dims import Flag
 from loopgrad.numpy_api.views import Order
@@ -53,6 +53,8 @@ class Buffer:
 class Array:
     buffer: Buffer
     view: views.View = ()
+    origin: tuple[Region | None, int] | None = None
+    """The region in which the program made this very object, and how many ops it had then."""
 
     @staticmethod
     def new(value: Value, order: Order = "C", writable: bool = True) -> Array:
@@ -78,11 +80,20 @@ class Array:
         """The layout of what NumPy would compute from this array, element by element."""
         return views.order_of(self.buffer, self.view)
 
+    @property
+    def writable(self) -> bool:
+        return self.buffer.writable and all(step.writable for step in self.view)
+
+    def made_here(self) -> Array:
+        region = current_region()
+        return Array(self.buffer, self.view, (region, len(region.ops) if region else 0))
+
     def unless_copied(self, copied: Flag, twin: Array) -> Array:
         """This new array, which NumPy would have made a view of `twin`, but for sure not if `copied`."""
-        if copied is False:
+        if copied is True:
+            return self
+        if copied is False and twin.writable:
             host.current().may_share(self.buffer, twin.buffer)
-        if isinstance(copied, bool):
             return self
         return self.through(views.Doubtful(copied, twin.buffer, twin.buffer.value.serial))
 
@@ -96,7 +107,7 @@ class Array:
         return views.read(self.buffer.value, self.view)
 
     def require_writable(self, role: str = "assignment destination") -> None:
-        if not (self.buffer.writable and all(step.writable for step in self.view)):
+        if not self.writable:
             host.throw(ValueError, role, " is read-only")
 
     def write(self, value: Value) -> None:

@@ -130,6 +130,24 @@ def _diagonal_of(x: Value) -> tuple[Value, ops.Index]:
     return flat, (*(Span(0, 1, n) for n in stack), Span(0, length + 1, length))
 
 
+class Sliding(NamedTuple):
+    """Every run of `width` elements along an axis. The position within a run is a new last axis."""
+
+    axis: int
+    width: Dim
+    writable: bool = False
+
+    def shape(self, source: Shape) -> Shape:
+        return (*dims.replaced(source, self.axis, dims.greatest(source[self.axis] - self.width + 1, 0)), self.width)
+
+    def read(self, x: Value) -> Value:
+        runs = (self.shape(x.shape)[self.axis], self.width)
+        starts, offsets = (ops.broadcast(ops.iota(runs[k]), runs, (k,)) for k in (0, 1))
+        others = dims.without(range(x.ndim), [self.axis])
+        gathered = ops.gather(ops.transpose(x, (self.axis, *others)), (starts + offsets,))
+        return ops.transpose(gathered, np.argsort((self.axis, x.ndim, *others)).tolist())
+
+
 class Component(NamedTuple):
     """The real or the imaginary part. It stays the last step, so that writing one element touches only that."""
 
@@ -177,7 +195,7 @@ class Doubtful(NamedTuple):
         )
 
 
-Step: TypeAlias = Window | Reshaped | Stretched | Diagonal | Component | Doubtful
+Step: TypeAlias = Window | Reshaped | Stretched | Diagonal | Sliding | Component | Doubtful
 View: TypeAlias = tuple[Step, ...]
 
 
@@ -270,6 +288,8 @@ def _stepped_strides(step: Step, shape: Shape, strides: Shape) -> Shape | None:
             return tuple(ir.as_dim(stride * span.step) for stride, span in zip(strides, spans, strict=True))
         case Diagonal():
             return (*strides[:-2], ir.as_dim(strides[-2] + strides[-1]))
+        case Sliding(axis):
+            return (*strides, strides[axis])
         case Component():
             return tuple(ir.as_dim(2 * stride) for stride in strides)
     return strides
@@ -284,7 +304,7 @@ def order_of(buffer: Buffer, view: View) -> Order:
             ranks = [before[axis] for axis, n in zip(step.axes, shape, strict=True) if axis is not None and n != 1]
             order = "C" if ranks == sorted(ranks) else "F" if ranks == sorted(ranks, reverse=True) else None
         elif not isinstance(step, Component | Doubtful):
-            order = "C" if before == list(range(len(before or ()))) else None
+            order = "C" if before == list(range(len(before or ()))) and not isinstance(step, Sliding) else None
     return "C" if sum(length != 1 for length in shape) <= 1 else order
 
 
