@@ -78,7 +78,7 @@ def test_elementwise(runtime, dtype, tmp_path):
 
     pairs = np.array(list(itertools.product(samples(dtype), repeat=2)), dtype).T.copy()
     if runtime == "onnx" and dtype.kind == "c":
-        with pytest.raises(UnsupportedError, match="ONNX cannot express .* on complex128"):
+        with pytest.raises(UnsupportedError, match=r"ONNX cannot express .* on complex128"):
             compare(runtime, function, pairs, tmp_path)
     else:
         compare(runtime, function, pairs, tmp_path)

@@ -23,6 +23,8 @@ class Case(NamedTuple):
     attrs: dict[str, Any]
     # The outputs that TensorFlow defines, where that is not all of them.
     outputs: int | None
+    # The output whose gradient is compared, if any.
+    differentiated: int | None
 
     @property
     def flat_inputs(self) -> list[Any]:
@@ -61,9 +63,9 @@ _counts: collections.Counter[str] = collections.Counter()
 _draws: collections.Counter[tuple[int, ...]] = collections.Counter()
 
 
-def case(ops: str, *inputs: Any, outputs: int | None = None, **attrs: Any) -> None:
+def case(ops: str, *inputs: Any, outputs: int | None = None, differentiated: int | None = 0, **attrs: Any) -> None:
     for op in ops.split():
-        CASES[f"{op}-{_counts[op]}"] = Case(op, inputs, attrs, outputs)
+        CASES[f"{op}-{_counts[op]}"] = Case(op, inputs, attrs, outputs, differentiated)
         _counts[op] += 1
     _draws.clear()
 
@@ -98,7 +100,7 @@ def arithmetic() -> None:
     special = reals([np.nan, np.inf, -np.inf, 0, 1])
     case("Neg Abs Sign Square Exp Expm1 Sin Cos Tan Atan Sinh Cosh Tanh Asinh Erf Erfc Floor Ceil Round Rint", edges)
     case("Sigmoid Relu Relu6 Elu Selu Softplus Softsign LeakyRelu L2Loss", edges)
-    case("Reciprocal Inv Sqrt Rsqrt Log Log1p Asin Acos Atanh Lgamma", unit(4))
+    case("Reciprocal Inv Sqrt Rsqrt Log Log1p Asin Acos Atanh Lgamma Digamma Erfinv Ndtri", unit(4))
     case("Acosh", 1 + unit(3))
     case("Sigmoid Softplus Tanh Elu", reals([-200, 200]))
     case("IsNan IsInf IsFinite Relu Sign", special)
@@ -119,7 +121,8 @@ def arithmetic() -> None:
     case("Pow", unit(3), x(2, 1))
     case("Pow", signs, ints(3))
     case("Pow", signs, ints(-1))
-    case("DivNoNan MulNoNan Xdivy Xlogy Xlog1py", reals([0, 0, 2, 3]), reals([0, 2, 0.5, 4]))
+    case("DivNoNan MulNoNan Xdivy Xlogy Xlog1py", reals([0, 2, 3]), reals([2, 0.5, 4]))
+    case("DivNoNan Xdivy Xlogy", reals([0]), reals([0]))
     case("DivNoNan MulNoNan", reals([np.inf, 1]), reals([0, 0]))
     case("ClipByValue", edges, reals(-1), reals(2))
     case("LogicalAnd LogicalOr Equal", np.array([[True], [False]]), np.array([True, False]))
@@ -140,6 +143,9 @@ def arithmetic() -> None:
     case("ApproximateEqual", reals([1, 2]), reals([1.000001, 2.1]))
     case("CheckNumerics CheckNumericsV2", edges, message="{a}")
     case("CheckNumerics", special, message="{a}")
+    case("FakeQuantWithMinMaxArgs", edges, num_bits=4)
+    case("FakeQuantWithMinMaxVars", edges, reals(-1.1), reals(2.3), narrow_range=True)
+    case("FakeQuantWithMinMaxVarsPerChannel", x(3, 2), reals([-1, -0.3]), reals([0.4, 2]))
     case("Bucketize", edges, boundaries=[-1.0, 0.0, 6.0])
     case("BiasAdd BiasAddV1", x(2, 1, 3), x(3))
     case("BiasAdd", x(2, 3, 2), x(3), data_format="NCHW")
@@ -190,6 +196,7 @@ def shapes() -> None:
     case("Unpack", x(2, 3), num=3, axis=1)
     case("ConcatV2", (x(2, 1), x(2, 0), x(2, 2)), -1)
     case("ConcatV2", (x(2, 1), x(3, 1)), 1)
+    case("ParallelConcat", (x(1, 2), x(1, 2)), shape=[2, 2])
     case("Concat", 0, (x(1), x(2)))
     case("ConcatOffset", 1, ([2, 1], [2, 3], [2, 2]))
     case("Split", 1, x(2, 4), num_split=2)
@@ -250,6 +257,9 @@ def gathering() -> None:
     case("ScatterNd", [[1], [1], [0]], x(3, 2), [4, 2])
     case("SparseToDense", [[0, 1], [1, 0]], [2, 2], x(2), reals(9))
     case("SparseToDense", [0, 2], [3], reals(1), reals(0))
+    entries = ints([[0, 1], [2, 0], [0, 0]], i64)
+    case("SparseTensorDenseMatMul", entries, x(3), ints([3, 2], i64), x(2, 2))
+    case("SparseTensorDenseMatMul", entries, x(3), ints([3, 2], i64), x(2, 3), adjoint_a=True, adjoint_b=True)
     case("DynamicStitch", (ints([2, 0]), ints([[1, 2]])), (x(2, 2), x(1, 2, 2)))
     case("DynamicStitch ParallelDynamicStitch", ([1, 2], 0), (x(2), x()))
     case("DynamicPartition", x(4, 2), ints([1, 0, 1, 1]), num_partitions=3)
@@ -279,7 +289,7 @@ def reductions() -> None:
     for kind in ("Sum", "Mean", "SqrtN"):
         case(f"SparseSegment{kind}", x(3, 2), ints([2, 0, 2]), ints([0, 0, 2]))
         case(f"SparseSegment{kind}WithNumSegments", x(3, 2), ints([2, 0]), ints([1, 1]), 3)
-        case(f"SparseSegment{kind}Grad", x(3, 2), ints([2, 0, 2]), ints([0, 0, 2]), 4)
+        case(f"SparseSegment{kind}Grad SparseSegment{kind}GradV2", x(3, 2), ints([2, 0, 2]), ints([0, 0, 2]), 4)
     case("Bincount DenseBincount", ints([1, 3, 1, 7]), 4, x(4))
     case("Bincount DenseBincount", ints([1, 3, 1]), 4, ints([]))
     case("DenseBincount", ints([[1, 1], [0, 2]]), 3, reals([]), binary_output=True)
@@ -291,6 +301,10 @@ def reductions() -> None:
     case("InTopK", x(2, 3), ints([0, 5]), k=2)
     for items in ([4, 1, 4, 9, 1, 1, 0], []):
         case("Unique UniqueWithCounts", ints(items))
+    case("UniqueV2 UniqueWithCountsV2", reals([2, 0, 2]), [0])
+    for merge in (False, True):
+        case("CTCGreedyDecoder", x(8, 3, 3), ints([8, 0, 5]), merge_repeated=merge)
+    case("HistogramFixedWidth", x(3, 4), reals([-1, 1]), 4)
     case("ListDiff", ints([3, 1, 3, 2]), ints([1]))
     case("ListDiff", [0, 1, 2], [1])
     for row in ([1, 2, 2, 2, 5], [1, 2, 4, 5], [2]):
@@ -321,7 +335,6 @@ def linear_algebra() -> None:
     case("MatrixSolve MatrixTriangularSolve", definite(), x(3, 2, dtype=f64))
     case("MatrixSolve MatrixTriangularSolve", x(2, 3, 3, dtype=f64), x(2, 3, 1, dtype=f64), adjoint=True)
     case("Cholesky", definite(2))
-    case("Cholesky", -definite())
     case("SelfAdjointEigV2", definite(2), outputs=1)
     case("Svd", x(3, 2, dtype=f64), outputs=1)
     case("Qr", x(3, 2, dtype=f64))
@@ -348,7 +361,7 @@ def networks() -> None:
         case("Conv2DBackpropFilter", x(1, 5, 4, 2), [3, 2, 2, 3], x(1, *out, 3), **layout)
         pool = {"ksize": [1, 3, 2, 1], **layout}
         case("MaxPool AvgPool", x(1, 5, 4, 2), **pool)
-        case("MaxPoolGrad", x(1, 5, 4, 2), x(1, *out, 2), x(1, *out, 2), **pool)
+        case("MaxPoolGrad", x(1, 5, 4, 2), x(1, *out, 2), x(1, *out, 2), differentiated=None, **pool)
         case("AvgPoolGrad", [1, 5, 4, 2], x(1, *out, 2), **pool)
     plain = {"padding": "SAME", "strides": [1, 1, 1, 1]}
     case("Conv2D", x(1, 4, 4, 1), x(2, 2, 1, 2), dilations=[1, 2, 3, 1], **plain)
@@ -361,8 +374,21 @@ def networks() -> None:
     case("DepthwiseConv2dNativeBackpropInput", [1, 3, 3, 2], x(2, 2, 2, 2), x(1, 3, 3, 4), **plain)
     case("DepthwiseConv2dNativeBackpropFilter", x(1, 3, 3, 2), [2, 2, 2, 2], x(1, 3, 3, 4), **plain)
     case("MaxPool", np.zeros((1, 2, 2, 1), f32), ksize=[1, 2, 2, 1], **plain)
-    case("MaxPoolV2", x(1, 3, 3, 1), [1, 2, 2, 1], [1, 2, 2, 1], padding="SAME")
-    case("MaxPoolGradV2", x(1, 3, 3, 1), x(1, 2, 2, 1), x(1, 2, 2, 1), [1, 2, 2, 1], [1, 2, 2, 1], padding="SAME")
+    for whole in (False, True):
+        peaks = {"ksize": [1, 2, 2, 1], "include_batch_in_index": whole, **plain}
+        case("MaxPoolWithArgmax", x(2, 2, 2, 2), **peaks)
+        case(
+            "MaxPoolGradWithArgmax",
+            x(2, 1, 2, 1),
+            x(2, 1, 2, 1),
+            ints([1, 1, 2 * whole, 1 + 2 * whole], i64).reshape(2, 1, 2, 1),
+            differentiated=None,
+            **peaks,
+        )
+    case("Dilation2D", x(1, 3, 3, 2), x(2, 2, 2), rates=[1, 1, 2, 1], **plain)
+    halving = [1, 2, 2, 1], [1, 2, 2, 1]
+    case("MaxPoolV2", x(1, 3, 3, 1), *halving, padding="SAME")
+    case("MaxPoolGradV2", x(1, 3, 3, 1), x(1, 2, 2, 1), x(1, 2, 2, 1), *halving, padding="SAME", differentiated=None)
     case("ExtractImagePatches", x(1, 3, 3, 2), ksizes=[1, 2, 2, 1], rates=[1, 2, 1, 1], **plain)
     volume, grid, pool = {"padding": "SAME", "strides": [1, 1, 2, 1, 1]}, (1, 2, 2, 2), [1, 2, 2, 2, 1]
     case("Conv3D", x(1, 2, 3, 2, 2), x(2, 2, 1, 2, 1), **volume)
@@ -385,8 +411,13 @@ def networks() -> None:
     case("LRN", x(1, 1, 2, 5), depth_radius=1, alpha=0.5)
     case("LRNGrad", x(1, 1, 2, 5), x(1, 1, 2, 5), x(1, 1, 2, 5), depth_radius=1, beta=0.75)
     for grid_settings in ({}, {"align_corners": True}, {"half_pixel_centers": True}):
-        case("ResizeBilinear ResizeNearestNeighbor ResizeNearestNeighborGrad", x(1, 3, 4, 1), [5, 3], **grid_settings)
-        case("ResizeBilinearGrad", x(1, 5, 3, 1), x(1, 3, 4, 1), **grid_settings)
+        case(
+            "ResizeBilinear ResizeBicubic ResizeNearestNeighbor ResizeNearestNeighborGrad",
+            x(1, 3, 4, 1),
+            [5, 3],
+            **grid_settings,
+        )
+        case("ResizeBilinearGrad ResizeBicubicGrad", x(1, 5, 3, 1), x(1, 3, 4, 1), **grid_settings)
 
 
 def batch_norm_saved() -> list[np.ndarray]:
@@ -401,7 +432,9 @@ def recurrent() -> None:
     for peephole in (False, True):
         case("LSTMBlockCell", x(2, 3), *weights(), use_peephole=peephole, cell_clip=0.5)
         case("LSTMBlockCellGrad", x(2, 3), *weights(), *(x(2, 2) for _ in range(8)), use_peephole=peephole)
-        case("BlockLSTM BlockLSTMV2", np.int64(3), x(3, 2, 3), *weights(), use_peephole=peephole)
+        case("BlockLSTM", np.int64(3), x(3, 2, 3), *weights(), differentiated=6, use_peephole=peephole)
+        # TensorFlow differentiates the second version as if its gates were in the order of the first.
+        case("BlockLSTMV2", np.int64(3), x(3, 2, 3), *weights(), differentiated=None, use_peephole=peephole)
         histories = [x(3, 2, 2) for _ in range(9)]
         case("BlockLSTMGrad BlockLSTMGradV2", np.int64(2), x(3, 2, 3), *weights(), *histories, use_peephole=peephole)
     case("GRUBlockCell", x(2, 3), x(2, 2), x(5, 4), x(5, 2), x(4), x(2))

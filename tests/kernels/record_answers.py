@@ -1,7 +1,7 @@
 """Runs `kernel_cases.py` in the real TensorFlow and writes `answers.npz`: `python record_answers.py`.
 
 The file holds all the arrays as one run of bytes, and an index. For each case the index lists the outputs, or is null
-where TensorFlow raises, and the slopes in its float arrays of the first output, weighted by `cotangent`.
+where TensorFlow raises, and the slopes in its float arrays of one output, weighted by `cotangent`.
 """
 
 import json
@@ -39,10 +39,11 @@ def answer(case: Case) -> tuple[list[np.ndarray], list[np.ndarray]]:
         outcome = op_def_library.apply_op(case.op, **dict(zip(names, inputs, strict=True)), **attrs)
         outputs = tf.nest.flatten(outcome)[: case.outputs]
         results = session.run(outputs)
-        if not watched or not outputs[0].dtype.is_floating:
+        chosen = case.differentiated
+        if chosen is None or not watched or not outputs[chosen].dtype.is_floating:
             return results, []
         try:
-            slopes = tf.gradients(outputs[0], watched, cotangent(np.asarray(results[0])))
+            slopes = tf.gradients(outputs[chosen], watched, cotangent(np.asarray(results[chosen])))
             return results, session.run(list(map(tf.convert_to_tensor, slopes)))
         except (LookupError, NotImplementedError, ValueError, tf.errors.OpError):  # It has no gradient.
             return results, []

@@ -1,10 +1,11 @@
 """Each kernel against TensorFlow's recorded answers."""
 
+import numpy as np
 import pytest
 from kernel_answers import ANSWERED, NAMES, REJECTED, assert_close
-from kernel_cases import CASES
+from kernel_cases import CASES, cotangent
 
-from loopgrad import backends
+from loopgrad import autodiff, backends, ir
 from loopgrad.tf import kernels
 
 FREEDOMS = {"static": {}, "free_axes": {"free_axes": True}, "free_constants": {"free_constants": True}}
@@ -35,6 +36,28 @@ def test_it_raises_where_tensorflow_does(name):
             assert run(name, freedom) is None
         except kernels.KernelError as error:
             assert str(error).startswith(f"node ({CASES[name].op}): ")
+
+
+def has_finite_slopes(name):
+    slopes = ANSWERED[name].slopes
+    return slopes and all(np.isfinite(x).all() for x in [*slopes, *CASES[name].data])
+
+
+@pytest.mark.parametrize("name", list(filter(has_finite_slopes, ANSWERED)))
+def test_its_gradient_is_tensorflows(name):
+    forward, arguments = CASES[name].graph()
+    weights = cotangent(ANSWERED[name].outputs[CASES[name].differentiated])
+    with ir.inside(forward.body):
+        forward.body.results = (forward.outputs[CASES[name].differentiated] * ir.constant(weights),)
+    floats = [position for position, x in enumerate(arguments) if x.dtype.kind == "f"]
+    _, *slopes = backends.compile(autodiff.gradient(forward, floats), "reference")(*arguments)
+    assert_close(slopes, ANSWERED[name].slopes)
+
+
+@pytest.mark.parametrize("name", list(ANSWERED)[::12])
+def test_native_code_gives_the_answer(name):
+    graph, arguments = CASES[name].graph()
+    assert_close(backends.compile(graph, "native")(*arguments), ANSWERED[name].outputs)
 
 
 def test_every_kernel_has_an_answer():

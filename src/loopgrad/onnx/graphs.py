@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Op, Value
 
@@ -28,6 +28,7 @@ class Builder:
         self.names: dict[Value, str] = {}
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
+        self._known: dict[tuple[Any, ...], str] = {}
         self._constant_bytes = 0
         taken = set(reserved)
         self._fresh = (name for number in itertools.count() if (name := f"t{number}") not in taken)
@@ -40,6 +41,8 @@ class Builder:
         if isinstance(x, str):
             return x
         value = ir.as_value(x)
+        if _is_scalar_conversion(value.op):
+            return self.cast(*value.op.args)  # type: ignore[union-attr]
         if value not in self.names:
             self._constant_bytes += value.const.nbytes
             if self._constant_bytes > MOST_CONSTANT_BYTES:
@@ -55,7 +58,14 @@ class Builder:
         return names
 
     def one(self, kind: str, *inputs: Any, **attrs: Any) -> str:
-        return self.node(kind, *inputs, **attrs)[0]
+        """A node of one output, unless the graph being built has the same one already."""
+        key = (kind, *map(self.name_of, inputs), *attrs.items())
+        if key not in self._known:
+            [self._known[key]] = self.node(kind, *inputs, **attrs)
+        return self._known[key]
+
+    def cast(self, x: Value | str, dtype: np.dtype) -> str:
+        return self.one("Cast", x, to=self.element_type(dtype))
 
     def element_type(self, dtype: np.dtype) -> int:
         return self.onnx.helper.np_dtype_to_tensor_dtype(dtype)
@@ -80,6 +90,8 @@ class Builder:
         for op in region.ops:
             if op.regions and region.depth >= DEEPEST:
                 raise UnsupportedError(f"{op.source}: ONNX cannot nest loops and branches more than {DEEPEST} deep")
+            if _is_scalar_conversion(op):
+                continue
             if op.primitive is ir.cond_op:
                 results: Sequence[str] = self._branch(op)
             else:
@@ -88,15 +100,15 @@ class Builder:
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        outer, self.nodes = self.nodes, []
+        outer, self.nodes, self._known = (self.nodes, self._known), [], {}
         try:
             yield
         finally:
-            self.nodes = outer
+            self.nodes, self._known = outer
 
     def _subgraph(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[Any, Value]]) -> Any:
         """The nodes since `_nested`. Each tensor comes with a value of its type, and each output must be a new one."""
-        given = [self._describe(self.one("Identity", tensor), like) for tensor, like in outputs]
+        given = [self._describe(*self.node("Identity", tensor), like) for tensor, like in outputs]
         return self.onnx.helper.make_graph(self.nodes, next(self._fresh), [self._describe(*x) for x in inputs], given)
 
     def _branch(self, op: Op) -> list[str]:
@@ -120,3 +132,8 @@ class Builder:
             body = self._subgraph(head + carry, tail + list(zip(loop.next, loop.carry, strict=True)))
         count = "" if loop.count is None else loop.count
         return self.node("Loop", count, loop.go, 0, *loop.init, outputs=1 + len(loop.init), body=body)
+
+
+def _is_scalar_conversion(op: Op | None) -> bool:
+    """It is made where it is used: ONNX Runtime warns of a subgraph that captures both sides of a `Cast`."""
+    return op is not None and op.primitive is ops.convert and not op.result.shape

@@ -15,7 +15,10 @@ from loopgrad.onnx.graphs import Builder
 from loopgrad.ops import Index, Span
 from loopgrad.portable import arithmetic, factorisations, functions, guards, indexing
 
-GUARDS: portable.Rules = portable.GUARDS | {ops.reduce: guards.extreme_keeps_nan}
+GUARDS: portable.Rules = portable.GUARDS | {
+    ops.check: lambda ok, failure, details: ops.check(ok, failure),
+    ops.reduce: guards.extreme_keeps_nan,
+}
 EXPANSIONS: portable.Rules = {
     **portable.EXPANSIONS,
     **functions.FROM_EXP_AND_LOG,
@@ -62,7 +65,7 @@ class Nodes(Builder):
 
     def emit(self, op: Op) -> Sequence[str]:
         name = op.primitive.name
-        is_complex = any(x.dtype.kind == "c" for x in (*op.operands, *op.results)) and op.primitive is not ops.check
+        is_complex = any(x.dtype.kind == "c" for x in (*op.operands, *op.results))
         if is_complex or (op.primitive in NEED_SIGNED and op.operands[0].dtype == UINT64):
             raise portable.refusal(op, "ONNX")
         if name in ELEMENTWISE:
@@ -78,26 +81,24 @@ class Nodes(Builder):
     def check(self, ok: Value, message: str) -> list[str]:
         """ONNX has no assertion, so this reads past the end of a vector, in a node that is named by the message."""
         # A runtime would meet a constant failure while it loads the model, but it cannot fold what is random.
-        vector = self.one("RandomUniform", shape=[1]) if ok.is_const else np.zeros(1, np.float32)
+        vector = self.one("RandomUniform", shape=(1,)) if ok.is_const else np.zeros(1, np.float32)
         return self.node("Gather", vector, self.one("Where", ok, 0, 1), label=message)
 
     def vector(self, lengths: Sequence[Dim]) -> str:
         if not ir.values_in(tuple(lengths)):
             return self.name_of(np.array(lengths, ir.INDEX))
         parts = [self.one("Unsqueeze", n, np.array([0])) if isinstance(n, Value) else np.array([n]) for n in lengths]
-        return self.one("Concat", *parts, axis=0)
+        return self.one("Concat", *parts, axis=0) if parts[1:] else self.name_of(parts[0])
 
     # Arithmetic.
 
-    def emit_convert(self, x: Value | str, dtype: np.dtype) -> str:
-        return self.one("Cast", x, to=self.element_type(dtype))
+    def emit_convert(self, x: Value, dtype: np.dtype) -> str:
+        return self.cast(x, dtype)
 
     def emit_select(self, condition: Value, a: Value, b: Value) -> str:
         if a.dtype != UINT64:
             return self.one("Where", condition, a, b)
-        return self.emit_convert(
-            self.one("Where", condition, *(self.emit_convert(x, ir.INDEX) for x in (a, b))), UINT64
-        )
+        return self.cast(self.one("Where", condition, *(self.cast(x, ir.INDEX) for x in (a, b))), UINT64)
 
     def emit_fmod(self, a: Value, b: Value) -> str:
         return self.one("Mod", a, b, fmod=1)
@@ -108,11 +109,11 @@ class Nodes(Builder):
         if a.dtype.kind == "u" or (not a.shape and not b.shape and min(ir.bounds(a) + ir.bounds(b)) >= 0):
             return quotient
         is_floor = self.one("Equal", self.one("Sub", a, self.one("Mul", quotient, b)), self.one("Mod", a, b))
-        return self.one("Sub", quotient, self.emit_convert(self.one("Not", is_floor), a.dtype))
+        return self.one("Sub", quotient, self.cast(self.one("Not", is_floor), a.dtype))
 
     def shifted(self, x: Value | str, by: Value, direction: str) -> str:
-        unsigned = [self.emit_convert(each, UINT64) for each in (x, by)]
-        return self.emit_convert(self.one("BitShift", *unsigned, direction=direction), by.dtype)
+        unsigned = [self.cast(each, UINT64) for each in (x, by)]
+        return self.cast(self.one("BitShift", *unsigned, direction=direction), by.dtype)
 
     def emit_shift_left(self, x: Value, by: Value) -> str:
         return self.shifted(x, by, "LEFT")
@@ -121,7 +122,7 @@ class Nodes(Builder):
         """`BitShift` brings zeros in, so a negative number is inverted before and after."""
         if x.dtype.kind == "u":
             return self.shifted(x, by, "RIGHT")
-        sign = self.one("Neg", self.emit_convert(self.one("Less", x, x.dtype.type(0)), x.dtype))
+        sign = self.one("Neg", self.cast(self.one("Less", x, x.dtype.type(0)), x.dtype))
         return self.one("BitwiseXor", self.shifted(self.one("BitwiseXor", x, sign), by, "RIGHT"), sign)
 
     def emit_matmul(self, a: Value, b: Value) -> str:
@@ -164,7 +165,10 @@ class Nodes(Builder):
         if not spans:
             return result
         starts, steps, lengths = map(self.vector, zip(*spans.values(), strict=True))
-        ends = self.one("Add", starts, self.one("Mul", steps, lengths))
+        if ir.values_in(tuple(spans.values())):
+            ends = self.one("Add", starts, self.one("Mul", steps, lengths))
+        else:
+            ends = self.vector([start + step * length for start, step, length in spans.values()])
         return self.one("Slice", result, starts, ends, np.array(list(spans)), steps)
 
     def emit_update(self, x: Value, index: Index, values: Value) -> str:

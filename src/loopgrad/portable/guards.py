@@ -91,6 +91,7 @@ def cholesky_of_lower_triangle(a: Value) -> tuple[Any, ...]:
 COMMON: Rules = {
     **{each: functools.partial(integer_division, each) for each in (ops.floordiv, ops.mod, ops.fmod)},
     **{each: functools.partial(shift, each) for each in (ops.shift_left, ops.shift_right)},
+    ops.check: lambda ok, failure, details: ops.check(ok, failure, [x for x in details if not x.shape]),
     ops.arg_extreme: first_nan_wins,
     ops.argsort: nan_sorts_last,
 }

@@ -95,9 +95,10 @@ def refusal(op: Op, target: str) -> UnsupportedError:
         return UnsupportedError(
             f"{where}{target} cannot express print, which calls Python. Remove it before exporting."
         )
-    dtype = f" on {op.operands[-1].dtype}" if op.operands else ""
+    dtypes = [x.dtype for x in (*op.operands, *op.results)]
+    dtype = next((each for each in dtypes if each.kind == "c"), dtypes[0] if dtypes else None)
     way_out = "Write it with other operations, or do that step outside the exported function."
-    return UnsupportedError(f"{where}{target} cannot express {op.primitive.name}{dtype}. {way_out}")
+    return UnsupportedError(f"{where}{target} cannot express {op.primitive.name} on {dtype}. {way_out}")
 
 
 def describe_check(op: Op) -> str:

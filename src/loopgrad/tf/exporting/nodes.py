@@ -111,8 +111,7 @@ class Nodes:
 
     def emit_check(self, ok: Value, failure: ops.Failure, details: tuple[Value, ...]) -> list[Tensor]:
         message = self.graph.constant(np.array(portable.describe_check(self.op).encode(errors="replace"), object))
-        shown = [x for x in details if not x.shape]
-        return self.node("Assert", ok, message, *shown, outputs=0, T=[message.dtype, *(x.dtype for x in shown)])
+        return self.node("Assert", ok, message, *details, outputs=0, T=[message.dtype, *(x.dtype for x in details)])
 
     # Shapes.
 

@@ -69,6 +69,16 @@ def _zero_where_zero(x: Value, otherwise: Value) -> Value:
     return ops.select(ops.eq(x, 0), 0, otherwise)
 
 
+def _product_or_zero(x: Value, y: Value) -> Value:
+    """`x * y`, which is zero wherever `x` is, and yet has its slope there if `y` is finite."""
+    return ops.select(ops.eq(x, 0) & ~ops.isfinite(abs(y)), 0, x * y)
+
+
+def with_slope_of(proxy: Value, x: Value) -> Value:
+    """`x`, for where TensorFlow's gradient is that of another function."""
+    return ops.stop_gradient(x) + (proxy - ops.stop_gradient(proxy))
+
+
 def _rounded(x: Value) -> Value:
     return x if is_integer(x) else ops.rint(x)
 
@@ -83,6 +93,12 @@ def _shift(primitive: ops.Elementwise, x: Value, y: Value) -> Value:
 
 def _squared_difference(x: Value, y: Value) -> Value:
     return conj(x - y) * (x - y)
+
+
+def _special(name: str, x: Value) -> Value:
+    from loopgrad.numpy_api import special  # Few models need it, and it is slow to load.
+
+    return ops.convert(special.KERNELS[name](ops.convert(x, ir.FLOAT)), x.dtype)
 
 
 def _angle(x: Value) -> Value:
@@ -100,10 +116,10 @@ elementwise(
         "FloorMod": lambda x, y: x % _divisor(y),
         "Mod TruncateMod": lambda x, y: ops.fmod(x, _divisor(y)),
         "DivNoNan": lambda x, y: _zero_where_zero(y, x / y),
-        "MulNoNan": lambda x, y: _zero_where_zero(y, x * y),
+        "MulNoNan": lambda x, y: _product_or_zero(y, x),
         "Xdivy": lambda x, y: _zero_where_zero(x, x / y),
-        "Xlogy": lambda x, y: _zero_where_zero(x, x * ops.log(y)),
-        "Xlog1py": lambda x, y: _zero_where_zero(x, x * ops.log1p(y)),
+        "Xlogy": lambda x, y: _product_or_zero(x, ops.log(y)),
+        "Xlog1py": lambda x, y: _product_or_zero(x, ops.log1p(y)),
         "Pow": _power,
         "SquaredDifference": _squared_difference,
         "Maximum": maximum,
@@ -137,6 +153,9 @@ elementwise(
         "Erf": ops.erf,
         "Erfc": ops.erfc,
         "Lgamma": ops.lgamma,
+        "Digamma": ops.digamma,
+        "Erfinv": functools.partial(_special, "erfinv"),
+        "Ndtri": functools.partial(_special, "ndtri"),
         "Floor": ops.floor,
         "Ceil": ops.ceil,
         "Round Rint": _rounded,
@@ -204,3 +223,20 @@ def bucketize(x: Value, *, boundaries: list[float]) -> Value:
     edges = ops.broadcast(ir.constant(boundaries, x.dtype if x.dtype.kind == "f" else np.float32), shape)
     passed = ~(leading(ops.convert(x, edges.dtype), shape) < edges)
     return ops.reduce(ops.convert(passed, np.int32), "sum", [x.ndim])
+
+
+@kernel("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+def fake_quantise(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
+    """The range is moved a little, so that zero is one of its steps."""
+    steps = 2**num_bits - 1 - narrow_range
+    step = (high - low) / steps
+    below_zero = ops.floor(ops.minimum(ops.maximum(-low / step, 0), steps) + 0.5)
+    ends = with_slope_of(low, -below_zero * step), with_slope_of(high, (steps - below_zero) * step)
+    x, low, high, step = together(x, *ends, step)
+    clipped = maximum(minimum(x, high), low)
+    return with_slope_of(clipped, ops.floor((clipped - low) * (1 / step) + 0.5) * step + low)
+
+
+@kernel("FakeQuantWithMinMaxArgs", settings=["num_bits", "narrow_range"])
+def fake_quantise_by_attributes(x: Value, *, min: float = -6.0, max: float = 6.0, **settings: Any) -> Value:
+    return fake_quantise(x, ir.constant(min, x.dtype), ir.constant(max, x.dtype), **settings)

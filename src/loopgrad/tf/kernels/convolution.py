@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from loopgrad import arranging, ir, ops
 from loopgrad.arranging import flatten, move_axis, spread_over
 from loopgrad.ir import Dim, Value
@@ -129,12 +131,16 @@ def _peaks(x: Value, ksize: Sequence[Dim], layout: Layout) -> tuple[Windows, Val
     return windows, contents, ops.arg_extreme(contents, "max", x.ndim - 1)
 
 
+def _at_taps(contents: Value, taps: Value) -> Value:
+    aligned = ops.reshape(taps, (*taps.shape[:-1], 1, taps.shape[-1]))
+    return ops.reshape(arranging.take_along(contents, aligned, -2), taps.shape)
+
+
 @kernel("MaxPool", "MaxPool3D", settings=LAYOUT)
 def max_pool(x: Value, *, ksize: Sequence[Dim], **settings: Any) -> Value:
     layout = Layout(**settings)
     _, contents, first = _peaks(x, ksize, layout)
-    taps = ops.reshape(first, (*first.shape[:-1], 1, first.shape[-1]))
-    return layout.restored(ops.reshape(arranging.take_along(contents, taps, x.ndim - 1), first.shape))
+    return layout.restored(_at_taps(contents, first))
 
 
 @kernel("MaxPoolGrad", "MaxPool3DGrad", settings=LAYOUT)
@@ -144,6 +150,33 @@ def max_pool_grad(x: Value, y: Value, dy: Value, *, ksize: Sequence[Dim], **sett
     is_peak = ops.eq(arranging.coordinate(contents.shape, tap_axis), spread_over(first, contents.shape, [tap_axis]))
     shares = spread_over(conform(layout.channels_last(dy), first.shape), contents.shape, [tap_axis])
     return layout.restored(windows.summed(ops.select(is_peak, shares, 0)))
+
+
+@kernel("MaxPoolWithArgmax", settings=LAYOUT, outputs=("output", "argmax"))
+def max_pool_with_positions(
+    x: Value, *, ksize: list[int], Targmax: np.dtype = ir.INDEX, include_batch_in_index: bool = False, **settings: Any
+) -> list[Value]:
+    windows, contents, first = _peaks(x, ksize, Layout(**settings))
+    counted = x.shape if include_batch_in_index else x.shape[1:]
+    positions = ops.broadcast(ops.reshape(ops.iota(ops.size(counted)), counted), x.shape)
+    return [_at_taps(contents, first), ops.convert(_at_taps(windows.of(positions), first), Targmax)]
+
+
+@kernel("MaxPoolGradWithArgmax")
+def max_pool_grad_by_positions(x: Value, dy: Value, peaks: Value, *, include_batch_in_index: bool = False) -> Value:
+    before = 0 if include_batch_in_index else arranging.coordinate(peaks.shape, 0) * ops.size(x.shape[1:])
+    positions = arrays.checked_positions(arrays.as_positions(peaks) + before, ops.size(x.shape))
+    return ops.reshape(
+        ops.scatter_add(flatten(ops.zeros(x.shape, dy.dtype)), [positions], conform(dy, peaks.shape)), x.shape
+    )
+
+
+@kernel("Dilation2D")
+def dilate(x: Value, heights: Value, *, strides: list[int], rates: list[int], padding: str) -> Value:
+    windows = Windows.over(x.shape, heights.shape[:2], Layout(strides, padding, dilations=rates))
+    contents = windows.of(x, ops.reduction_identity("max", x.dtype))
+    raised = contents + ops.broadcast(conform(flatten(heights, 0, 2), contents.shape[3:]), contents.shape)
+    return ops.reduce(raised, "max", [3])
 
 
 @kernel("MaxPoolV2", settings=LAYOUT)

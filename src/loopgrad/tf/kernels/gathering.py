@@ -11,7 +11,7 @@ from loopgrad import ir, ops
 from loopgrad.arranging import coordinate, flatten, move_axis, on_axis, take
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
-from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger
+from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger, leading
 from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import axis_of, lengths
 
@@ -89,6 +89,21 @@ def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value)
     return ops.scatter(
         dense, _columns(indices, dense.shape), conform(values, indices.shape[:1]) if values.shape else values
     )
+
+
+@kernel("SparseTensorDenseMatMul")
+def sparse_matmul(
+    indices: Value, values: Value, shape: Value, dense: Value, *, adjoint_a: bool = False, adjoint_b: bool = False
+) -> Value:
+    turn = -1 if adjoint_a else 1
+    (rows, inner), (row, column) = (
+        lengths(shape)[::turn],
+        _columns(conform(indices, (*values.shape, 2)), lengths(shape))[::turn],
+    )
+    dense = arithmetic.conj(ops.transpose(dense)) if adjoint_b else dense
+    picked = ops.gather(conform(dense, (inner, dense.shape[-1])), [column])
+    weights = leading(arithmetic.conj(values) if adjoint_a else values, picked.shape)
+    return ops.scatter_add(ops.zeros((rows, dense.shape[-1]), dense.dtype), [row], weights * picked)
 
 
 @kernel("DynamicStitch", "ParallelDynamicStitch")

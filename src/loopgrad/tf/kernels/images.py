@@ -53,6 +53,24 @@ def _linear(old: Dim, new: Dim, grid: Grid) -> list[Tap]:
     ]
 
 
+def _cubic(old: Dim, new: Dim, grid: Grid) -> list[Tap]:
+    """Keys, "Cubic convolution interpolation for digital image processing" (1981), at 1024 places between pixels."""
+    positions = grid.positions(old, new) - 0.5 * grid.half_pixel_centers
+    below, a = ops.floor(positions), -0.5 if grid.half_pixel_centers else -0.75
+    fraction = ops.rint((positions - below) * 1024) / 1024
+    places, weights = [], []
+    for offset in (-1, 0, 1, 2):
+        gap, place = abs(fraction - offset), below + offset
+        weight = (
+            ((a + 2) * gap - (a + 3)) * gap * gap + 1 if offset in (0, 1) else a * (((gap - 5) * gap + 8) * gap - 4)
+        )
+        is_outside = (place < 0) | (place >= ops.convert(old, place.dtype))
+        places.append(_inside(place, old))
+        weights.append(ops.select(is_outside & grid.half_pixel_centers, 0, weight))
+    total = functools.reduce(ops.add, weights)
+    return [Tap(place, weight / total) for place, weight in zip(places, weights, strict=True)]
+
+
 def _weighted(x: Value, tap: Tap, axis: int) -> Value:
     return x if tap.weights is None else x * arrays.along(ops.convert(tap.weights, x.dtype), x.shape, axis)
 
@@ -83,16 +101,19 @@ def resize_nearest(x: Value, size: Value, **settings: bool) -> Value:
     return _resize(_nearest, x, size, settings)
 
 
-@kernel("ResizeBilinear", settings=Grid._fields)
-def resize_bilinear(x: Value, size: Value, **settings: bool) -> Value:
-    return _resize(_linear, ops.convert(x, np.float32), size, settings)
-
-
 @kernel("ResizeNearestNeighborGrad", settings=Grid._fields)
 def resize_nearest_grad(dy: Value, size: Value, **settings: bool) -> Value:
     return _resize_back(_nearest, dy, lengths(size), settings)
 
 
-@kernel("ResizeBilinearGrad", settings=Grid._fields)
-def resize_bilinear_grad(dy: Value, original: Value, **settings: bool) -> Value:
-    return ops.convert(_resize_back(_linear, dy, original.shape[1:3], settings), original.dtype)
+def _interpolate(sample: Sampler, x: Value, size: Value, **settings: bool) -> Value:
+    return _resize(sample, ops.convert(x, np.float32), size, settings)
+
+
+def _interpolate_grad(sample: Sampler, dy: Value, original: Value, **settings: bool) -> Value:
+    return ops.convert(_resize_back(sample, dy, original.shape[1:3], settings), original.dtype)
+
+
+for _name, _sample in (("ResizeBilinear", _linear), ("ResizeBicubic", _cubic)):
+    kernel(_name, settings=Grid._fields)(functools.partial(_interpolate, _sample))
+    kernel(f"{_name}Grad", settings=Grid._fields)(functools.partial(_interpolate_grad, _sample))

@@ -10,7 +10,7 @@ from loopgrad import arranging, ir, ops
 from loopgrad.arranging import coordinate, flatten, move_axis, replaced
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arithmetic import conj
+from loopgrad.tf.kernels.arithmetic import conj, with_slope_of
 from loopgrad.tf.kernels.arrays import conform, smaller
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import dim, static
@@ -115,7 +115,7 @@ def log_determinant(a: Value) -> list[Value]:
 @kernel("Cholesky")
 def cholesky(a: Value) -> Sequence[Value]:
     def factor(matrix: Value) -> list[Value]:
-        lower, succeeded = ops.cholesky(matrix)
+        lower, succeeded = ops.cholesky(with_slope_of((matrix + _adjoint(matrix)) / 2, matrix))
         return [ops.select(succeeded, lower, _triangle_of_nan(matrix))]
 
     return _each_matrix(factor, _square(a))

@@ -11,7 +11,7 @@ from loopgrad.arranging import take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arrays import leading
-from loopgrad.tf.kernels.registry import kernel, require, require_least_rank, require_rank
+from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import INT32, dim, length
 
 
@@ -59,6 +59,33 @@ def unique(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
     ids = ops.gather(ops.cumsum(ops.convert(is_first, ir.INDEX), 0) - 1, [first])
     distinct = ops.gather(x, [ops.nonzero(is_first)])
     return [distinct, ops.convert(ids, out_idx), ops.scatter_add(ops.zeros(distinct.shape, out_idx), [ids], 1)]
+
+
+@kernel("UniqueV2", "UniqueWithCountsV2", outputs=("y", "idx", "count"))
+def unique_along(x: Value, axis: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
+    if x.ndim != 1:
+        raise UnsupportedKernel("it finds the distinct elements of a vector, but not the distinct rows of a matrix")
+    return unique(x, out_idx=out_idx)
+
+
+@kernel("CTCGreedyDecoder", outputs=("decoded_indices", "decoded_values", "decoded_shape", "log_probability"))
+def greedy_labels(logits: Value, steps: Value, *, merge_repeated: bool = False, blank_index: int = -1) -> list[Value]:
+    """The best class at each step of each sequence, without the blanks, as a sparse matrix."""
+    require_rank(logits, 3)
+    time, batch, classes = logits.shape
+    require(classes > 0, "there is no class to choose")
+    best, shape = ops.transpose(ops.arg_extreme(logits, "max", 2)), (batch, time)
+    is_running = arranging.coordinate(shape, 1) < leading(arrays.checked_positions(steps, time + 1), shape)
+    is_kept = is_running & ops.ne(best, blank_index % classes)
+    if merge_repeated:
+        is_kept &= ops.ne(best, arranging.part(arranging.pad(best, [(0, 0), (1, 0)], -1), 1, 0, time))
+    kept, counts = [ops.nonzero(arranging.flatten(is_kept))], ops.cumsum(ops.convert(is_kept, ir.INDEX), 1)
+    rows, columns, labels = (
+        ops.gather(arranging.flatten(x), kept) for x in (arranging.coordinate(shape, 0), counts - 1, best)
+    )
+    cost = ops.reduce(ops.select(is_running, -ops.transpose(ops.reduce(logits, "max", [2])), 0), "sum", [1])
+    extent = ops.pack([ir.as_value(batch, ir.INDEX), ops.maximum(ops.reduce(counts, "max"), 0)])
+    return [ops.transpose(ops.pack([rows, columns])), labels, extent, ops.reshape(cost, (batch, 1))]
 
 
 @kernel("ListDiff", outputs=("out", "idx"))

@@ -140,7 +140,9 @@ def _from_counter(sample: Callable[..., Value], shape: Value, *inputs: Value, **
     key, counter, algorithm, *limits = inputs
     is_philox = arrays.equal(dim(algorithm), PHILOX) | arrays.equal(dim(algorithm), AUTOMATIC)
     ops.check(is_philox, ops.Failure(UnsupportedKernel, "loopgrad draws random numbers only by Philox"))
-    return sample(Stream(*elements(key), *elements(counter)[:2]), shape, *limits, **settings)
+    return sample(
+        Stream(*elements(arrays.conform(key, [1])), *elements(arrays.conform(counter, [2]))), shape, *limits, **settings
+    )
 
 
 SAMPLERS: dict[str, Callable[..., Value]] = {

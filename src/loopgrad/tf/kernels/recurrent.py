@@ -10,7 +10,7 @@ from loopgrad import arranging, ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.activations import bias_add, sigmoid
-from loopgrad.tf.kernels.arithmetic import maximum, minimum
+from loopgrad.tf.kernels.arithmetic import with_slope_of
 from loopgrad.tf.kernels.arrays import conform
 from loopgrad.tf.kernels.linalg import product
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
@@ -72,9 +72,9 @@ def _lstm_step(x: Value, cs_prev: Value, h_prev: Value, weights: Weights, settin
     ci = ops.tanh(raw["c"])
     cs = ci * i + cs_prev * f
     if settings.cell_clip > 0:
-        limit = ir.constant(settings.cell_clip, cs.dtype)
+        limit = settings.cell_clip
         # TensorFlow's gradient does not see the clipping.
-        cs = ops.stop_gradient(maximum(minimum(cs, limit), -limit)) + (cs - ops.stop_gradient(cs))
+        cs = with_slope_of(cs, ops.maximum(ops.minimum(cs, limit), -limit))
     o, co = sigmoid(_peeped(raw["o"], cs, weights.wco, settings)), ops.tanh(cs)
     return [*Gates(i, cs, f, o, ci, co), co * o]
 

@@ -14,7 +14,7 @@ from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, larger, leading
 from loopgrad.tf.kernels.gathering import gather, scatter_with
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
-from loopgrad.tf.kernels.sizes import axis_of, dim, length, static
+from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, elements, length, static
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
@@ -145,6 +145,13 @@ def _sparse_segments_grad(kind: str, dy: Value, indices: Value, ids: Value, rows
     return _unsorted_segments("sum", shares, indices, rows)
 
 
+def _touched_segments_grad(kind: str, dy: Value, indices: Value, ids: Value, rows: Value) -> list[Value]:
+    """Only the rows that were read, and which those are."""
+    dense = _sparse_segments_grad(kind, dy, indices, ids, rows)
+    touched = ops.nonzero(ops.scatter(ops.zeros(dense.shape[:1], ir.BOOL), [arrays.as_positions(indices)], True))
+    return [ops.gather(dense, [touched]), ops.convert(touched, indices.dtype)]
+
+
 for _name in ("Sum", "Prod", "Max", "Min"):
     kernel(f"UnsortedSegment{_name}")(functools.partial(_unsorted_segments, _name.lower()))
     kernel(f"Segment{_name}")(functools.partial(_sorted_segments, _name.lower()))
@@ -153,6 +160,9 @@ for _name in ("Sum", "Mean", "SqrtN"):
     _names = f"SparseSegment{_name}", f"SparseSegment{_name}WithNumSegments"
     kernel(*_names)(functools.partial(_sparse_segments, _name.lower()))
     kernel(f"SparseSegment{_name}Grad")(functools.partial(_sparse_segments_grad, _name.lower()))
+    kernel(f"SparseSegment{_name}GradV2", outputs=("output", "sorted_unique_indices"))(
+        functools.partial(_touched_segments_grad, _name.lower())
+    )
 
 
 def _bincount(by_row: bool, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
@@ -168,3 +178,13 @@ def _bincount(by_row: bool, x: Value, size: Value, weights: Value, *, binary_out
 
 kernel("Bincount")(functools.partial(_bincount, False))
 kernel("DenseBincount")(functools.partial(_bincount, True))
+
+
+@kernel("HistogramFixedWidth")
+def histogram(x: Value, limits: Value, count: Value, *, dtype: np.dtype = INT32) -> Value:
+    (low, high), bins = elements(ops.convert(conform(limits, [2]), ir.FLOAT)), length(dim(count))
+    require((low < high) & (bins > 0), "it needs a range and at least one bin")
+    require(ops.eq(x, x), "a value to count is NaN")
+    places = ops.maximum(ops.convert(x, ir.FLOAT) - low, 0) / ((high - low) / ops.convert(bins, ir.FLOAT))
+    ids = ops.convert(ops.minimum(places, ops.convert(bins - 1, ir.FLOAT)), ir.INDEX)
+    return ops.scatter_add(ops.zeros([bins], dtype), [ids], 1)

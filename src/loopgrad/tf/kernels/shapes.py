@@ -232,6 +232,11 @@ def concat(*inputs: Value) -> Value:
     return ops.concatenate([conform(x, replaced(shape, axis, x.shape[axis])) for x in parts], axis)
 
 
+@kernel("ParallelConcat")
+def concat_rows(*rows: Value) -> Value:
+    return ops.concatenate(alike(rows))
+
+
 @kernel("Concat")
 def concat_axis_first(axis: Value, *parts: Value) -> Value:
     return concat(*parts, axis)
