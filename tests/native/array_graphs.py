@@ -154,7 +154,7 @@ class Generator:
 def random_graph(seed):
     """A graph and its arguments."""
     choose = random.Random(-seed).choice
-    n, dtype = choose([2, 3, 5, 8, 13, 37, 37, 150]), np.dtype(choose(["f8", "f8", "f4", "i8"]))
+    n, dtype = choose([2, 3, 5, 8, 13, 37, 37, 150, 270]), np.dtype(choose(["f8", "f8", "f4", "i8"]))
     graph = ir.new_graph("random")
     with ir.inside(graph.body):
         vector = ir.parameter(dtype, [choose([n, None])])

@@ -10,16 +10,18 @@ import math
 from dataclasses import replace
 
 from loopgrad.backends.native import arrays
-from loopgrad.backends.native.arrays import Node, Splat, Stored
+from loopgrad.backends.native.arrays import Axis, Node, Splat, Stored
 from loopgrad.backends.native.code import Code, Int, Variable, known_size
 from loopgrad.backends.native.lanes import Lanes
-from loopgrad.backends.native.memory import Memory, Storage
+from loopgrad.backends.native.memory import Memory
 from loopgrad.backends.native.schedule import MOST_LANES, Kernel, Sink, scheduled
 
 # Rough cycles of work in the smallest chunk that is worth handing to another thread.
 GRAIN, MOST_CHUNKS = 2**14, 64
 # A chunk of a row is at least this long, or the threads would share cache lines and pages.
 SHORTEST_PIECE = 256
+# A chunk that needs an array of partial results adds at least this many terms into each.
+TERMS_PER_PARTIAL = 128
 # Rows of a reduction that are walked together, to share loads and hide latency, if a vector costs at most CHEAP.
 ROWS_AT_ONCE, CHEAP = 4, 12
 # LLVM may unroll a loop whose trips cost no more than this between them.
@@ -75,37 +77,52 @@ def chunk_range(code: Code, length: Int, chunks: Int, chunk: Int, multiple: int 
 
 
 def _share(memory: Memory, kernel: Kernel, work: Int) -> None:
-    """Cut one axis into chunks. A scalar that all the chunks add to gets a partial result from each."""
-    code, axes = memory.code, range(len(kernel.shape))
-    totals = [sink for sink in kernel.sinks if all(map(sink.reduces, axes))]
-    free = [axis for axis in axes if not any(sink.reduces(axis) for sink in kernel.sinks if sink not in totals)]
-    if not free:
+    """Cut one axis into chunks. A target that all the chunks add to gets a partial result from each."""
+    code, rank = memory.code, len(kernel.shape)
+    axis = next((axis for axis in range(rank) if code.limit(kernel.shape[axis]) >= 2 * _shortest(kernel, axis)), None)
+    chunks = 1 if axis is None else chunk_count(code, work, code.div(kernel.shape[axis], _shortest(kernel, axis)))
+    if axis is None or chunks == 1:
         return _nest(memory, kernel)
-    axis = next((axis for axis in free if code.limit(kernel.shape[axis]) >= 2 * ROWS_AT_ONCE), free[0])
-    shortest, multiple = (SHORTEST_PIECE, MOST_LANES) if axis == axes[-1] else (ROWS_AT_ONCE, ROWS_AT_ONCE)
-    chunks = chunk_count(code, work, code.div(kernel.shape[axis], shortest))
-    if chunks == 1:
-        return _nest(memory, kernel)
-    partials = {sink: _partials(memory, sink) for sink in totals}
+    partials = {sink: _Partials(memory, kernel, sink, chunks) for sink in kernel.sinks if sink.reduces(axis)}
     with code.in_chunks(chunks) as chunk:
-
-        def own(sink: Sink) -> Sink:
-            if sink not in partials:
-                return sink
-            (slot,) = arrays.reindex(code, [partials[sink]], [arrays.Axis(None)] * len(axes), {0: chunk})
-            return _started(memory, kernel, Sink.of(slot, sink.source, sink.kind, fresh=True))
-
-        piece = chunk_range(code, kernel.shape[axis], chunks, chunk, multiple)
-        _nest(memory, replace(kernel, sinks=tuple(map(own, kernel.sinks))).stretch(code, axis, *piece))
-    for sink, partial in partials.items():
-        (target,) = arrays.reindex(code, [sink.target], [arrays.Axis(None)])
-        _row(memory, Kernel((chunks,), (Sink.of(target, partial, sink.kind, sink.fresh),)), 1)
+        sinks = (
+            _started(memory, kernel, partials[sink].of(chunk)) if sink in partials else sink for sink in kernel.sinks
+        )
+        piece = chunk_range(code, kernel.shape[axis], chunks, chunk, MOST_LANES if axis == rank - 1 else ROWS_AT_ONCE)
+        _nest(memory, replace(kernel, sinks=tuple(sinks)).stretch(code, axis, *piece))
+    for partial in partials.values():
+        partial.join()
     return None
 
 
-def _partials(memory: Memory, sink: Sink) -> Stored:
-    dtype = sink.source.dtype
-    return arrays.whole(memory.code, memory.allocate(dtype, [MOST_CHUNKS], Storage.STACK), dtype, [MOST_CHUNKS])
+def _shortest(kernel: Kernel, axis: int) -> int:
+    """The least length of a chunk along an axis."""
+    axes = range(len(kernel.shape))
+    if any(sink.reduces(axis) and not all(map(sink.reduces, axes)) for sink in kernel.sinks):
+        return TERMS_PER_PARTIAL
+    return SHORTEST_PIECE if axis == axes[-1] else ROWS_AT_ONCE
+
+
+class _Partials:
+    """A copy of a sink's target for each chunk."""
+
+    def __init__(self, memory: Memory, kernel: Kernel, sink: Sink, chunks: Int) -> None:
+        self.memory, self.sink, self.rank = memory, sink, len(kernel.shape)
+        self.kept = [axis for axis in range(self.rank) if not sink.reduces(axis)]
+        self.shape = (chunks, *(kernel.shape[axis] for axis in self.kept))
+        dtype, room = sink.source.dtype, self.shape if self.kept else [MOST_CHUNKS]
+        self.array = arrays.whole(memory.code, memory.allocate(dtype, room), dtype, self.shape)
+
+    def of(self, chunk: Int) -> Sink:
+        code = self.memory.code
+        (own,) = arrays.at(code, [self.array], len(self.shape), {0: chunk})
+        return Sink.of(arrays.spread(code, own, self.kept, self.rank), self.sink.source, self.sink.kind, fresh=True)
+
+    def join(self) -> None:
+        memory, sink = self.memory, self.sink
+        (target,) = arrays.reindex(memory.code, [sink.target], [Axis(None), *map(Axis, self.kept)])
+        run(memory, Kernel(self.shape, (Sink.of(target, self.array, sink.kind, sink.fresh),)), threads=False)
+        memory.free(self.array.block)
 
 
 def _nest(memory: Memory, kernel: Kernel) -> None:
