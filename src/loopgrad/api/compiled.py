@@ -1,0 +1,121 @@
+"""`jit`, and the compiled function that it and the transforms give."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, overload
+
+from loopgrad import backends, staging
+from loopgrad.api import dispatch, programs
+from loopgrad.staging.guards import MISS
+from loopgrad.staging.program import parameter_names
+
+# The oldest compilations of a function are dropped beyond this many.
+MOST_ENTRIES = 64
+
+
+class _Compiler:
+    """One thread compiles at a time. A child process starts with the lock free, whoever held it in the parent."""
+
+    lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
+
+
+class Compiled(staging.Intrinsic):
+    """A function that is compiled when it is called with a new kind of arguments, or after a global has changed."""
+
+    def __init__(
+        self, function: Any, backend: str = "native", static_argnums: int | Iterable[int] = (), like: Any = None
+    ) -> None:
+        backends.require_known(backend)
+        if not (callable(function) or isinstance(function, staging.Intrinsic)):
+            raise TypeError(f"only a function can be compiled, not {type(function).__name__} {function!r}")
+        functools.update_wrapper(self, function if like is None else like, updated=())
+        self.function, self.backend, self._like = function, backend, like
+        self.static_argnums = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+        self.static_arguments = _static_arguments(function if like is None else like, self.static_argnums)
+        self._hints = staging.Hints()
+        self._entries: tuple[dispatch.Entry, ...] = ()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        for entry in self._entries:
+            result = entry(args, kwargs)
+            if result is not MISS:
+                return result
+        return self._compile_and_call(args, kwargs)
+
+    def _compile_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with _Compiler.lock:
+            program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
+            entry = dispatch.make_entry(program, self.backend)
+            self._entries = (entry, *self._entries[: MOST_ENTRIES - 1])
+        result = entry(args, kwargs)
+        if result is MISS:
+            raise programs.changed_while_staged(program)
+        return result
+
+    def stage(self, stager: staging.Stager, /, *args: Any, **kwargs: Any) -> Any:
+        return stager.call(self.function, *args, **kwargs)
+
+    def stage_call(self, /, *args: Any, **kwargs: Any) -> programs.StagedCall:
+        return programs.stage_call(self, args, kwargs)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """For each loop: what it carries, what a gradient stores on each trip, and where it allocates."""
+        from loopgrad.api.explain import explain
+
+        call = self.stage_call(*args, **kwargs)
+        return explain(call.graph, call.program.donated)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, if it has taken its function's place in a module. What has been compiled is left behind."""
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (type(self), (self.function, self.backend, self.static_argnums, self._like))
+
+    def __repr__(self) -> str:
+        return f"<compiled function {getattr(self, '__qualname__', self.function)}, backend {self.backend!r}>"
+
+
+def _static_arguments(function: Any, positions: tuple[int, ...]) -> frozenset[int | str]:
+    """The positions, and the names by which the same arguments may be given."""
+    if not positions:
+        return frozenset()
+    if not all(isinstance(position, int) and position >= 0 for position in positions):
+        raise ValueError(f"static_argnums must be positions of arguments, counted from 0, not {positions!r}")
+    names = parameter_names(function)
+    return frozenset((*positions, *(names[position] for position in positions if position < len(names))))
+
+
+@overload
+def jit(f: Callable[..., Any], *, backend: str = ..., static_argnums: int | Iterable[int] = ...) -> Compiled: ...
+
+
+@overload
+def jit(
+    f: None = None, *, backend: str = ..., static_argnums: int | Iterable[int] = ...
+) -> Callable[[Callable[..., Any]], Compiled]: ...
+
+
+def jit(f: Any = None, *, backend: str = "native", static_argnums: int | Iterable[int] = ()) -> Any:
+    """Compile `f`, with everything that it calls. It returns, changes, prints and raises what `f` would.
+
+    `backend` is "native", "reference", "dataflow" or "xla". The arguments at `static_argnums` are constants, so `f` is
+    compiled for each value of them. What cannot be compiled raises `UnsupportedError`, at the first call.
+    """
+    if f is None:
+        backends.require_known(backend)
+        return functools.partial(jit, backend=backend, static_argnums=static_argnums)
+    return Compiled(f, backend, static_argnums)

@@ -1,0 +1,55 @@
+"""Writes the function that a call goes through: the guards, the backend's executable, and the making of the result."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from loopgrad import backends, passes, staging
+from loopgrad.api import programs
+from loopgrad.numpy_api.scalars import PYTHON_TYPES
+from loopgrad.staging import structure
+from loopgrad.staging.guards import as_tuple
+
+Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+
+
+def make_entry(program: staging.Program, backend: str) -> Entry:
+    """A function of the arguments that gives the result, or `MISS` if they are not ones that the program is for."""
+    guards = program.guards
+    # The other backends optimise the graph themselves.
+    graph = passes.prune(program.graph) if backend == "reference" else program.graph
+    call = f"outputs = {guards.name(backends.compile(graph, backend, program.donated))}({', '.join(guards.inputs)})"
+    objects = as_tuple(guards.objects)
+    result = None if program.changes.changes else _expression(program, program.result, set())
+    return guards.function(
+        [
+            "try:",
+            f"    {call}",
+            "except BaseException as error:",
+            f"    {guards.name(programs.keep_earlier_writes)}(error, {objects})",
+            "    raise",
+            f"return {result or f'{guards.name(functools.partial(programs.finish, program))}(outputs, {objects})'}",
+        ]
+    )
+
+
+def _expression(program: staging.Program, part: structure.Structure, seen: set[int]) -> str | None:
+    """Code that makes the commonest results directly. None for the others."""
+    match part:
+        case structure.Known(value):
+            return program.guards.name(value)
+        case structure.Number(leaf, python, False):
+            convert = PYTHON_TYPES[program.graph.outputs[leaf].dtype.kind].__name__
+            plain, converted = f"outputs[{leaf}]", f"{convert}(outputs[{leaf}])"
+            if isinstance(python, bool):
+                return converted if python else plain
+            return f"({converted} if outputs[{python}] else {plain})"
+        case structure.Shared(number, structure.Elements(leaf, order)) if order != "F" and number not in seen:
+            seen.add(number)
+            return f"outputs[{leaf}]" if program.graph.outputs[leaf].ndim else None
+        case structure.Group(python_type, None, parts) if python_type is tuple:
+            items = [_expression(program, each, seen) for each in parts]
+            return as_tuple(items) if all(items) else None  # type: ignore[arg-type]
+    return None

@@ -1,0 +1,15 @@
+"""Runs a function's AST over constants and graph values: what is known is evaluated, and the rest recorded as IR.
+
+`heap`, `paths`, `joins`, `branches` and `loops` turn Python's mutable state and jumps into SSA regions. `statements`,
+`expressions` and the modules that they call give the language its meaning. `outside`, `guards`, `structure` and
+`effects` are the border with the caller. `program.stage` is the way in.
+"""
+
+from loopgrad.staging import natives  # noqa: F401  # Importing it registers the builtins.
+from loopgrad.staging.hints import Hints
+from loopgrad.staging.program import Program, Request, stage
+from loopgrad.staging.stager import Stager
+from loopgrad.staging.structure import Structure
+from loopgrad.staging.values import Intrinsic
+
+__all__ = ["Hints", "Intrinsic", "Program", "Request", "Stager", "Structure", "stage"]

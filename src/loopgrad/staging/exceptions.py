@@ -1,0 +1,260 @@
+"""Raising and catching.
+
+An error that no `try` around it could catch is a `check`, which leaves the graph. Any other ends its path, which then
+waits for the handler.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from loopgrad import ir, ops
+from loopgrad.errors import UnsupportedError
+from loopgrad.staging import branches, effects
+from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.paths import HALT, Exit, Path
+from loopgrad.staging.structure import Rebuilding, Snapshot, Structure, Text, joined
+from loopgrad.staging.values import Record
+
+if TYPE_CHECKING:
+    from loopgrad.staging.stager import Stager
+
+# The attribute in which an error carries the call's changes to its arguments, for the caller's side to make.
+PENDING_CHANGES = "_loopgrad_changes"
+
+
+@dataclass(frozen=True, eq=False)
+class Raised(Record):
+    """An exception. It has a source once it has been raised."""
+
+    static = ("python_type", "names", "source")
+    python_type: type[BaseException] = field()  # type: ignore[misc]
+    args: tuple[Any, ...]
+    names: tuple[str, ...] = ()
+    keywords: tuple[Any, ...] = ()
+    source: ir.Source | None = None
+    cause: Any = None
+
+    def realized(self) -> BaseException:
+        error = self.python_type(*self.args, **dict(zip(self.names, self.keywords, strict=True)))
+        if self.cause is not None:
+            error.__cause__ = self.cause
+        return error.with_traceback(traceback_to(self.source))
+
+
+def traceback_to(source: ir.Source | None) -> types.TracebackType | None:
+    traceback = None
+    while source:
+        traceback = types.TracebackType(traceback, _frame_in(source.file, source.function).gi_frame, -1, source.line)
+        source = source.caller
+    return traceback
+
+
+@functools.lru_cache(maxsize=256)
+def _frame_in(file: str, function: str) -> Any:
+    """A generator that never starts. Its frame holds nothing, and seems to belong to the user's function."""
+    code = (lambda: (yield)).__code__.replace(
+        co_filename=file, co_name=function, co_qualname=function, co_firstlineno=1
+    )
+    return types.FunctionType(code, {})()
+
+
+class Raise(ops.Failure):
+    """Makes the program's own exception from a check's details."""
+
+    def __init__(self, kind: type[BaseException], message: str, structure: Structure, changes: effects.Changes) -> None:
+        super().__init__(kind, message)
+        self.structure, self.changes = structure, changes
+
+    def error(self, details: tuple[Any, ...]) -> BaseException:
+        error = self.structure.real(Rebuilding(details))
+        if self.changes.changes:
+            setattr(error, PENDING_CHANGES, (self.changes, details))
+        return error
+
+
+def with_message(stager: Stager, kind: type[BaseException], message: tuple[Any, ...]) -> Raised:
+    if kind is UnsupportedError:
+        message = (stager.where(), *message)
+    return Raised(kind, (Text.of(stager, joined, *message),), source=ir.current_source())
+
+
+def _is_caught(stager: Stager, kind: type[BaseException]) -> bool:
+    if kind is UnsupportedError or not any(issubclass(kind, caught) for caught in stager.catching):
+        return False
+    if ir.current_region() is not stager.paths.current.region or stager.is_isolated_from_handlers(kind):
+        stager.refuse(
+            f"A `{kind.__name__}` may be raised here, inside a transform or a library function, and be caught outside.",
+            "Test for the condition before the call, or move the `try` inside.",
+        )
+    return True
+
+
+def _record(stager: Stager, ok: Any, error: Raised) -> None:
+    snapshot = Snapshot(stager)
+    structure = snapshot.of(error)
+    snapshot.outside = stager.outside.positions
+    changes = effects.changes_so_far(stager, snapshot)
+    message = error.args[0] if len(error.args) == 1 and isinstance(error.args[0], str) else error.python_type.__name__
+    failure = Raise(error.python_type, message.replace("{", "{{").replace("}", "}}"), structure, changes)
+    with ir.located(error.source):
+        ops.check(ok, failure, snapshot.leaves)
+
+
+def check(stager: Stager, ok: ir.Value, error: Callable[[], Raised], kind: type[BaseException]) -> None:
+    paths = stager.paths
+    if paths.decide(ok):
+        return
+    if _is_caught(stager, kind):
+        fork = paths.fork(ok)
+        paths.goto(fork.otherwise)
+        paths.park(Exit("raise", kind), error())
+        paths.goto(fork.then)
+        return
+    _record(stager, ok, error())
+    if ir.current_region() is paths.current.region:
+        paths.current.learn(ok, True)
+
+
+def throw(stager: Stager, error: Raised) -> NoReturn:
+    if _is_caught(stager, error.python_type):
+        stager.jump(Exit("raise", error.python_type), error)
+    if ir.current_region() is not stager.paths.current.region:
+        stager.refuse(f"This raises a `{error.python_type.__name__}`: {error.args}", "Correct the call.")
+    _record(stager, False, error)
+    stager.jump(HALT)
+
+
+@contextmanager
+def catching(stager: Stager, kinds: tuple[type[BaseException], ...]) -> Iterator[None]:
+    frame = stager.frame
+    stager.catching.append(kinds)
+    frame.guarded += 1
+    try:
+        yield
+    finally:
+        stager.catching.pop()
+        frame.guarded -= 1
+
+
+def _exits_below(root: Path) -> list[Exit]:
+    return list(dict.fromkeys(leaf.exit for leaf in root.leaves() if leaf.exit not in (HALT, None)))  # type: ignore[misc]
+
+
+def protect(
+    stager: Stager,
+    body: Callable[[], Any],
+    handlers: list[tuple[tuple[type[BaseException], ...], Callable[[Any], Any]]],
+    otherwise: Callable[[], Any] | None = None,
+) -> Any:
+    """`try: body() except kinds as error: handler(error) ... else: otherwise()`."""
+    paths, root, finished = stager.paths, stager.paths.current, Exit("finished", object())
+    with catching(stager, tuple(kind for kinds, _ in handlers for kind in kinds)):
+        paths.run(body, finished)
+    labelled = [(Exit("caught", object()), handler) for _, handler in handlers]
+    for exit in _exits_below(root):
+        matching = (
+            k for k, (kinds, _) in enumerate(handlers) if exit.kind == "raise" and issubclass(exit.target, kinds)
+        )
+        if (position := next(matching, None)) is not None:
+            branches.redirect(root, exit, labelled[position][0])
+    for label, handler in labelled:
+        paths.run(lambda: handler(branches.resume(stager, root, label)))  # noqa: B023
+    if otherwise:
+        paths.run(lambda: (branches.resume(stager, root, finished), otherwise())[1])
+    branches.redirect(root, finished)
+    return branches.resume(stager, root)
+
+
+def finally_(stager: Stager, body: Callable[[], Any], cleanup: Callable[[], Any]) -> None:
+    """Stage the cleanup once for each way in which the body is left, and then go on that way."""
+    paths, root = stager.paths, stager.paths.current
+    with catching(stager, (BaseException,)):
+        paths.run(body)
+    pending: dict[Exit, Exit] = {}
+    raising = Exit("pending", object())
+    for exit in _exits_below(root):
+        label = raising if exit.kind == "raise" else Exit("pending", object())
+        branches.redirect(root, exit, label)
+        pending[label] = exit
+
+    def leave(label: Exit, exit: Exit) -> None:
+        payload = branches.resume(stager, root, label)
+        cleanup()
+        if exit.kind == "raise":
+            stager.split(payload, lambda error: throw(stager, error))
+        stager.jump(exit, payload)
+
+    for label, exit in pending.items():
+        paths.run(functools.partial(leave, label, exit))
+    branches.resume(stager, root)
+
+
+def stage_try(stager: Stager, node: ast.Try) -> None:
+    def guarded() -> None:
+        if not node.handlers:
+            return stager.block(node.body)
+        handlers = [(caught_by(stager, each.type), functools.partial(_handle, stager, each)) for each in node.handlers]
+        otherwise = functools.partial(stager.block, node.orelse) if node.orelse else None
+        protect(stager, lambda: stager.block(node.body), handlers, otherwise)  # type: ignore[arg-type]
+
+    if node.finalbody:
+        finally_(stager, guarded, lambda: stager.block(node.finalbody))
+    else:
+        guarded()
+
+
+def caught_by(stager: Stager, node: ast.expr | None) -> tuple[type[BaseException], ...]:
+    kinds = BaseException if node is None else stager.eval(node)
+    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        stager.refuse(
+            "What this `except` catches has to be a class of exception, or a tuple of them.", "Name the class."
+        )
+    return kinds
+
+
+def _handle(stager: Stager, node: ast.ExceptHandler, error: Any) -> None:
+    if node.name:
+        stager.bind(node.name, error)
+    stager.handling.append(error)
+    try:
+        stager.block(node.body)
+    finally:
+        stager.handling.pop()
+    if node.name:
+        stager.bind(node.name, UNBOUND)
+
+
+def stage_raise(stager: Stager, node: ast.Raise) -> None:
+    if node.exc is None and not stager.handling:
+        stager.throw(RuntimeError, ("No active exception to reraise",))
+    error = stager.handling[-1] if node.exc is None else stager.eval(node.exc)
+    cause = stager.eval(node.cause) if node.cause else None
+    stager.mark(node)
+
+    def raise_(error: Any) -> None:
+        if isinstance(error, type) and issubclass(error, BaseException):
+            error = Raised(error, ())
+        if not isinstance(error, Raised):
+            stager.throw(TypeError, ("exceptions must derive from BaseException",))
+        source = error.source or ir.current_source()
+        because = error.cause if cause is None or isinstance(cause, type) else cause
+        throw(stager, Raised(error.python_type, error.args, error.names, error.keywords, source, because))
+
+    stager.split(error, raise_)
+
+
+def stage_assert(stager: Stager, node: ast.Assert) -> None:
+    def fail() -> None:
+        args = (stager.eval(node.msg),) if node.msg else ()
+        throw(stager, Raised(AssertionError, args, source=stager.frame.source(node.lineno)))
+
+    if __debug__:
+        stager.branch(stager.negated(stager.test(node.test)), fail, lambda: None)

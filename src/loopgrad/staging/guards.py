@@ -1,0 +1,93 @@
+"""The Python code that runs before each call: it tests what staging assumed, and gathers the graph's inputs.
+
+The code reads `args` and `kwargs`, and returns `MISS` if an assumption fails. Nothing of the user's is ever spelled in
+it: names, keys and objects are all held in its namespace.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+MISS = object()
+
+
+class Guards:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        # An expression for each input of the graph, and for each object that the call may change or give back.
+        self.inputs: list[str] = []
+        self.objects: list[str] = []
+        self.namespace: dict[str, Any] = {"MISS": MISS, "ascontiguousarray": np.ascontiguousarray}
+        self._names: dict[int, str] = {}
+        self._locals = itertools.count()
+
+    def name(self, thing: Any) -> str:
+        """An expression for this very object."""
+        if id(thing) not in self._names:
+            self._names[id(thing)] = f"c{len(self._names)}"
+            self.namespace[self._names[id(thing)]] = thing
+        return self._names[id(thing)]
+
+    def let(self, expression: str) -> str:
+        if expression.isidentifier():
+            return expression
+        local = f"v{next(self._locals)}"
+        self.lines.append(f"{local} = {expression}")
+        return local
+
+    def require(self, *conditions: str) -> None:
+        self.lines.append(f"if not ({' and '.join(conditions)}): return MISS")
+
+    def function(self, body: Iterable[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
+        """A function of the arguments that runs these lines if every guard holds."""
+        lines = [
+            "def guarded(args, kwargs):",
+            "    try:",
+            *(f"        {line}" for line in self.lines),
+            "    except (LookupError, AttributeError, ValueError):",
+            "        return MISS",
+            *(f"    {line}" for line in body),
+        ]
+        exec(compile("\n".join(lines), "<loopgrad guards>", "exec"), self.namespace)
+        return self.namespace.pop("guarded")
+
+
+def as_tuple(expressions: Iterable[str]) -> str:
+    return f"({''.join(f'{each}, ' for each in expressions)})"
+
+
+def are_apart(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
+    """Whether no written array shares memory with itself or with another."""
+    arrays = (*written, *others)
+    if all(array.base is None for array in arrays):
+        return len(set(map(id, arrays))) == len(arrays) or not any(map(_occurs_twice(arrays), written))
+    return not any(
+        _overlaps_itself(array) or any(_overlap(array, other) for other in arrays[position + 1 :])
+        for position, array in enumerate(written)
+    )
+
+
+def _occurs_twice(arrays: Sequence[np.ndarray]) -> Callable[[np.ndarray], bool]:
+    return lambda array: sum(other is array for other in arrays) > 1
+
+
+def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    try:
+        return np.shares_memory(first, second, max_work=10_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: np.ndarray) -> bool:
+    reach = array.itemsize
+    for stride, length in sorted(
+        (abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1
+    ):
+        if stride < reach:
+            return array.size > 0
+        reach += stride * (length - 1)
+    return False

@@ -1,0 +1,414 @@
+"""Python's builtins, and the functions of the standard library and of loopgrad, that staging does itself."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextlib
+import copy
+import dataclasses
+import functools
+import heapq
+import itertools
+import math
+import operator
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad import numpy_api as npa
+from loopgrad.numpy_api import Array, Scalar, dims, host
+from loopgrad.staging import (
+    attributes,
+    calls,
+    dicts,
+    iteration,
+    lists,
+    markers,
+    operators,
+    prelude,
+    repetition,
+    stacks,
+    strings,
+)
+from loopgrad.staging.contexts import Scope
+from loopgrad.staging.frames import Closure
+from loopgrad.staging.heap import UNBOUND, Box
+from loopgrad.staging.iteration import Combined
+from loopgrad.staging.layouts import Numbers, members
+from loopgrad.staging.loops import LoopFacts, stage_loop
+from loopgrad.staging.stand_ins import native, stand_in
+from loopgrad.staging.structure import Text
+from loopgrad.staging.values import (
+    Dict,
+    Instance,
+    Intrinsic,
+    List,
+    Native,
+    Partial,
+    Range,
+    Super,
+    class_of,
+    is_known,
+    is_number,
+    type_name,
+)
+
+if TYPE_CHECKING:
+    from loopgrad.staging.stager import Stager
+
+
+def _numpy(stager: Stager, function: Any, *args: Any, **kwargs: Any) -> Any:
+    return calls.call_numpy(stager, npa.lookup(function), args, kwargs)  # type: ignore[arg-type]
+
+
+@native(len)
+def _len(stager: Stager, value: Any, /) -> Any:
+    return operators.length(stager, value)
+
+
+@native(range)
+def _range(stager: Stager, *bounds: Any) -> range | Range:
+    indices = [npa.as_index(each) for each in bounds]
+    if is_known(tuple(indices)) or not 0 < len(indices) < 4:
+        return stager.evaluated(range, *(each if isinstance(each, int) else 1 for each in indices))
+    start, stop, step = (0, *indices, 1) if len(indices) == 1 else (*indices, 1)[:3]
+    host.require(dims.negated(dims.equal(step, 0)), ValueError, "range() arg 3 must not be zero")
+    return Range(npa.number(start), npa.number(stop), npa.number(step))
+
+
+@native(zip)
+def _zip(stager: Stager, *sources: Any, strict: bool = False) -> Any:
+    drivers = [k for k, source in enumerate(sources) if not iteration.has_positions(source)]
+    if not drivers:
+        return Combined(zip, sources, strict)
+    if strict or len(drivers) > 1:
+        stager.refuse(
+            "`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others."
+        )
+    sides = (sources[: drivers[0]], sources[drivers[0] + 1 :])
+    before, after = (iteration.as_list(stager, Combined(zip, side)) if side else None for side in sides)
+    return stager.call(prelude.zip_around, before, sources[drivers[0]], after)
+
+
+@native(enumerate)
+def _enumerate(stager: Stager, iterable: Any, start: Any = 0) -> Any:
+    start = npa.number(npa.as_index(start))
+    if iteration.has_positions(iterable):
+        return Combined(enumerate, (iterable,), start)
+    return stager.call(prelude.enumerate_, iterable, start)
+
+
+@native(reversed)
+def _reversed(stager: Stager, sequence: Any, /) -> Any:
+    if isinstance(sequence, Instance):
+        stager.refuse("`reversed` is not supported for an instance of a class.", "Reverse the list that it holds.")
+    if type(sequence) is Combined or not iteration.has_positions(sequence):
+        stager.throw(TypeError, (f"'{type_name(sequence)}' object is not reversible",))
+    return Combined(reversed, (sequence,))
+
+
+@native(iter)
+def _iter(stager: Stager, iterable: Any, /) -> Any:
+    if method := attributes.special(stager, iterable, "__iter__"):
+        return stager.call(method)
+    if isinstance(iterable, (Combined, Dict, frozenset)):
+        iterable = iteration.as_list(stager, iterable)
+    return stager.call(prelude.Cursor, iterable) if iteration.has_positions(iterable) else iterable
+
+
+@native(list)
+def _list(stager: Stager, iterable: Any = (), /) -> List:
+    return iteration.as_list(stager, iterable)
+
+
+@native(tuple)
+def _tuple(stager: Stager, iterable: Any = (), /) -> tuple[Any, ...]:
+    return tuple(iteration.items_of(stager, iterable))
+
+
+@native(dict)
+def _dict(stager: Stager, source: Any = (), /, **more: Any) -> Dict:
+    return Dict(dicts.entries_of(stager, source) | more)
+
+
+@native(collections.OrderedDict)
+def _ordered_dict(stager: Stager, source: Any = (), /, **more: Any) -> Dict:
+    return Dict(dicts.entries_of(stager, source) | more, None, collections.OrderedDict)
+
+
+@native(collections.defaultdict)
+def _defaultdict(stager: Stager, factory: Any = None, source: Any = (), /) -> Dict:
+    if not is_known(factory):
+        stager.refuse(
+            "The factory of a `defaultdict` has to be a class, such as `float`.", "Use `dict.get` with a default."
+        )
+    return Dict(dicts.entries_of(stager, source), None, collections.defaultdict, factory)
+
+
+@native(slice, settles=False)
+def _slice(stager: Stager, *bounds: Any) -> slice:
+    return stager.evaluated(slice, *bounds)
+
+
+def _extreme(function: Any, beats: Any, stager: Stager, *args: Any, **options: Any) -> Any:
+    is_one_array = len(args) == 1 and type(args[0]) is Array and args[0].ndim == 1
+    are_numbers = len(args) > 1 and all(map(is_number, args))
+    dtypes = {npa.as_scalar(each).dtype for each in args} if are_numbers and not is_known(args) else set()
+    if not options and (is_one_array or (are_numbers and (len(dtypes) < 2 or dtypes == {ir.INDEX, ir.FLOAT}))):
+        return _numpy(stager, function, *args)
+    return stager.call(prelude.extreme, function.__name__, beats, args[0] if len(args) == 1 else args, **options)
+
+
+native(min)(functools.partial(_extreme, min, operator.lt))
+native(max)(functools.partial(_extreme, max, operator.gt))
+
+
+@native(sorted)
+def _sorted(stager: Stager, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> List:
+    items = iteration.as_list(stager, iterable)
+    keys = items if key is None else iteration.as_list(stager, stager.call(map, key, items))
+    contents, descending = stager.contents(keys), stager.truth(reverse)
+    if operators.are_inspectable(contents, descending):
+        order = stager.evaluated(sorted, range(len(contents)), key=contents.__getitem__, reverse=descending)
+        return lists.permuted(stager, items, Array.new(ir.constant(order, ir.INDEX)))
+    layout = stacks.layout_of_all(stager, contents)
+    if isinstance(layout, Numbers) and layout.dtype.kind != "c" and descending is False:
+        values = stacks.as_stack(stager, contents).columns[0].read()
+        if values.dtype.kind == "f":
+            host.insist(
+                ~ops.reduce(ops.isnan(values), "max"),
+                "The order that `sorted` gives to NaN is not reproduced.",
+                "Use `np.sort`.",
+            )
+        return lists.permuted(stager, items, _numpy(stager, np.argsort, Array.new(values), kind="stable"))
+    return lists.permuted(stager, items, stager.call(prelude.merge_order, keys, stager.boolean(descending)))
+
+
+@native(isinstance)
+def _isinstance(stager: Stager, value: Any, classes: Any, /) -> Any:
+    stager.evaluated(isinstance, None, classes)
+    return npa.instance_of(value, classes) if type(value) is Scalar else issubclass(class_of(value), classes)
+
+
+@native(type)
+def _type(stager: Stager, value: Any, /) -> type:
+    return npa.python_type(value) if type(value) is Scalar else class_of(value)
+
+
+@native(callable)
+def _callable(stager: Stager, value: Any, /) -> bool:
+    if isinstance(value, Instance):
+        return attributes.special(stager, value, "__call__") is not None
+    return isinstance(value, (Closure, Partial, Intrinsic)) or callable(value)
+
+
+@native(getattr)
+def _getattr(stager: Stager, owner: Any, name: Any, /, *default: Any) -> Any:
+    if not isinstance(name, str):
+        stager.refuse("An attribute's name has to be known at compile time.", "Use a constant string.")
+    if not default:
+        return attributes.get(stager, owner, name)
+    if (type(owner) is Array or is_number(owner)) and not hasattr(_type(stager, owner), name):
+        return default[0]
+    return stager.split(attributes.find(stager, owner, name), lambda found: default[0] if found is UNBOUND else found)
+
+
+@native(hasattr)
+def _hasattr(stager: Stager, owner: Any, name: Any, /) -> Any:
+    if not isinstance(owner, Instance):
+        return hasattr(owner if is_known(owner) else _type(stager, owner), name)
+    return stager.boolean(stager.negated(operators.identical(stager, _getattr(stager, owner, name, UNBOUND), UNBOUND)))
+
+
+@native(setattr, settles=False)
+def _setattr(stager: Stager, owner: Any, name: Any, value: Any, /) -> None:
+    stager.for_each_option(lambda known: attributes.put(stager, owner, dicts.known_key(stager, known), value), name)
+
+
+@native(super)
+def _super(stager: Stager, *args: Any) -> Super:
+    if args:
+        return Super(*args)
+    frame = stager.frame
+    declared = frame.code.node.args
+    return Super(frame.variable("__class__").value, frame.variable((declared.posonlyargs + declared.args)[0].arg).value)
+
+
+def _conversion(function: Any, method_name: str, stager: Stager, *args: Any, **kwargs: Any) -> Any:
+    """A builtin that a class can define, and that for numbers is `numpy_api`'s."""
+    first = args[0] if args else 0
+    if method := attributes.special(stager, first, method_name):
+        return stager.call(method, *args[1:])
+    return (
+        _numpy(stager, function, *args, **kwargs)
+        if type(first) is Array or is_number(first)
+        else calls.fold(stager, function, *args, **kwargs)
+    )
+
+
+for _function in (abs, float, int, complex, round):
+    native(_function)(functools.partial(_conversion, _function, f"__{_function.__name__}__"))
+
+
+@native(bool, operator.truth, settles=False)
+def _bool(stager: Stager, value: Any = False, /) -> Any:
+    return stager.boolean(stager.truth(value))
+
+
+def _text(function: Any, stager: Stager, *args: Any) -> Any:
+    return Text.of(stager, function, *args)
+
+
+for _function in (str, repr, format):
+    native(_function, settles=False)(functools.partial(_text, _function))
+native(print, settles=False)(strings.stage_print)
+
+
+def _binary(op: Any, stager: Stager, left: Any, right: Any, /) -> Any:
+    return operators.binary(stager, op, left, right)
+
+
+def _unary(op: Any, stager: Stager, operand: Any, /) -> Any:
+    return operators.unary(stager, op, operand)
+
+
+for _function in operators.BINARY.values():
+    native(_function, settles=False)(functools.partial(_binary, _function))
+for _function in (operator.neg, operator.pos, operator.invert, operator.abs):
+    native(_function, settles=False)(functools.partial(_unary, _function))
+native(operator.getitem, settles=False)(operators.getitem)
+
+
+@native(operator.index)
+def _index(stager: Stager, value: Any, /) -> Any:
+    return npa.number(npa.as_index(value))
+
+
+@native(operator.itemgetter)
+def _itemgetter(stager: Stager, key: Any, /) -> Partial:
+    return Partial(Native(lambda stager, key, owner: operators.getitem(stager, owner, key)), (key,))
+
+
+@native(functools.partial, settles=False)
+def _partial(stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
+    return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
+
+
+@native(functools.wraps)
+def _wraps(stager: Stager, wrapped: Any) -> Native:
+    return Native(lambda stager, wrapper: wrapper)
+
+
+@native(copy.deepcopy, settles=False)
+def _deepcopy(stager: Stager, value: Any) -> Any:
+    return stager.copy(value)
+
+
+@native(copy.copy)
+def _copy(stager: Stager, value: Any) -> Any:
+    if isinstance(value, Instance):
+        return Instance.holding(value.python_type, dict(zip(*members(value), strict=True)))  # type: ignore[arg-type]
+    return stager.call(attributes.get(stager, value, "copy")) if isinstance(value, (Array, List, Dict)) else value
+
+
+@native(dataclasses.replace, settles=False)
+def _replace(stager: Stager, instance: Any, /, **changes: Any) -> Any:
+    kind = class_of(stager.usable(instance))
+    kept = (each.name for each in stager.evaluated(dataclasses.fields, kind) if each.init and each.name not in changes)
+    return stager.call(kind, **{name: attributes.get(stager, instance, name) for name in kept}, **changes)
+
+
+@native(np.errstate)
+def _errstate(stager: Stager, **settings: Any) -> Scope:
+    if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
+        stager.refuse("`np.errstate` can only ignore or warn in compiled code.", "Test the result with `np.isfinite`.")
+    return Scope()
+
+
+@native(contextlib.nullcontext, settles=False)
+def _nullcontext(stager: Stager, enter_result: Any = None) -> Scope:
+    return Scope(entered=enter_result)
+
+
+@native(contextlib.suppress)
+def _suppress(stager: Stager, *kinds: Any) -> Scope:
+    return Scope(suppressed=kinds)
+
+
+@native(warnings.warn, settles=False)
+def _warn(stager: Stager, message: Any, category: Any = UserWarning, stacklevel: Any = 1) -> None:
+    strings.stage_warning(stager, message, category)
+
+
+@native(markers.device)
+def _device(stager: Stager, name: Any) -> Scope:
+    if not is_known(name):
+        stager.refuse("A device's name has to be known at compile time.", "Use a constant, or `static_argnums`.")
+    stager.evaluated(markers.device, name)
+    return Scope(ir.Placement(device=name))
+
+
+@native(markers.xla_scope)
+def _xla_scope(stager: Stager) -> Scope:
+    return Scope(ir.Placement(xla_scope=f"xla_{stager.source.line if stager.source else 0}"))
+
+
+@native(markers.stop_gradient, settles=False)
+def _stop_gradient(stager: Stager, x: Any) -> Any:
+    leaves, structure = stager.flatten(x)
+    return stager.unflatten(structure, [ops.stop_gradient(leaf) for leaf in leaves])
+
+
+@native(markers.loop_options, settles=False)
+def _loop_options(stager: Stager, *args: Any, **kwargs: Any) -> None:
+    if stager.node not in stager.stated_options:
+        stager.refuse("`loop_options` has to be the first statement of a loop's body.", "Move it there.")
+
+
+@native(markers.while_loop, settles=False)
+def _while_loop(stager: Stager, cond: Any, body: Any, loop_vars: Any, **options: Any) -> Any:
+    if not isinstance(loop_vars, (tuple, List)):
+        stager.throw(TypeError, (f"loop_vars must be a tuple or a list, not {type_name(loop_vars)}",))
+    state = Box(tuple(iteration.items_of(stager, loop_vars)))
+    facts = LoopFacts(object())
+    if options:
+        repetition.set_options(stager, facts, **options)
+
+    def goes_on() -> Any:
+        return stager.truth(stager.call(cond, *iteration.items_of(stager, state.value)))
+
+    def trip(index: ir.Value) -> Any:
+        stager.paths.write(state, stager.call(prelude.next_loop_vars, body, state.value))
+        return goes_on()
+
+    if (go := goes_on()) is not False:
+        stage_loop(stager, facts, trip, None, go)
+    return List(state.value) if type(loop_vars) is List else state.value
+
+
+for _function, _replacement in (
+    (sum, prelude.sum_),
+    (any, prelude.any_),
+    (all, prelude.all_),
+    (map, prelude.map_),
+    (filter, prelude.filter_),
+    (next, prelude.next_),
+    (math.prod, prelude.prod),
+    (functools.reduce, prelude.reduce),
+    (itertools.count, prelude.count_from),
+    (np.ndindex, prelude.ndindex),
+    (np.ndenumerate, prelude.ndenumerate),
+    (markers.cond, prelude.cond),
+    *((getattr(itertools, name), getattr(prelude, name)) for name in ("repeat", "chain", "islice", "takewhile")),
+    *(
+        (getattr(itertools, name), getattr(prelude, name))
+        for name in ("accumulate", "pairwise", "product", "combinations")
+    ),
+    *((getattr(bisect, name), getattr(prelude, name)) for name in ("bisect_left", "bisect_right")),
+    *((getattr(heapq, name), getattr(prelude, name)) for name in ("heappush", "heappop")),
+):
+    stand_in(_function, _replacement)
+stand_in(object.__setattr__, Native(lambda stager, *args: attributes.put_plainly(stager, *args)))

@@ -1,0 +1,365 @@
+"""Builtins and library functions written in the Python that staging understands.
+
+A refusal or an error in one of them names the line of the user's call.
+"""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+MISSING: Any = NotImplemented
+
+
+def list_of(iterable: Iterable[Any]) -> list[Any]:
+    return [item for item in iterable]  # noqa: C416
+
+
+def append_each(target: list[Any], items: list[Any]) -> None:
+    for item in items:
+        target.append(item)
+
+
+def spliced(items: list[Any], start: Any, stop: Any, new: list[Any]) -> list[Any]:
+    head = items[: 0 if start is None else start]
+    return head + new + items[max(len(head), len(items[:stop])) :]
+
+
+def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
+    total = start
+    for item in iterable:
+        total = total + item
+    return total
+
+
+def prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
+    product = start
+    for item in iterable:
+        product = product * item
+    return product
+
+
+def any_(iterable: Iterable[Any], /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if item:
+            return True
+    return False
+
+
+def all_(iterable: Iterable[Any], /) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+def extreme(name: str, beats: Callable[[Any, Any], Any], iterable: Any, key: Any = None, default: Any = MISSING) -> Any:
+    items = iterable if isinstance(iterable, (list, tuple, np.ndarray, range)) else list(iterable)
+    if len(items) == 0:
+        if default is MISSING:
+            raise ValueError(f"{name}() arg is an empty sequence")
+        return default
+    best = items[0]
+    best_key = best if key is None else key(best)
+    for item in items[1:]:
+        item_key = item if key is None else key(item)
+        if beats(item_key, best_key):
+            best, best_key = item, item_key
+    return best
+
+
+def reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], initial: Any = MISSING, /) -> Any:
+    result = initial
+    for item in iterable:
+        result = item if result is MISSING else function(result, item)
+    if result is MISSING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result
+
+
+def contains(container: Iterable[Any], wanted: Any) -> bool:
+    return any(item == wanted for item in container)
+
+
+def index(items: Any, wanted: Any, /) -> int:
+    for position, item in enumerate(items):
+        if item == wanted:
+            return position
+    raise ValueError(f"{wanted!r} is not in list")
+
+
+def count(items: Any, wanted: Any, /) -> int:
+    return sum(1 for item in items if item == wanted)
+
+
+def remove(items: list[Any], wanted: Any, /) -> None:
+    items.pop(index(items, wanted))
+
+
+def compare_sequences(comparison: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
+    is_equality = comparison is operator.eq or comparison is operator.ne
+    if is_equality and len(first) != len(second):
+        return comparison is operator.ne
+    for a, b in zip(first, second):  # noqa: B905
+        if a != b:
+            return comparison is operator.ne if is_equality else comparison(a, b)
+    return comparison(len(first), len(second))
+
+
+def merge_order(keys: list[Any], descending: bool) -> np.ndarray:
+    """The positions that sort keys which can only be compared, by a stable merge sort."""
+    length = len(keys)
+    order, width = np.arange(length), 1
+    while width < length:
+        merged = np.empty(length, np.int64)
+        for low in range(0, length, 2 * width):
+            middle, high = min(low + width, length), min(low + 2 * width, length)
+            left, right = low, middle
+            for position in range(low, high):
+                if left < middle and (
+                    right == high or not _precedes(keys[order[right]], keys[order[left]], descending)
+                ):
+                    merged[position] = order[left]
+                    left += 1
+                else:
+                    merged[position] = order[right]
+                    right += 1
+        order, width = merged, 2 * width
+    return order
+
+
+def _precedes(first: Any, second: Any, descending: bool) -> Any:
+    return second < first if descending else first < second
+
+
+def map_(function: Callable[..., Any], *iterables: Iterable[Any]) -> Iterator[Any]:
+    return (function(*items) for items in zip(*iterables))  # noqa: B905
+
+
+def filter_(function: Any, iterable: Iterable[Any], /) -> Iterator[Any]:
+    return (item for item in iterable if (item if function is None else function(item)))
+
+
+def enumerate_(iterable: Iterable[Any], start: int) -> Iterator[tuple[int, Any]]:
+    for item in iterable:
+        yield start, item
+        start += 1
+
+
+def zip_around(before: list[Any], driver: Iterable[Any], after: list[Any]) -> Iterator[tuple[Any, ...]]:
+    """`zip(*before, driver, *after)`, where the others have been gathered into lists of tuples, or are None."""
+    position = 0
+    if before is not None and len(before) == 0:
+        return
+    for item in driver:
+        if after is not None and position == len(after):
+            return
+        yield (*(() if before is None else before[position]), item, *(() if after is None else after[position]))
+        position += 1
+        if before is not None and position == len(before):
+            return
+
+
+class Cursor:
+    """What `iter` gives for something with positions."""
+
+    def __init__(self, items: Any) -> None:
+        self.items, self.position = items, 0
+
+    def __iter__(self) -> "Cursor":
+        return self
+
+    def __next__(self) -> Any:
+        if self.position >= len(self.items):
+            raise StopIteration
+        self.position += 1
+        return self.items[self.position - 1]
+
+
+def next_(iterator: Any, default: Any = MISSING, /) -> Any:
+    if not hasattr(type(iterator), "__next__"):
+        for item in iterator:
+            return item
+        if default is MISSING:
+            raise StopIteration
+        return default
+    if default is MISSING:
+        return iterator.__next__()
+    try:
+        return iterator.__next__()
+    except StopIteration:
+        return default
+
+
+def items_of_instance(instance: Any) -> Any:
+    if not hasattr(instance, "__iter__"):
+        return (instance[position] for position in range(len(instance)))
+    iterator = instance.__iter__()
+    return _drained(iterator) if hasattr(type(iterator), "__next__") else iterator
+
+
+def _drained(iterator: Any) -> Iterator[Any]:
+    while True:
+        try:
+            item = iterator.__next__()
+        except StopIteration:
+            return
+        yield item
+
+
+def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start = start + step
+
+
+def repeat(item: Any, times: int | None = None) -> Iterator[Any]:
+    for _ in count_from() if times is None else range(times):
+        yield item
+
+
+def chain(*iterables: Iterable[Any]) -> Iterator[Any]:
+    return chain_from_iterable(iterables)
+
+
+def chain_from_iterable(iterables: Iterable[Iterable[Any]], /) -> Iterator[Any]:
+    return (item for iterable in iterables for item in iterable)
+
+
+def islice(iterable: Iterable[Any], *bounds: Any) -> Iterator[Any]:
+    wanted = slice(*bounds)
+    start, step = wanted.start or 0, wanted.step or 1
+    if wanted.stop is not None and wanted.stop <= 0:
+        return
+    for position, item in enumerate(iterable):
+        if position >= start and (position - start) % step == 0:
+            yield item
+        if wanted.stop is not None and position + 1 >= wanted.stop:
+            return
+
+
+def takewhile(predicate: Callable[[Any], Any], iterable: Iterable[Any], /) -> Iterator[Any]:
+    for item in iterable:
+        if not predicate(item):
+            return
+        yield item
+
+
+def accumulate(iterable: Iterable[Any], func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
+    total = initial
+    if total is not None:
+        yield total
+    for item in iterable:
+        total = item if total is None else func(total, item)
+        yield total
+
+
+def pairwise(iterable: Iterable[Any], /) -> Iterator[Any]:
+    items = iterable if isinstance(iterable, (list, tuple, np.ndarray, range)) else list(iterable)
+    return zip(items, items[1:])  # noqa: B905, RUF007
+
+
+def product(*iterables: Iterable[Any], repeat: int = 1) -> Iterator[tuple[Any, ...]]:
+    pools = tuple(each if isinstance(each, (tuple, range)) else list(each) for each in iterables)
+    return _product(pools * repeat)
+
+
+def _product(pools: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    if not pools:
+        yield ()
+        return
+    for first in pools[0]:
+        for rest in _product(pools[1:]):
+            yield (first, *rest)
+
+
+def combinations(iterable: Iterable[Any], r: int) -> Iterator[tuple[Any, ...]]:
+    return _combinations(iterable if isinstance(iterable, range) else list(iterable), 0, r)
+
+
+def _combinations(pool: Any, start: int, size: int) -> Iterator[tuple[Any, ...]]:
+    if size == 0:
+        yield ()
+        return
+    for position in range(start, len(pool)):
+        for rest in _combinations(pool, position + 1, size - 1):
+            yield (pool[position], *rest)
+
+
+def ndindex(*shape: Any) -> Iterator[tuple[int, ...]]:
+    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(tuple(range(length) for length in lengths))
+
+
+def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
+    array = np.asarray(arr)
+    return ((position, array[position]) for position in ndindex(array.shape))
+
+
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+    high = len(a) if hi is None else hi
+    while lo < high:
+        middle = (lo + high) // 2
+        lo, high = (middle + 1, high) if a[middle] < x else (lo, middle)
+    return lo
+
+
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+    high = len(a) if hi is None else hi
+    while lo < high:
+        middle = (lo + high) // 2
+        lo, high = (lo, middle) if x < a[middle] else (middle + 1, high)
+    return lo
+
+
+def heappush(heap: list[Any], item: Any, /) -> None:
+    heap.append(item)
+    _sift_towards_root(heap, len(heap) - 1, item)
+
+
+def _sift_towards_root(heap: list[Any], position: int, item: Any) -> None:
+    while position > 0 and item < heap[(position - 1) // 2]:
+        heap[position] = heap[(position - 1) // 2]
+        position = (position - 1) // 2
+    heap[position] = item
+
+
+def heappop(heap: list[Any], /) -> Any:
+    """It sinks the hole to a leaf first, as CPython does, so that the heap ends up in the same order."""
+    last = heap.pop()
+    if not heap:
+        return last
+    least, position = heap[0], 0
+    while (child := 2 * position + 1) < len(heap):
+        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
+            child += 1
+        heap[position] = heap[child]
+        position = child
+    _sift_towards_root(heap, position, last)
+    return least
+
+
+def replace_fields(record: Any, /, **changes: Any) -> Any:
+    values = tuple(changes.pop(name, value) for name, value in zip(record._fields, record))  # noqa: B905
+    if changes:
+        raise ValueError(f"Got unexpected field names: {list(changes)!r}")
+    return type(record)(*values)
+
+
+def fields_as_dict(record: Any) -> dict[str, Any]:
+    return dict(zip(record._fields, record))  # noqa: B905
+
+
+def make_record(kind: Any, iterable: Iterable[Any]) -> Any:
+    return (kind if isinstance(kind, type) else type(kind))(*iterable)
+
+
+def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
+    return true_fn() if pred else false_fn()
+
+
+def next_loop_vars(body: Callable[..., Any], state: tuple[Any, ...]) -> tuple[Any, ...]:
+    result = body(*state)
+    is_bare = len(state) == 1 and not (isinstance(result, (tuple, list)) and len(result) == 1)
+    return (result,) if is_bare else tuple(result)

@@ -1,0 +1,146 @@
+"""Stages one call of a function, from its real arguments to a graph and the means to call that."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopgrad import ir, ops
+from loopgrad import numpy_api as npa
+from loopgrad.errors import UnsupportedError
+from loopgrad.staging import branches, effects
+from loopgrad.staging.exceptions import Raise
+from loopgrad.staging.guards import Guards
+from loopgrad.staging.hints import Hints, Restage
+from loopgrad.staging.outside import Place
+from loopgrad.staging.paths import PathEnded
+from loopgrad.staging.stager import Stager
+from loopgrad.staging.structure import Known, Snapshot, Structure
+
+
+@dataclass(frozen=True)
+class Program:
+    """The graph's first `result_count` outputs are the leaves of `result`, and the rest those of `changes`."""
+
+    graph: ir.Graph
+    guards: Guards
+    result: Structure
+    result_count: int
+    changes: effects.Changes
+    # The inputs that the call changes, and whose memory the backend may therefore use.
+    donated: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call to stage. `static` has the positions and keywords of the arguments that are to be constants."""
+
+    function: Any
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    static: Collection[int | str] = ()
+    # Arrays among the globals become constants, whatever their size.
+    bake: bool = False
+
+
+def stage(request: Request, hints: Hints) -> Program:
+    """If the function is refused, it is tried again with its integer arguments as constants, such as an axis."""
+    attempts: list[Stager] = []
+    try:
+        return _stage_until_settled(request, hints, attempts, constant_integers=False)
+    except UnsupportedError as refusal:
+        if request.bake or not attempts[-1].outside.has_integer_inputs:
+            raise
+        try:
+            return _stage_until_settled(request, hints, attempts, constant_integers=True)
+        except UnsupportedError:
+            raise refusal from None
+
+
+def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager], constant_integers: bool) -> Program:
+    while True:
+        stager = Stager(getattr(request.function, "__name__", "main"), hints, request.bake, constant_integers)
+        attempts[:] = [stager]
+        try:
+            with npa.installed(stager), ir.inside(stager.graph.body), ir.located(None), ir.placed(ir.Placement()):
+                return _stage_once(stager, request)
+        except Restage:
+            continue
+
+
+def _stage_once(stager: Stager, request: Request) -> Program:
+    root, start = stager.paths.current, definition_of(request.function)
+    stager.locate(start)
+    args, kwargs = _arguments(stager, request)
+    stager.locate(None)
+    stager.paths.run(lambda: stager.call(request.function, *args, **kwargs))
+    stager.locate(start)
+    snapshot = Snapshot(stager, stager.outside.positions)
+    try:
+        result = snapshot.of(branches.conclude(stager, root))
+        result_count, changes = len(snapshot.leaves), effects.changes_so_far(stager, snapshot)
+    except PathEnded:
+        stager.paths.goto(root)
+        branches.close(root, {}, 0)
+        result, result_count, changes = Known(None), 0, effects.Changes(())
+    stager.graph.body.results = tuple(snapshot.leaves)
+    effects.guard_identities(stager)
+    return Program(stager.graph, stager.outside.guards, result, result_count, changes, _donated(stager, changes))
+
+
+def definition_of(function: Any) -> ir.Source | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code and ir.Source(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+def _arguments(stager: Stager, request: Request) -> tuple[list[Any], dict[str, Any]]:
+    outside, guards = stager.outside, stager.outside.guards
+    keywords = f"list(kwargs) == {guards.name(list(request.kwargs))}" if request.kwargs else "not kwargs"
+    guards.require(f"len(args) == {len(request.args)}", keywords)
+    names = parameter_names(request.function)
+
+    def argument(value: Any, code: str, key: int | str, label: str) -> Any:
+        return outside.translate(
+            value, Place(code, f"argument {key}", label, key in request.static, key in request.static)
+        )
+
+    labels = (names[k] if k < len(names) else f"arg{k}" for k in range(len(request.args)))
+    args = [
+        argument(value, f"args[{k}]", k, label)
+        for k, (value, label) in enumerate(zip(request.args, labels, strict=True))
+    ]
+    return args, {
+        name: argument(value, f"kwargs[{guards.name(name)}]", name, name) for name, value in request.kwargs.items()
+    }
+
+
+def parameter_names(function: Any) -> list[str]:
+    """The names of the parameters that can be given by position."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
+def _donated(stager: Stager, changes: effects.Changes) -> tuple[int, ...]:
+    """An input's memory is given to the backend only if every failed check puts its contents back."""
+    outside, changed = stager.outside, {change.position for change in changes.changes}
+    homes = {
+        position: outside.homes[buffer]
+        for buffer, position in outside.inputs.items()
+        if buffer in stager.written_outside
+    }
+    homes = {position: home for position, home in homes.items() if home.position in changed}
+    if homes:
+        for op in stager.graph.body.walk():
+            if op.primitive is ops.check:
+                restored = (
+                    {change.position for change in op.args[1].changes.changes} if isinstance(op.args[1], Raise) else ()
+                )
+                stager.hints.add(
+                    stager.hints.overwritten, *(home.key for home in homes.values() if home.position not in restored)
+                )
+    return tuple(homes)

@@ -1,0 +1,35 @@
+"""The first lines of a refusal: the file, the line and the calls that led there, with the source marked."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import linecache
+
+from loopgrad import ir
+
+MOST_CALLERS = 4
+
+
+def describe_place(source: ir.Source | None, node: ast.AST | None) -> str:
+    if source is None:
+        return ""
+    heading = f"{source}, in {source.function}"
+    if callers := [f"{caller.function}, {caller}" for caller in itertools.islice(_callers(source), MOST_CALLERS)]:
+        heading += f" (called from {'; from '.join(callers)})"
+    line = linecache.getline(source.file, source.line).rstrip()
+    if not line:
+        return f"{heading}\n"
+    indent = len(line) - len(line.lstrip())
+    shown = f"{heading}\n    {line[indent:]}\n"
+    if not isinstance(node, (ast.expr, ast.stmt)) or node.lineno != source.line:
+        return shown
+    # The AST counts bytes.
+    encoded = line.encode()
+    start = len(encoded[: node.col_offset].decode(errors="ignore"))
+    end = len(encoded[: node.end_col_offset].decode(errors="ignore")) if node.end_lineno == node.lineno else len(line)
+    return f"{shown}    {' ' * (start - indent)}{'^' * (end - start)}\n"
+
+
+def _callers(source: ir.Source) -> "itertools.chain[ir.Source]":
+    return itertools.chain([source.caller], _callers(source.caller)) if source.caller else itertools.chain()
