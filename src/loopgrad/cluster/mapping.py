@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from loopgrad.api.compiled import Compiled
+from loopgrad.api.programs import StagedCall, keep_earlier_writes
 from loopgrad.cluster import remote
+from loopgrad.cluster.batches import BatchStager, require_independent
 from loopgrad.cluster.connection import connected, open_client
 from loopgrad.cluster.transport import ClusterError
 
@@ -26,14 +28,13 @@ def map(f: Callable[..., Any], batches: Iterable[Sequence[Any]], address: str | 
     runs for this call. An error is that of the first batch that fails, with a note that says which it was.
     """
     compiled = f if isinstance(f, Compiled) else Compiled(f)
-    calls = []
+    stager, calls = BatchStager(compiled), []
     for number, batch in enumerate(batches):
         with _naming(number):
-            if not isinstance(batch, (tuple, list)):
-                raise TypeError(f"a batch is a tuple of arguments, not a {type(batch).__name__}; write (x,) for one")
-            calls.append(compiled.stage_call(*batch))
+            calls.append(stager.stage(batch))
     if not calls:
         return []
+    require_independent(calls)
     shipments = {graph: remote.Shipment(graph, compiled.backend) for graph in {call.graph for call in calls}}
     tasks = [(shipments[call.graph].payload, *call.inputs) for call in calls]
     enclosing = connected.get() if address is None else None
@@ -44,8 +45,17 @@ def map(f: Callable[..., Any], batches: Iterable[Sequence[Any]], address: str | 
     ):
         for number, call in enumerate(calls):
             with _naming(number):
-                results.append(call.finish(shipments[call.graph].replay(next(outcomes))))
+                results.append(_finish(call, shipments[call.graph], next(outcomes)))
     return results
+
+
+def _finish(call: StagedCall, shipment: remote.Shipment, outcome: remote.Outcome) -> Any:
+    try:
+        outputs = shipment.replay(outcome)
+    except BaseException as error:
+        keep_earlier_writes(error, call.objects)
+        raise
+    return call.finish(outputs)
 
 
 @contextmanager

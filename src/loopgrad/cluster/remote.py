@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from loopgrad import backends, ir, ops
+from loopgrad import backends, ir, ops, passes
 from loopgrad.backends.dataflow.failures import FailedCheckError, Numbering
 
 # How many compiled programs a worker keeps.
@@ -33,7 +33,7 @@ class Shipment(Numbering):
     def __init__(self, graph: ir.Graph, backend: str) -> None:
         super().__init__()
         self._callbacks: list[Callable[[tuple[Any, ...]], object]] = []
-        self.payload = pickle.dumps((self.graph(graph), backend))
+        self.payload = pickle.dumps((self.graph(passes.prune(graph)), backend))
 
     def emit(self, op: ir.Op) -> Sequence[ir.Value]:
         if op.primitive is not ops.callback:

@@ -92,6 +92,9 @@ class Plan:
         self._steps = {node: self._add_step(node, frame) for node, frame in frames.items()}
         for step in self._steps.values():
             self._connect(step)
+        for step in self._steps.values():
+            if step.kind in ("Enter", "NextIteration"):
+                _skip_loop_merge(step)
         self.root, self.feeder = self._layout(ROOT), self._steps[feeder]
         self.starts = [step for node, step in self._steps.items() if not self._inputs[node] and node is not feeder]
 
@@ -156,6 +159,14 @@ class Plan:
                 self._steps[source.node].edges.append((source.index, step, slot))
             else:
                 self._steps[source].control_edges.append((step, slot))
+
+
+def _skip_loop_merge(step: Step) -> None:
+    """A loop's Merge that only passes its one token on needs no turn of its own."""
+    match step.edges:
+        case [(_, merge, _)] if merge.kind == "LoopMerge" and not merge.node.control_inputs:
+            if not any(output for output, _, _ in merge.edges):
+                step.edges, step.control_edges = merge.edges, step.control_edges + merge.control_edges
 
 
 def _is_plain_identity(node: Node) -> bool:

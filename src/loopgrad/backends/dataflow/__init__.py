@@ -40,11 +40,14 @@ class Program:
         try:
             results = self._run(args)
         except FailedCheckError as failed:
-            raise self._numbering.error(failed) from None
-        for position in range(len(results)):
-            if isinstance(results[position], np.ndarray):
-                make_private(results, position)
-        return tuple(results)
+            error = self._numbering.error(failed)
+        else:
+            for position in range(len(results)):
+                if isinstance(results[position], np.ndarray):
+                    make_private(results, position)
+            return tuple(results)
+        # Out here, the program's exception is not chained to ours.
+        raise error
 
     def _run(self, args: Sequence[Any]) -> list[Any]:
         if (cluster := elsewhere.get()) is None:

@@ -110,7 +110,8 @@ class _Dependences:
         bits: dict[Vertex, int] = {param: 1 << position for position, param in enumerate(self.params)}
         needs = self.settle(lambda vertex, earlier: reduce(or_, earlier, bits.get(vertex, 0)))
         feeds = dict.fromkeys(self.waits, 0)
-        for vertex in (*self.params, *reversed(self.ops)):
+        backwards: list[Vertex] = [*self.params, *reversed(self.ops)]
+        for vertex in backwards:
             for earlier in self.waits[vertex]:
                 feeds[earlier] |= bits.get(vertex) or feeds[vertex]
         return {op for op in self.ops if needs[op] & feeds[op]}
