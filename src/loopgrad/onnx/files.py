@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from loopgrad import ir, passes, portable
@@ -13,14 +13,21 @@ from loopgrad.onnx import nodes
 OPSET, IR_VERSION = 18, 8
 
 
-def export(f: Callable[..., Any], example_args: Sequence[Any], path: PathLike) -> None:
+def export(
+    f: Callable[..., Any],
+    example_args: Sequence[Any],
+    path: PathLike,
+    *,
+    free_axes: Mapping[str, Collection[int]] | None = None,
+) -> None:
     """Write `f`, for arguments like these, as an ONNX model.
 
-    The inputs are named after the parameters, and the outputs "output_0", "output_1" and so on.
+    The inputs are named after the parameters, and the outputs "output_0", "output_1" and so on. The inputs have the
+    shapes of the examples, but for the axes that `free_axes` lists under a parameter's name.
     """
     from loopgrad.api.exports import stage_for_export
 
-    graph, names = stage_for_export(f, example_args)
+    graph, names = stage_for_export(f, example_args, free_axes)
     save(graph, names, [f"output_{position}" for position in range(len(graph.outputs))], path)
 
 

@@ -22,28 +22,12 @@ _LOGIC = (ops.and_, ops.or_, ops.xor, ops.not_, ops.eq)
 
 
 def rewritten(graph: ir.Graph, guards: Rules, expansions: Rules) -> ir.Graph:
-    graph = _Rewriter(guards).graph(_with_equal_lengths_checked(graph))
+    graph = _Rewriter(guards).graph(graph)
     while True:
         rewriter = _Widener(expansions)
         graph = rewriter.graph(graph)
         if not rewriter.changed:
             return passes.prune(graph)
-
-
-def _with_equal_lengths_checked(graph: ir.Graph) -> ir.Graph:
-    """Another system's inputs cannot promise that two lengths are equal, so each gets its own, and a check."""
-    new, copier = ir.new_graph(graph.name), ir.Copier()
-    with ir.inside(new.body):
-        for old in graph.inputs:
-            given = ir.parameter(old.dtype, [n if isinstance(n, int) else None for n in old.shape], old.name)
-            copier.bind(old, given)
-            for axis, (length, wanted) in enumerate(zip(given.shape, copier.values(old.shape), strict=True)):
-                failure = ops.Failure(ValueError, f"axis {axis} of {old.name} must be as long as an earlier one")
-                ops.check(ops.eq(ir.as_value(length, ir.INDEX), wanted), failure)
-            copier.bind(old, ops.reshape(given, copier.values(old.shape)))
-        copier.copy(graph.body.ops)
-        new.body.results = copier.values(graph.outputs)
-    return new
 
 
 class _Rewriter(ir.Copier):

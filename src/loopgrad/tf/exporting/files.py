@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from loopgrad import dataflow, ir, portable, protos
 from loopgrad.dataflow import Node, Tensor
 from loopgrad.dataflow.contexts import storable
+from loopgrad.dataflow.lowering import node_name
 from loopgrad.files import PathLike
 from loopgrad.tf.exporting import nodes
 from loopgrad.tf.writing import write_model
@@ -18,19 +19,27 @@ COLLECTIONS = {dataflow.CondContext: "cond_context", dataflow.WhileContext: "whi
 FORWARDING = ("Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration")
 
 
-def export(f: Callable[..., Any], example_args: Sequence[Any], path: PathLike) -> None:
+def export(
+    f: Callable[..., Any],
+    example_args: Sequence[Any],
+    path: PathLike,
+    *,
+    free_axes: Mapping[str, Collection[int]] | None = None,
+) -> None:
     """Write `f`, for arguments like these, as a `.pb`, `.pbtxt` or `.meta` file, or with no suffix as a SavedModel.
 
-    The inputs are called "<parameter>:0", and the outputs "output_0:0", "output_1:0" and so on.
+    The inputs are called "<parameter>:0", and the outputs "output_0:0", "output_1:0" and so on. The inputs have the
+    shapes of the examples, but for the axes that `free_axes` lists under a parameter's name.
     """
     from loopgrad.api.exports import stage_for_export
 
-    graph, names = stage_for_export(f, example_args)
+    graph, names = stage_for_export(f, example_args, free_axes)
     save(graph, names, path)
 
 
 def save(graph: ir.Graph, input_names: Sequence[str], path: PathLike) -> None:
-    lowered = dataflow.lower(portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS), nodes.emit, input_names)
+    node_names = [node_name(name) for name in input_names]
+    lowered = dataflow.lower(portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS), nodes.emit, node_names)
     saved = protos.SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
     meta.meta_info_def.tags.append("serve")
