@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,9 +21,10 @@ from loopgrad.tf.tracing import Request, is_text
 from loopgrad.tf.weights import is_variable
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
-# What nothing reads is an output, unless it is one of these, or comes from saving, initialising or lowering.
-_NO_RESULTS = {"Const", "Switch", "Exit", "Enter", "NextIteration", "VarIsInitializedOp", "IsVariableInitialized"}
-_HOUSEKEEPING = ("Assign", "Save", "Restore", "MergeV2Checkpoints", "Apply", "ResourceApply")
+_HOUSEKEEPING = ("Assign", "Save", "Restore", "MergeV2", "Apply", "ResourceApply", "VarIsInit", "IsVariableInit")
+_INSIDE = ("Switch", "Enter", "NextIteration")
+_MEASURES = ("Shape", "ShapeN", "Size", "Rank")
+_LEFTOVERS = ("Const", "Exit", *_MEASURES)
 _MOST_COMPARED = 20_000
 
 
@@ -72,20 +74,7 @@ class Endpoints:
         """Those of the serving signature, or else the results that nothing in the graph reads."""
         if self._signature is not None:
             return list(self._signature.outputs.values())
-        nodes = list(self.graph.nodes.values())
-        read = {source for node in nodes for source in all_sources(node)}
-        ends = [node for node in nodes if node not in read and has_outputs(node) and not is_variable(node)]
-        results = [node for node in ends if node.kind not in _NO_RESULTS and not self._is_housekeeping(node)]
-        return [f"{node.name}:0" for node in results or ends]
-
-    def _is_housekeeping(self, node: Node) -> bool:
-        if node.op.startswith((*_HOUSEKEEPING, "Placeholder")):
-            return True
-        sources = all_sources(node)
-        passes_on = node.op in ("Identity", "ReadVariableOp")
-        return passes_on and any(
-            is_variable(each) or each.kind == "Switch" or each.op.startswith(_HOUSEKEEPING) for each in sources
-        )
+        return [f"{node.name}:0" for node in _likely_outputs(list(self.graph.nodes.values()))]
 
     def request(self, fetches: Sequence[str] | None, inputs: Sequence[str] | Mapping[str, Any]) -> Request:
         fed = tuple(dict.fromkeys(map(self.tensor, inputs)))
@@ -100,6 +89,28 @@ class Endpoints:
         fed = (*request.fed, *(node.output() for node in reached if node.op in PLACEHOLDERS))
         examples = dict(zip(*self.feeds(inputs), strict=True)) if isinstance(inputs, Mapping) else {}
         return request._replace(fed=fed), [_input_type(tensor, examples.get(tensor)) for tensor in fed]
+
+
+def _likely_outputs(nodes: list[Node]) -> list[Node]:
+    """Much of what nothing reads is a leftover. Each test narrows the choice, unless it would leave none."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in all_sources(node):
+            users[source].append(node)
+    placeholders = [node for node in nodes if node.op in PLACEHOLDERS]
+    from_data = set(reachable(placeholders, lambda node: () if node.op in _MEASURES else users.get(node, ())))
+    ends = [node for node in nodes if node not in users and has_outputs(node) and not _is_housekeeping(node)]
+    for test in (from_data.__contains__, lambda node: node.kind not in _LEFTOVERS):
+        ends = list(filter(test, ends)) or ends
+    return ends
+
+
+def _is_housekeeping(node: Node) -> bool:
+    """Whether it is there to save, initialise or read variables, or to mark a branch."""
+    if node.op.startswith((*_HOUSEKEEPING, "Placeholder")) or is_variable(node) or node.kind in _INSIDE:
+        return True
+    sources = all_sources(node) if node.op in ("Identity", "ReadVariableOp") else ()
+    return any(is_variable(each) or each.kind == "Switch" or each.op.startswith(_HOUSEKEEPING) for each in sources)
 
 
 def _input_type(tensor: Tensor, example: np.ndarray | None) -> ir.Type:

@@ -13,6 +13,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.dataflow import DataflowError, Executor, Graph, Node, Tensor
+from loopgrad.dataflow.plans import DEAD
 from loopgrad.tf.interpreter import Interpreter
 from loopgrad.tf.interpreter.passing import as_lifted
 from loopgrad.tf.tracing import Request, Source, changed_variables
@@ -53,6 +54,10 @@ class _Eager(Interpreter):
         return self.execute(function, request, list(feeds.values()))
 
     def _evaluate(self, node: Node, tokens: list[Any]) -> list[Any]:
+        if node.op == "_SwitchN":
+            ways = node.attrs["num_outs"]
+            taken = tokens[1] if 0 <= tokens[1] < ways else ways - 1
+            return [tokens[0] if way == taken else DEAD for way in range(ways)]
         inputs = [_lifted(token, tensor.node.name) for token, tensor in zip(tokens, node.inputs, strict=True)]
         outputs = [_token(value) for value in itertools.islice(self.apply(node, inputs), len(node.outputs))]
         if len(outputs) < len(node.outputs):

@@ -6,56 +6,38 @@ A count lets the passes hoist checks, size a gradient's stacks once, and see tha
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from loopgrad import ir, ops
 from loopgrad.ir import Value
-
-
-class _Counter(NamedTuple):
-    """The carry at `position` goes up by `step`, 1 or -1, and `test` holds until it reaches `limit`."""
-
-    position: int
-    step: int
-    test: Value
-    limit: Value
+from loopgrad.ir.control import MOST_TRIPS
 
 
 def record_loop(go: Value, init: Sequence[Value], body: ir.Region, options: ir.LoopOptions) -> Sequence[Value]:
     """Record a loop around a finished body, with a count if its condition has one, and give the last carry."""
     carry, (again, *following) = body.params[1:], body.results
-    steps = {value: step for value, after in zip(carry, following, strict=True) if (step := _step(value, after))}
+    steps = [_step(value, after) for value, after in zip(carry, following, strict=True)]
+    counters = {after: (first, step) for after, first, step in zip(following, init, steps, strict=True) if step}
     tests = _conjuncts(again)
-    counters = [
-        counter
-        for position, value in enumerate(carry)
-        for test in (tests if value in steps else ())
-        if (counter := _counter(position, steps[value], following[position], test, body))
-        and _first_test(counter, init) in (*_conjuncts(go), ir.constant(True))
-    ]
-    if not counters:
+    distances = {test: distance for test in tests if (distance := _distance(test, counters, body)) is not None}
+    if not distances:
         return ir.loop_op(None, go, init, body, options).final
 
-    def trip(index: Value, values: tuple[Value, ...]) -> tuple[Value, Sequence[Value]]:
-        arguments = [
-            first + ops.convert(index, first.dtype) * steps[old] if old in steps else value
-            for old, first, value in zip(carry, init, values, strict=True)
-        ]
-        copier = ir.Copier()
-        _, *results = copier.inline(body, [index, *arguments])
-        return _all([copier.value(test) for test in tests if test not in counted]), results
+    def after(trips: Value, values: Sequence[Value]) -> list[Value]:
+        """The carry, with its counters worked out from the number of trips."""
+        each = zip(init, steps, values, strict=True)
+        return [first + ops.convert(trips, first.dtype) * step if step else value for first, step, value in each]
 
-    counted = {counter.test for counter in counters}
-    first_tests = {_first_test(counter, init) for counter in counters}
-    count = functools.reduce(ops.minimum, [_distance(counter, init) for counter in counters])
-    go = _all([test for test in _conjuncts(go) if test not in first_tests])
+    def trip(index: Value, values: tuple[Value, ...]) -> tuple[Value, Sequence[Value]]:
+        copier = ir.Copier()
+        _, *results = copier.inline(body, [index, *after(index, values)])
+        remaining = [copier.value(test) for test in tests if test not in distances]
+        return functools.reduce(ops.and_, remaining, ir.constant(True)), results
+
+    # The tests decide on every trip but the first.
+    count = ops.select(go, ops.maximum(functools.reduce(ops.minimum, distances.values()), 1), 0)
     varying = [value.free_axes for value in carry]
-    trips, final = ir.loop(trip, init, count=ir.as_dim(count), go=go, varying=varying, options=options)
-    return [
-        first + ops.convert(trips, first.dtype) * steps[old] if old in steps else last
-        for old, first, last in zip(carry, init, final, strict=True)
-    ]
+    return after(*ir.loop(trip, init, count=ir.as_dim(count), varying=varying, options=options))
 
 
 def _step(before: Value, after: Value) -> int | None:
@@ -77,29 +59,15 @@ def _conjuncts(test: Value) -> list[Value]:
     return [each for each, parts in found.items() if not parts]
 
 
-def _all(tests: Sequence[Value]) -> Value:
-    return functools.reduce(ops.and_, tests, ir.constant(True))
-
-
-def _counter(position: int, step: int, following: Value, test: Value, body: ir.Region) -> _Counter | None:
-    """Recognises `i < limit` going up, and `i > limit` or `i >= constant` going down."""
-    value, limit = test.made_by(ops.lt if step > 0 else ops.gt) or (None, None)
-    if step < 0 and (at_least := test.made_by(ops.ge)) and at_least[1].bounds == (1, 1):
-        value, limit = at_least[0], at_least[1] - 1
-    if value is not following or limit is None or body.encloses(limit):
+def _distance(test: Value, counters: Mapping[Value, tuple[Value, int]], body: ir.Region) -> Value | None:
+    """How many steps a counter takes to fail `i < limit` going up, or `i > limit` or `i >= 1` going down."""
+    if test.op is None or test.op.primitive not in (ops.lt, ops.gt, ops.ge) or test.op.args[0] not in counters:
         return None
-    return _Counter(position, step, test, limit)
-
-
-def _first_test(counter: _Counter, init: Sequence[Value]) -> Value:
-    """The test as it is before the first trip. The builder gives the very value if it has been recorded."""
-    assert counter.test.op is not None
-    return counter.test.op.primitive(init[counter.position], counter.test.op.args[1])
-
-
-def _distance(counter: _Counter, init: Sequence[Value]) -> Value:
-    first, limit = (ops.convert(value, ir.INDEX) for value in (init[counter.position], counter.limit))
-    low, high = (first, limit) if counter.step > 0 else (limit, first)
-    # The difference of two int64 could wrap, but no loop makes that many trips.
-    high = ops.maximum(high, low)
-    return ops.select(ops.sub_overflows(high, low), ir.control.MOST_TRIPS, ops.maximum(high - low, 0))
+    comparison, (counter, limit) = test.op.primitive, test.op.args
+    first, step = counters[counter]
+    if body.encloses(limit) or (step > 0) != (comparison is ops.lt) or (comparison is ops.ge and limit.const != 1):
+        return None
+    start, end = ops.convert(first, ir.INDEX), ops.convert(0 if comparison is ops.ge else limit, ir.INDEX)
+    low, high = (start, end) if step > 0 else (end, start)
+    # The difference of two int64 may wrap, but no loop makes that many trips.
+    return ops.select(ops.sub_overflows(high, low), ops.select(high > low, MOST_TRIPS, 0), high - low)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from loopgrad import ir, ops
@@ -136,16 +137,23 @@ class Lifter:
                     values.update(zip(merge.outputs, outputs, strict=False))
                 case Branch():
                     arms = [functools.partial(self._arm, arm, step.exports, values) for arm in step.arms]
-                    values.update(self.choose(self.predicate(values[step.pred], step.pred.name), arms))
+                    with self._at(step.pred.node):
+                        values.update(self.choose(self.predicate(values[step.pred], step.pred.name), arms))
                 case Loop():
-                    with ir.placed(self.placement(step.pred.node)):
+                    with self._at(step.pred.node):
                         self._loop(step, values)
 
     def _apply(self, node: Node, inputs: list[Any], values: _Values) -> None:
-        with ir.placed(self.placement(node)):
+        with self._at(node):
             outputs = self.apply(node, inputs)
         for tensor, value in zip(node.outputs, outputs, strict=False):
             values.setdefault(tensor, value)  # A feed wins over the output that it replaces.
+
+    @contextmanager
+    def _at(self, node: Node) -> Iterator[None]:
+        """A node stands where a line of source would, so that a backend's refusal names it."""
+        with ir.placed(self.placement(node)), ir.located(ir.Source(node.name, 0, node.op)):
+            yield
 
     def placement(self, node: Node) -> ir.Placement:
         xla = node.context.xla_context if node.context else None

@@ -35,6 +35,9 @@ class Columns(Items):
     def resized(self, length: Dim) -> Items:
         return Columns(length, {key: column.resized(length) for key, column in self.columns.items()})
 
+    def cut(self, length: Dim) -> Items:
+        return Columns(length, {key: column.cut(length) for key, column in self.columns.items()})
+
     def mapped(self, function: Callable[[Value], Value]) -> Items:
         return Columns(self.length, {key: column.mapped(function) for key, column in self.columns.items()})
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir
 from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
-from loopgrad.dataflow.lifting import Lifter, Plan, plan
+from loopgrad.dataflow.lifting import Cell, Lifter, Plan, plan
 from loopgrad.errors import LoopgradError, UnsupportedError
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.registry import MEANINGS
-from loopgrad.tf.interpreter.values import NO_VALUE, Missing, Reference, Text, Variable, value_of
+from loopgrad.tf.interpreter.values import NO_VALUE, Missing, Reference, Variable, value_of
 from loopgrad.tf.kernels import KernelError
 from loopgrad.tf.kernels.application import blaming_node
 
@@ -41,6 +41,7 @@ class Interpreter(Lifter):
         self.nudges: dict[Tensor, ir.Value] = {}
         self.awaited: set[Node] = set()
         self._plans: dict[Graph, Plan] = {}
+        self._xla_scope: str | None = None
         self._has_xla = importlib.util.find_spec("jax") is not None
 
     def run(self, program: Plan, feeds: Mapping[Tensor, Any]) -> list[Any]:
@@ -55,7 +56,11 @@ class Interpreter(Lifter):
     def run_function(self, function: Graph, feeds: Mapping[Tensor, Any]) -> list[Any]:
         if function not in self._plans:
             self._plans[function] = plan(function, function.outputs, function.inputs, function.targets)
-        return self.run(self._plans[function], feeds)
+        outer, self._xla_scope = self._xla_scope, ir.current_placement().xla_scope
+        try:
+            return self.run(self._plans[function], feeds)
+        finally:
+            self._xla_scope = outer
 
     def variable(self, name: str) -> Variable:
         if name not in self.variables:
@@ -81,13 +86,13 @@ class Interpreter(Lifter):
     def placement(self, node: Node) -> ir.Placement:
         """A file's devices are those of the machine that wrote it. Its XLA clusters are hints, as in TensorFlow."""
         scope = super().placement(node).xla_scope if self._has_xla else None
-        return ir.Placement(None, scope or ir.current_placement().xla_scope)
+        return ir.Placement(None, scope or self._xla_scope)
 
     def apply(self, node: Node, inputs: list[Any]) -> Iterable[Any]:
         outputs = self._outputs(node, inputs)
-        if node in self.awaited:
+        if node in self.awaited:  # An op that we do not know may have an effect.
             first = next(iter(outputs), None)
-            if isinstance(first, Missing) and not isinstance(first, Text):
+            if isinstance(first, Missing) and isinstance(first.error, MissingOps):
                 raise first.error
         if not self.nudges or self.nudges.keys().isdisjoint(node.outputs):
             return outputs
@@ -106,6 +111,8 @@ class Interpreter(Lifter):
             inputs = [self.contents(value) for value in inputs]
             missing = next((value for value in inputs if isinstance(value, Missing)), None)
             if missing is not None:
+                if any(isinstance(value, Cell) for value in inputs):
+                    raise missing.error
                 return itertools.repeat(Missing(missing.error))
         if known is None or (node.op in kernels.KERNELS and all(isinstance(value, ir.Value) for value in inputs)):
             return kernels.apply(node.op, [self.array(value, node.name) for value in inputs], node.attrs, node.name)

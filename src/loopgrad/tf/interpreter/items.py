@@ -67,6 +67,10 @@ class Items(Composite):
     def pushed(self, item: Any) -> Items:
         return self.resized(ir.as_dim(self.length + 1)).written(self.length, item)
 
+    def cut(self, length: Dim) -> Items:
+        """The first items, of at least so many."""
+        return self.resized(length)
+
     def gathered(self, positions: Value) -> Value:
         return ops.gather(self.stacked().rows, [positions])
 
@@ -181,7 +185,10 @@ class Repeated(_Typed):
         return self.stacked().scattered(positions, rows)
 
     def resized(self, length: Dim) -> Items:
-        return Repeated(self.item, length) if _at_most(length, self.length) else self.stacked().resized(length)
+        return self.cut(length) if _at_most(length, self.length) else self.stacked().resized(length)
+
+    def cut(self, length: Dim) -> Items:
+        return Repeated(self.item, length)
 
     def mapped(self, function: Callable[[Value], Value]) -> Items:
         return Repeated(function(self.item), self.length)
@@ -280,7 +287,9 @@ class Ragged(_Typed):
         # An item that was never written reads the zeros that are put first.
         padded = ops.concatenate([ops.zeros(shape[1:], self.flat.dtype), self.flat])
         starts = ops.select(places > 0, places - 1 + shape[1], 0)
-        return Stacked(ops.reshape(ops.gather(padded, [starts + arranging.coordinate(shape, 1)]), (self.length, *element)))
+        return Stacked(
+            ops.reshape(ops.gather(padded, [starts + arranging.coordinate(shape, 1)]), (self.length, *element))
+        )
 
     def concatenated(self) -> tuple[Value, Value]:
         rest = [self._agreed(axis) for axis in range(1, len(self.element))]

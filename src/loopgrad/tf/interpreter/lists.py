@@ -16,6 +16,7 @@ from loopgrad.tf.interpreter.columns import Columns
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Pattern, Ragged, Stacked, mapped
 from loopgrad.tf.interpreter.registry import meaning
+from loopgrad.tf.interpreter.values import Missing
 from loopgrad.tf.kernels import KernelError, arrays, require, sizes
 
 
@@ -68,7 +69,7 @@ def popped(items: Items) -> tuple[Items, Any]:
         raise KernelError("there is nothing to pop")
     last = ir.as_dim(items.length - 1)
     item = items.read(last)
-    return items.resized(last), item
+    return items.cut(last), item
 
 
 def total(a: Any, b: Any) -> Any:
@@ -158,7 +159,12 @@ def set_item(run: Interpreter, node: Node, items: Items, index: Value, item: Any
 
 @meaning("TensorListPushBack")
 def push_back(run: Interpreter, node: Node, items: Items, item: Any) -> list[Any]:
-    if isinstance(item, Record) and isinstance(items, Blank) and ir.current_region() is not None:
+    if ir.current_region() is None:
+        return [items.pushed(item)]
+    if any(isinstance(each, Items) for each in (item.values() if isinstance(item, Record) else [item])):
+        # Nested loops keep such lists for their stored gradient, and the other fetches can do without them.
+        return [Missing(NotLiftable(f"{node.name!r} keeps lists in a list"))]
+    if isinstance(item, Record) and isinstance(items, Blank):
         items = Columns(items.length, {})
     return [items.pushed(item)]
 

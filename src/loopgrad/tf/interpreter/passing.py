@@ -8,6 +8,7 @@ from loopgrad import ir, ops, protos
 from loopgrad.dataflow import DataflowError, Node
 from loopgrad.dataflow.lifting import UNDEFINED
 from loopgrad.tf import kernels
+from loopgrad.tf.feeds import declared_type
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.items import mapped
 from loopgrad.tf.interpreter.registry import meaning
@@ -36,7 +37,8 @@ def as_lifted(array: Any, name: str) -> ir.Value | Text:
 
 @meaning("Placeholder", "PlaceholderV2")
 def placeholder(run: Interpreter, node: Node) -> list[Any]:
-    return [Missing(DataflowError(f"the placeholder '{node.name}:0' is needed, and is not fed"))]
+    tensor = node.output()
+    return [Missing(DataflowError(f"{tensor.name!r} is needed, and is not fed. It expects {declared_type(tensor)}"))]
 
 
 @meaning("Identity", "IdentityN", "LoopCond", "PlaceholderWithDefault", "XlaClusterOutput", lenient=True)
