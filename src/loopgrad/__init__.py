@@ -4,8 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import cfg, ir
+from loopgrad.api.bridges import to_jax, to_torch
+from loopgrad.api.checking import check_grad
 from loopgrad.api.compiled import jit
 from loopgrad.api.programs import trace
+from loopgrad.api.transforms import custom_vjp, fixed_point, grad, hessian, jacobian, jvp, value_and_grad, vjp, vmap
 from loopgrad.errors import GraphFileError, LoopgradError, UnsupportedError
 from loopgrad.notebook import drawn_in_notebooks
 from loopgrad.staging.markers import cond, device, loop_options, stop_gradient, while_loop, xla_scope
@@ -21,17 +24,29 @@ __all__ = [
     "LoopgradError",
     "UnsupportedError",
     "cfg",
+    "check_grad",
     "cluster",
     "cond",
+    "custom_vjp",
     "dataflow",
     "device",
+    "fixed_point",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "loop_options",
     "onnx",
     "stop_gradient",
     "tf",
+    "to_jax",
+    "to_torch",
     "trace",
+    "value_and_grad",
     "viz",
+    "vjp",
+    "vmap",
     "while_loop",
     "xla_scope",
 ]

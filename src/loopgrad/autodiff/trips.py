@@ -11,6 +11,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from loopgrad import ir, ops, passes
+from loopgrad.autodiff import rules
 from loopgrad.autodiff.accumulators import Cotangents
 from loopgrad.autodiff.backward import Backward
 from loopgrad.autodiff.carrying import carrying_loop, gathering
@@ -46,7 +47,9 @@ def choose(linearization: Linearization, products: Plain, op: Op) -> Reversal | 
     outputs = [Output(at, tangent, roles[at]) for tangent, at in pairs if loop.carry[tangent] in linearization.wanted]
     if not all(each.role == SUM or isinstance(each.role, passes.Partition | passes.Appended) for each in outputs):
         return None
-    if len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
+    # A given rule need not be linear, so it has to see the true cotangent.
+    is_linear = not any(each.primitive is rules.apply_rule for each in loop.body.walk())
+    if is_linear and len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
         return Fused(linearization, op, outputs, products)
     return Replayed(linearization, op, outputs)
 

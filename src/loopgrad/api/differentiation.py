@@ -1,0 +1,177 @@
+"""How a call of each derivative is staged. The function to differentiate is the first argument of each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopgrad import autodiff, ir, ops, passes
+from loopgrad import numpy_api as npa
+from loopgrad.api import trees
+from loopgrad.api.tracing import Traced, chosen_positions, trace_call, whole
+from loopgrad.autodiff.closures import closed, quiet
+from loopgrad.ir import Region, Value
+from loopgrad.numpy_api import Array
+from loopgrad.ops.derivatives import is_inexact
+from loopgrad.staging import Intrinsic, Stager
+from loopgrad.staging.values import Choice, List, Partial, is_number
+
+Argnums = int | tuple[int, ...]
+
+
+def _traced(stager: Stager, function: Any, *call: Any) -> Traced:
+    with autodiff.pending():
+        return trace_call(stager, function, *call)
+
+
+def _selected(argnums: Argnums, parts: tuple[Any, ...]) -> Any:
+    return parts[0] if isinstance(argnums, int) else parts
+
+
+@dataclass(frozen=True)
+class Gradient(Intrinsic):
+    argnums: Argnums
+    has_aux: bool
+    with_value: bool
+    memory_limit: int | None
+    debug_nans: bool
+    on_nan: ops.Failure | None = None
+
+    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        positions = chosen_positions(stager, self.argnums, args)
+        traced = _traced(stager, function, args, kwargs, positions, lambda result: self._split(stager, result))
+        results, pullback = autodiff.vjp(
+            traced.region,
+            traced.inputs,
+            of=traced.outputs,
+            memory_limit=self.memory_limit,
+            debug_nans=self.debug_nans,
+            on_nan=self.on_nan,
+        )
+        slopes = pullback([ir.constant(1, results[position].dtype) for position in traced.outputs])
+        gradient = _selected(self.argnums, trees.derivative_like(stager, tuple(args[at] for at in positions), slopes))
+        result = traced.result(stager, results)
+        if self.with_value:
+            return result, gradient
+        return (gradient, result[1]) if self.has_aux else gradient
+
+    def _split(self, stager: Stager, result: Any) -> tuple[Any, Any]:
+        value = result = stager.usable(result)
+        if self.has_aux:
+            if not (isinstance(result, tuple) and len(result) == 2):
+                stager.throw(TypeError, ("with has_aux=True, the function has to return a pair: (value, aux)",))
+            value = stager.usable(result[0])
+        return _real_number(stager, value), result
+
+
+def _real_number(stager: Stager, value: Any) -> Any:
+    """What to differentiate. Where its type depends on the path, that is the number on the path that was taken."""
+    if type(value) is Choice and all(map(is_number, value.options)):
+        number = ir.constant(0.0)
+        for position, option in enumerate(value.options):
+            real = ops.convert(npa.as_scalar(_real_number(stager, option)).value, ir.FLOAT)
+            number = ops.select(ops.eq(value.tag, position), real, number)
+        return npa.number(number)
+    if not (is_number(value) or (type(value) is Array and not value.ndim)):
+        what = "an array" if type(value) is Array else "something else"
+        hint = "Sum it, use has_aux=True for further results, or use `jacobian` or `vjp`"
+        stager.throw(TypeError, (f"a gradient is that of one number, but the function returns {what}. {hint}",))
+    if trees.leaves(stager, value)[0].dtype.kind == "c":
+        stager.throw(TypeError, ("a gradient is that of a real number, but the function returns a complex one",))
+    return value
+
+
+@dataclass(frozen=True)
+class Jvp(Intrinsic):
+    def stage(self, stager: Stager, /, f: Any, primals: Any, tangents: Any) -> Any:
+        args = _arguments(stager, primals)
+        changes = trees.matching(stager, args, tangents, "tangent")
+        traced = _traced(stager, f, args, {}, range(len(args)))
+        results, outputs = autodiff.jvp(traced.region, traced.inputs, changes)
+        value = traced.result(stager, results)
+        return value, trees.derivative_like(stager, value, outputs[: traced.count])
+
+
+def _arguments(stager: Stager, primals: Any) -> tuple[Any, ...]:
+    items = primals.value if isinstance(primals, List) else primals
+    if not isinstance(items, tuple):
+        stager.throw(TypeError, ("primals and tangents are tuples, with an entry for each argument",))
+    return tuple(items)
+
+
+@dataclass(frozen=True, eq=False)
+class Pullback(Intrinsic):
+    """`region` takes the cotangents and then the residuals. The arguments and the value tell only their builds."""
+
+    region: Region
+
+    def stage(self, stager: Stager, residuals: Any, args: Any, value: Any, cotangent: Any, /) -> Any:
+        given = (*trees.matching(stager, value, cotangent, "cotangent"), *trees.leaves(stager, residuals))
+        return trees.derivative_like(stager, args, ir.Copier().inline(self.region, given))
+
+
+@dataclass(frozen=True)
+class Vjp(Intrinsic):
+    """Gives the value, a `Pullback`, and all of that one's arguments but the cotangent."""
+
+    def stage(self, stager: Stager, function: Any, /, *args: Any) -> Any:
+        traced = _traced(stager, function, args, {}, range(len(args)))
+        results, pullback = autodiff.vjp(traced.region, traced.inputs, of=traced.outputs)
+        types = [results[position].type for position in traced.outputs]
+        region, residuals = closed(passes.prepare(ir.trace(lambda *cotangents: pullback(cotangents), types)))
+        held = tuple(Array.new(each) if each.shape else npa.number(each, python=False) for each in residuals)
+        return (
+            traced.result(stager, results),
+            Pullback(region),
+            (held, stager.copy(args), traced.result(stager, results)),
+        )
+
+
+@dataclass(frozen=True)
+class Pulled(Intrinsic):
+    """The cotangents of the arguments at `positions`, from that of the result. It runs the function again, silently."""
+
+    positions: tuple[int, ...]
+
+    def stage(self, stager: Stager, function: Any, cotangent: Any, /, *args: Any) -> Any:
+        traced = _traced(stager, function, args, {}, self.positions)
+        with autodiff.pending():
+            region = quiet(traced.region)
+        results, pullback = autodiff.vjp(region, traced.inputs, of=traced.outputs)
+        slopes = pullback(trees.matching(stager, traced.result(stager, results), cotangent, "cotangent"))
+        return trees.derivative_like(stager, tuple(args[position] for position in self.positions), slopes)
+
+
+@dataclass(frozen=True)
+class Jacobian(Intrinsic):
+    argnums: Argnums
+
+    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        positions = chosen_positions(stager, self.argnums, args)
+        args = tuple(trees.regular(stager, arg, "jacobian") if at in positions else arg for at, arg in enumerate(args))
+        with autodiff.pending():
+            traced = trace_call(
+                stager, function, args, kwargs, positions, lambda each: whole(trees.regular(stager, each, "jacobian"))
+            )
+            region = traced.differentiated()
+        if any(value.dtype.kind == "c" for value in (*region.params, *region.results)):
+            stager.throw(TypeError, ("a Jacobian is that of real results in real arguments: use `jvp` or `vjp`",))
+        chosen = tuple(args[position] for position in positions)
+        rows = [_filled(stager, chosen, blocks) for blocks in autodiff.jacobian(region, traced.inputs)]
+        return _filled(stager, traced.model(stager), [_selected(self.argnums, row) for row in rows])
+
+
+@dataclass(frozen=True)
+class Hessian(Intrinsic):
+    argnums: Argnums
+
+    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        jacobian = Jacobian(self.argnums)
+        return jacobian.stage(stager, Partial(jacobian, (function,)), *args, **kwargs)
+
+
+def _filled(stager: Stager, tree: Any, blocks: Sequence[Value | Any]) -> Any:
+    """The tree with a block for each inexact leaf, and `None` for each other."""
+    each = iter(blocks)
+    return trees.with_leaves(stager, tree, [next(each) if is_inexact(x) else None for x in trees.leaves(stager, tree)])

@@ -1,0 +1,91 @@
+"""How a call of `vmap` is staged: as a counted loop whose trips are independent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopgrad import autodiff, ir, ops
+from loopgrad.api import trees
+from loopgrad.ir import Value
+from loopgrad.staging import Intrinsic, Stager, layouts
+from loopgrad.staging.values import Dict, Instance, List
+
+
+@dataclass(frozen=True)
+class Vmap(Intrinsic):
+    in_axes: Any
+
+    @staticmethod
+    def over(in_axes: Any) -> Vmap:
+        def checked(axes: Any) -> Any:
+            if isinstance(axes, dict):
+                return {key: checked(each) for key, each in axes.items()}
+            if isinstance(axes, tuple | list):
+                return tuple(map(checked, axes))
+            if axes is not None and not isinstance(axes, int | np.integer):
+                raise TypeError(f"in_axes holds axes and None, in tuples and dicts, not {axes!r}")
+            return axes if axes is None else int(axes)
+
+        return Vmap(checked(in_axes))
+
+    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        whole_axes = self.in_axes if isinstance(self.in_axes, tuple) else (self.in_axes,) * len(args)
+        pairs = zip(args, (*whole_axes, *[None] * len(args)), strict=False)
+        args = tuple(arg if axes is None else trees.regular(stager, arg, "vmap") for arg, axes in pairs)
+        leaves, axes = trees.leaves(stager, args), _axes_of_leaves(stager, args, self.in_axes)
+        count = _batch_size(stager, leaves, axes)
+
+        def call(index: Value) -> Any:
+            rows = [leaf if axis is None else _row(leaf, axis, index) for leaf, axis in zip(leaves, axes, strict=True)]
+            keywords = {name: stager.copy(arg) for name, arg in kwargs.items()}
+            result = stager.call(function, *trees.with_leaves(stager, args, rows), **keywords)
+            return trees.regular(stager, result, "vmap")
+
+        with ir.inside(ir.new_region()) as element:
+            index = ir.parameter(ir.INDEX)
+            result = stager.isolated(lambda: call(index))
+            element.results = tuple(trees.leaves(stager, result))
+            if any(element.encloses(length) for each in element.results for length in ir.values_in(each.shape)):
+                stager.refuse(
+                    "The shape of this function's result may differ from one element to the next, so `vmap` cannot "
+                    "stack the results.",
+                    "Return an array of a fixed shape, or reduce it inside the function.",
+                )
+            tables = [ops.zeros((count, *each.shape), each.dtype) for each in element.results]
+            _, structure = stager.flatten(trees.with_leaves(stager, result, tables))
+        types = [each.type for each in element.results]
+        return stager.unflatten(structure, autodiff.stacked(count, lambda at: ir.Copier().inline(element, [at]), types))
+
+
+def _row(array: Value, axis: int, index: Value) -> Value:
+    return ops.read(array, (*(ops.Span(0, 1, length) for length in array.shape[:axis]), index))
+
+
+def _axes_of_leaves(stager: Stager, tree: Any, axes: Any) -> list[int | None]:
+    """`axes` is an int or `None` for the whole tree, or a tuple or a dict with an entry for each of its parts."""
+    if axes is None or isinstance(axes, int):
+        leaves = trees.leaves(stager, tree)
+        for leaf in leaves:
+            if axes is not None and not -leaf.ndim <= axes < leaf.ndim:
+                text = f"vmap cannot map axis {axes} of an argument with {leaf.ndim} axes; give None for it in in_axes"
+                stager.throw(ValueError, (text,))
+        return [None if axes is None else axes % leaf.ndim for leaf in leaves]
+    contents = tree.value if isinstance(tree, List) else tree
+    names, parts = layouts.members(contents) if isinstance(contents, tuple | Dict | Instance) else (None, ())
+    if len(axes) != len(parts) or (set(axes) != set(names or ()) if isinstance(axes, dict) else names is not None):
+        stager.throw(ValueError, (f"in_axes has {axes!r} where the arguments have {len(parts)} parts",))
+    keys = names or range(len(parts))
+    return [axis for part, key in zip(parts, keys, strict=True) for axis in _axes_of_leaves(stager, part, axes[key])]
+
+
+def _batch_size(stager: Stager, leaves: Sequence[Value], axes: Sequence[int | None]) -> ir.Dim:
+    sizes = [leaf.shape[axis] for leaf, axis in zip(leaves, axes, strict=True) if axis is not None]
+    if not sizes:
+        stager.throw(ValueError, ("vmap needs at least one array to map over",))
+    for size in sizes[1:]:
+        trees.require_length(size, sizes[0], "the axes that vmap maps over differ in length")
+    return sizes[0]
