@@ -197,7 +197,7 @@ class Lowering:
         with context, self._reversing(forward, loop, context):
             head = initial.like(context.begin(initial.flat(), shapes, before.checked))
             body = initial.like(context.test(self._predicate(head, count)))
-            final = initial.like(context.end(self._lower_body(loop, body).flat()))
+            final = initial.like(context.end(self.lower_body(loop, body).flat()))
             self.bind((loop.trips, *loop.final), [final.index, *final.carry])
         self.order = before
         if final.token:
@@ -230,7 +230,7 @@ class Lowering:
             return self.compute(operator.and_, *conditions)
         return conditions[0] if conditions else self.tensor_of(True)
 
-    def _lower_body(self, loop: ir.Loop, variables: Variables) -> Variables:
+    def lower_body(self, loop: ir.Loop, variables: Variables) -> Variables:
         self.bind(loop.body.params, [variables.index, *variables.carry])
         self.order = Order(done=tuple(token.node for token in variables.token))
         index = self.compute(increment, variables.index)
