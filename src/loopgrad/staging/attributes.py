@@ -107,6 +107,8 @@ def _of_builtin(stager: Stager, owner: Any, name: str) -> Any:
         value = getattr(owner, name, UNBOUND)
         is_users_method = isinstance(value, types.MethodType) and not library.is_library(value.__module__)
         return Partial(value.__func__, (value.__self__,)) if is_users_method else stager.own(value)  # type: ignore[union-attr]
+    if library.is_library(type(owner).__module__) and npa.lookup(method := getattr(owner, name, None)):
+        return method
     if isinstance(owner, (List, Dict)) and not hasattr(owner.python_type, name):
         return UNBOUND
     stager.refuse(
