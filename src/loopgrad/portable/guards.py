@@ -58,16 +58,6 @@ def within_the_tails(primitive: ops.Elementwise, x: Value) -> Value:
     return primitive(ops.select(abs(x) > 30, 30 * ops.sign(x), x))
 
 
-def only_last_write_has_slope(x: Value, positions: tuple[Value, ...], values: Value) -> Value | None:
-    if x.dtype.kind not in "fc" or values.is_const:
-        return None
-    grid, shape = positions[0].shape, (*positions[0].shape, *x.shape[len(positions) :])
-    order = ops.reshape(ops.iota(ops.size(grid)), grid)
-    last = ops.gather(ops.scatter(ops.zeros(x.shape[: len(positions)], ir.INDEX), positions, order), positions)
-    stays, values = ops.broadcast(ops.eq(last, order), shape, range(len(grid))), ops.broadcast(values, shape)
-    return ops.scatter(x, positions, ops.select(stays, values, ops.stop_gradient(values)))
-
-
 def solve_without_raising(a: Value, b: Value) -> tuple[Value, Value]:
     regular = ops.ne(ops.slogdet(a)[0], 0)
     return ops.solve(ops.select(regular, a, identity_like(a)), b)[0], regular

@@ -15,10 +15,11 @@ from loopgrad import ir, ops, portable
 from loopgrad.dataflow import Graph, Tensor
 from loopgrad.ir import Dim, Op, Value
 from loopgrad.ops import Index, Span
-from loopgrad.portable import arithmetic, guards
+from loopgrad.portable import arithmetic, guards, slopes
 
 GUARDS: portable.Rules = portable.GUARDS | {
-    ops.scatter: guards.only_last_write_has_slope,
+    ops.select: slopes.nothing_from_the_other_choice,
+    ops.scatter: slopes.only_last_write_has_slope,
     ops.erf: functools.partial(guards.within_the_tails, ops.erf),
     ops.erfc: functools.partial(guards.within_the_tails, ops.erfc),
     ops.solve: guards.solve_without_raising,
