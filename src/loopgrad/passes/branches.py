@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from loopgrad import ir, ops
@@ -9,8 +10,7 @@ from loopgrad.ir import Op, Value
 from loopgrad.passes.liveness import Liveness
 
 # Running both sides and choosing costs less than a mispredicted branch up to so many quick ops.
-MOST_SPECULATED_OPS = 6
-MOST_SELECTS = 4
+MOST_SPECULATED_OPS = 8
 QUICK = frozenset(
     [
         *(ops.add, ops.sub, ops.mul, ops.neg, ops.scale, ops.absolute, ops.maximum, ops.minimum, ops.convert),
@@ -18,6 +18,7 @@ QUICK = frozenset(
     ]
 )
 DIVISIONS = (ops.div, ops.sqrt)
+ROUNDINGS = (ops.floor, ops.ceil, ops.trunc, ops.rint, ops.sign, ops.copysign)
 # How many ops may stand between two branches that are joined. Both sides get a copy of them.
 LONGEST_GAP = 4
 
@@ -26,12 +27,24 @@ def _is_quick(op: Op) -> bool:
     return op.primitive in QUICK and not op.result.shape
 
 
-def is_better_as_select(op: Op, kept: Sequence[int], live: Liveness) -> bool:
+def is_slow(op: Op) -> bool:
+    """Whether this is a function of floats that takes tens of cycles, such as `exp`."""
+    primitive = op.primitive
+    is_arithmetic = isinstance(primitive, ops.Elementwise) and op.result.dtype.kind == "f"
+    return is_arithmetic and primitive not in QUICK and primitive not in DIVISIONS and primitive not in ROUNDINGS
+
+
+def is_better_as_select(op: Op, live: Liveness) -> bool:
     """Whether a branch gives a few scalars by a few quick ops, none of which can fail."""
-    if len(kept) > MOST_SELECTS or any(op.results[position].shape for position in kept):
-        return False
-    inner = [each for region in op.regions for each in region.ops if each in live.ops]
-    return len(inner) <= MOST_SPECULATED_OPS and all(map(_is_quick, inner))
+    inner = (each for region in op.regions for each in region.walk() if each in live.ops)
+    cost = 0
+    for each in itertools.chain([op], inner):
+        results = [result for result in each.results if result in live.values]
+        cost += len(results)
+        is_possible = each.primitive is ir.cond_op or each.primitive in QUICK
+        if not is_possible or cost > MOST_SPECULATED_OPS or any(result.shape for result in results):
+            return False
+    return True
 
 
 def _without_negation(pred: Value) -> tuple[Value, bool]:

@@ -78,8 +78,23 @@ class Facts:
         elif primitive is (ops.eq if holds else ops.ne) and args[0].dtype == ir.INDEX:
             self.assume_not_negative(gap(*args))
             self.assume_not_negative(gap(*args[::-1]))
+        elif primitive is (ops.ne if holds else ops.eq) and args[0].dtype == ir.INDEX:
+            for greater, less in (args, args[::-1]):
+                if gap(greater, less).bounds[0] >= 0:
+                    self.assume_not_negative(gap(greater, less, 1))
         elif (form := inequality(pred)) is not None:
             self.assume_not_negative(form if holds else _opposite(form))
+
+    def assume_trip(self, index: Value, count: Dim) -> None:
+        """The index is below the count. Where that holds a maximum, a side that would give no trips is not the one."""
+        self.assume_not_negative(gap(count, index, 1))
+        form = affine(count)
+        for value, factor in form.terms if form.is_exact else ():
+            sides = value.made_by(ops.maximum) if factor == 1 else None
+            rest = form.plus(Affine(((value, 1),)), -1)
+            for idle, other in (sides, sides[::-1]) if sides else ():
+                if rest.plus(exactly(idle)).bounds[1] <= 0:
+                    self.assume_not_negative(rest.plus(gap(other, index, 1)))
 
     def assume_not_negative(self, form: Affine) -> None:
         if form.terms:

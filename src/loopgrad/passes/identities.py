@@ -118,6 +118,8 @@ def select_of_flags(pred: Value, a: Value, b: Value) -> Value | None:
     """select(p, True, q) = p or q, and the like."""
     if a.dtype != ir.BOOL:
         return None
+    if (a is pred or b is pred) and a.shape == b.shape:
+        return pred | b if a is pred else pred & a
     if a.is_const and not a.shape:
         return pred | b if a.const else ~pred & b
     if b.is_const and not b.shape:

@@ -111,10 +111,15 @@ def _role(loop: Loop, flow: Flow, position: int, versions: set[Value], steps: se
     carried, following = loop.carry[position], loop.next[position]
     records = {op: kind for op in steps if (kind := _keeps_extreme(op, loop, flow, versions))}
     steps = steps - {each for op in records for each in (op, op.args[0].op)}
-    if [value for value in loop.next if value in versions] != [following] or not _is_closed(flow, versions, steps):
+    if [value for value in loop.next if value in versions] != [following] or not _chooses_versions(versions, steps):
         return None
-    if records:
-        return _reduction(carried, versions, steps, records.values())
+    strangers = {source for version in versions for source in flow.comes_from.get(version, ())} - versions
+    if not all(each.is_const and each.type == ir.Type(ir.BOOL) for each in strangers):
+        return None
+    if records or strangers:
+        # To set a flag is to take its maximum with True, and to clear it is to take its minimum with False.
+        settings: list[Kind] = ["max" if each.const else "min" for each in strangers]
+        return _reduction(carried, versions, steps, [*records.values(), *settings])
     if all(op.primitive is ops.append and op.args[1] not in versions for op in steps):
         return Appended() if steps else None
     if carried.free_axes:
@@ -139,11 +144,10 @@ def _keeps_extreme(op: Op, loop: Loop, flow: Flow, versions: set[Value]) -> Kind
     return "max" if (sign > 0) == (test.op.args[0] is candidate) else "min"
 
 
-def _is_closed(flow: Flow, versions: set[Value], steps: set[Op]) -> bool:
-    """Whether no path puts anything else in the carry's place."""
-    joined = (source for version in versions for source in flow.comes_from.get(version, ()))
+def _chooses_versions(versions: set[Value], steps: set[Op]) -> bool:
+    """Whether no `select` puts anything else in the carry's place."""
     choices = [op.args for op in steps if op.primitive is ops.select]
-    return versions.issuperset(joined) and all(pred not in versions and {a, b} <= versions for pred, a, b in choices)
+    return all(pred not in versions and {a, b} <= versions for pred, a, b in choices)
 
 
 def _takes_a_part(op: Op, versions: set[Value]) -> bool:

@@ -14,6 +14,8 @@ MOST_UNROLLED_TRIPS = 8
 MOST_UNROLLED_OPS = 1200
 # Arrays of at most so many elements may become scalars, once every position in them is a constant.
 SMALL_ARRAY = 32
+# A longer row is better off as vectors.
+LONGEST_AXIS = 16
 
 
 def unchanged_values(region: Region) -> dict[Value, Value]:
@@ -51,14 +53,15 @@ def steps(loop: Loop) -> dict[Value, int]:
     return found
 
 
-def conjuncts(pred: Value) -> list[Value]:
-    """The two sides of an `and`, or the condition by itself."""
-    return list(pred.made_by(ops.and_) or (pred,))
+def conjuncts(pred: Value, depth: int = 3) -> list[Value]:
+    """The conditions that this is the `and` of, or the condition by itself."""
+    sides = pred.made_by(ops.and_) if depth else None
+    return [part for side in sides for part in conjuncts(side, depth - 1)] if sides else [pred]
 
 
 def with_count(loop: Loop, value: Callable[[Value], Value]) -> Loop:
     """`while i < n: ...; i += 1` as a loop with a count. `value` maps what the loop uses to the new graph."""
-    tests, first_tests = conjuncts(loop.next_go), conjuncts(value(loop.go))
+    tests, first_tests = conjuncts(loop.next_go, 1), conjuncts(value(loop.go), 1)
     for position, test in enumerate(tests):
         found = _range_of(loop, test, value)
         if found is not None and (found[0] in first_tests or found[0].const):
@@ -117,4 +120,4 @@ def gains_from_unrolling(loop: Loop, count: int) -> bool:
 
 def is_small(x: Value, limit: int) -> bool:
     size = ir.static_size(x.shape)
-    return size is not None and size <= limit
+    return size is not None and size <= limit and all(length <= LONGEST_AXIS for length in x.shape)

@@ -53,4 +53,11 @@ def _simplified(region: ir.Region) -> ir.Region:
 
 
 def _pruned(region: ir.Region) -> ir.Region:
-    return LiveCopier(Liveness(region)).region(region)
+    live = Liveness(region)
+    is_tight = all(op in live and _uses_every_join(op, live) for op in region.walk())
+    return region if is_tight else LiveCopier(live).region(region)
+
+
+def _uses_every_join(op: ir.Op, live: Liveness) -> bool:
+    joined = op.regions[0].params[1:] if op.primitive is ir.loop_op else op.results if op.regions else ()
+    return all(value in live for value in joined)

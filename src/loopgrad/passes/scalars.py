@@ -13,6 +13,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.ir import Op, Region, Value
+from loopgrad.passes.branches import is_slow
 from loopgrad.passes.expansions import INDEXERS, READERS, Elements, expand, has_known_positions, scalar_cost
 from loopgrad.passes.flow import Flow, reachable
 from loopgrad.passes.loops import SMALL_ARRAY, is_small
@@ -21,6 +22,7 @@ from loopgrad.passes.splitting import Splitter
 # The size limit is halved until the scalar ops are no more than this, or than a few for each op that there was.
 OP_BUDGET = 6000
 OPS_PER_OP = 3
+FULL_VECTORS = 8
 
 
 class Scalarizer(Splitter):
@@ -30,9 +32,8 @@ class Scalarizer(Splitter):
         flow = Flow(region)
         super().__init__(flow.live)
         self.limit, affordable = _affordable(flow.ops)
-        indexers = [op for op in flow.ops if op.primitive in INDEXERS and is_small(op.args[0], self.limit)]
-        self.in_memory = reachable((op.args[0] for op in indexers if not has_known_positions(op)), flow.shares_memory())
-        self.expandable = set(affordable) - {op for op in indexers if op.args[0] in self.in_memory}
+        self.in_memory = _indexed_at_run_time(flow, self.limit) | _better_as_vectors(flow, affordable)
+        self.expandable = {op for op in affordable if self.in_memory.isdisjoint(_deciding_arrays(op))}
 
     def width(self, joined: Value) -> int | None:
         splits = joined.shape and is_small(joined, self.limit) and joined not in self.in_memory
@@ -67,6 +68,31 @@ class Scalarizer(Splitter):
             ok, failure, details = op.args
             return ir.cond(self.value(ok), tuple, lambda: ops.check(False, failure, self.values(details)))
         return super().emit(op)
+
+
+def _deciding_arrays(op: Op) -> Sequence[Value]:
+    """If one of these stays an array, so does the op."""
+    return op.args[:1] if op.primitive in INDEXERS or op.primitive is ops.reduce else op.results
+
+
+def _indexed_at_run_time(flow: Flow, limit: int) -> set[Value]:
+    indexers = (op for op in flow.ops if op.primitive in INDEXERS and is_small(op.args[0], limit))
+    return reachable((op.args[0] for op in indexers if not has_known_positions(op)), flow.shares_memory())
+
+
+def _better_as_vectors(flow: Flow, small_ops: Sequence[Op]) -> set[Value]:
+    """The arrays that go through a slow function, such as `exp`, in whole vectors, and the arithmetic around those."""
+    maps = [op for op in small_ops if isinstance(op.primitive, ops.Elementwise)]
+    slow = [op.result for op in maps if is_slow(op) and not is_small(op.result, FULL_VECTORS - 1)]
+    if not slow:
+        return set()
+    neighbours = flow.shares_memory()
+    for op in maps:
+        for operand in op.operands:
+            if operand.shape and not operand.is_const:
+                neighbours[operand].append(op.result)
+                neighbours[op.result].append(operand)
+    return reachable(slow, neighbours)
 
 
 def _affordable(live_ops: Sequence[Op]) -> tuple[int, list[Op]]:

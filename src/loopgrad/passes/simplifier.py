@@ -13,7 +13,6 @@ from loopgrad import ir, ops
 from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.passes import branches, loops
 from loopgrad.passes.counters import counter_bounds
-from loopgrad.passes.facts import gap
 from loopgrad.passes.forwarding import Knowledge, forwarding, settled
 from loopgrad.passes.hoisting import Hoister
 from loopgrad.passes.identities import before_broadcast, identities, simplified
@@ -23,7 +22,7 @@ INDEXED = (ops.read, ops.update, ops.accumulate)
 
 
 class Simplifier(LiveCopier):
-    """Copies `region` once. `reshaped` then says whether a loop or a branch changed, so that more may follow."""
+    """Copies `region` once. `reshaped` then says whether it joined, counted or unrolled, so that more may follow."""
 
     def __init__(self, region: Region) -> None:
         super().__init__(Liveness(region))
@@ -97,7 +96,7 @@ class Simplifier(LiveCopier):
 
     def _joined_length(self, sequence: Sequence[Op], position: int) -> int:
         op = sequence[position]
-        if op.primitive is not ir.cond_op or self._is_better_as_select(op):
+        if op.primitive is not ir.cond_op or branches.is_better_as_select(op, self.live):
             return 1
         return branches.joined_length(sequence, position, self.live)
 
@@ -147,15 +146,10 @@ class Simplifier(LiveCopier):
             self.known.give_up(result)
         return results
 
-    def _is_better_as_select(self, op: Op) -> bool:
-        return branches.is_better_as_select(op, self.live_positions(op.results), self.live)
-
     def emit_cond(self, op: Op) -> Sequence[Value]:
         pred, kept = self.value(op.args[0]), self.live_positions(op.results)
-        if pred.is_const or not self._is_better_as_select(op):
-            self.reshaped |= pred.is_const
+        if pred.is_const or not branches.is_better_as_select(op, self.live):
             return self._originals(op.results, self._with_flags(op, kept, super().emit_cond(op)))
-        self.reshaped = True
         sides = [self.branch(region, kept) for region in op.regions]
         chosen = [simplified(ops.select, pred, a, b) for a, b in zip(*sides, strict=True)]
         return self._originals(op.results, replaced(op.results, kept, chosen))
@@ -179,7 +173,6 @@ class Simplifier(LiveCopier):
         count, go = self.values((old.count, old.go))
         count = None if count is None else ir.as_dim(count)
         if (go.is_const and not go.const) or (count is not None and self.known.at_least(0, count)):
-            self.reshaped = True
             return (ir.constant(0), *self.values(old.init))
         if isinstance(count, int) and loops.gains_from_unrolling(old, count):
             return self._unrolled(old, count)
@@ -202,7 +195,7 @@ class Simplifier(LiveCopier):
         index = self.value(old.index)
         self.hoister.bodies.add(ir.current_region())
         if count is not None:
-            self.known.assume_not_negative(gap(count, index, 1))
+            self.known.assume_trip(index, count)
         for position in self.live_positions(old.carry):
             carried = old.carry[position]
             if carried.bounds is None and carried in self.counters:

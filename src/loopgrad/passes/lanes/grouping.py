@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from loopgrad import ir, ops
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.passes.branches import DIVISIONS, QUICK
+from loopgrad.passes.branches import DIVISIONS, is_slow
 from loopgrad.passes.flow import Flow, reachable
 from loopgrad.passes.independence import Thread, follow_carries
 from loopgrad.passes.lanes.masking import Lockstep
@@ -149,7 +149,7 @@ def _costs(region: Region) -> tuple[int, int]:
         for inner in map(_costs, op.regions):
             arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
         if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
-            arithmetic += 1 if op.primitive in QUICK else SLOW_OP // 4 if op.primitive in DIVISIONS else SLOW_OP
+            arithmetic += SLOW_OP if is_slow(op) else SLOW_OP // 4 if op.primitive in DIVISIONS else 1
         elif op.primitive is ops.read or op.primitive.in_place:
             memory += MEMORY_OP
     return arithmetic, memory

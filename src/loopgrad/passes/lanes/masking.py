@@ -8,6 +8,7 @@ A stack that the trip builds for itself is a vector of lengths, beside one buffe
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from loopgrad import ir, ops
 from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.passes.branches import QUICK
 from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
+from loopgrad.passes.loops import conjuncts
+from loopgrad.passes.rules import is_constant
 
 FAILED = "failed"
 # A side of a branch with more quick ops than this is skipped when no lane takes it.
@@ -62,7 +65,7 @@ class Lockstep(LiveCopier):
     def emit(self, op: Op) -> Sequence[Value]:
         primitive = op.primitive
         if primitive is ops.check:
-            self.state[FAILED] = self.state[FAILED] | (self.mask & ~self.value(op.args[0]))
+            self.state[FAILED] = self.state[FAILED] | self._may_fail(op.args[0])
             return ()
         if primitive is ops.read:
             return (self._read(*op.args),)
@@ -75,6 +78,15 @@ class Lockstep(LiveCopier):
         if primitive in FUSSY and (first := self.value(op.args[0])).shape:
             return (primitive(ops.select(self.mask, first, 1), *self.values(op.args[1:])),)
         return super().emit(op)
+
+    def _may_fail(self, ok: Value) -> Value:
+        """A false alarm only costs time, so the parts of a failure that nearly always hold are not tested."""
+        failure = ok.made_by(ops.not_)
+        if failure is None:
+            return self.mask & ~self.value(ok)
+        parts = conjuncts(failure[0])
+        unusual = [part for part in parts if not _is_usual(part)] or parts
+        return functools.reduce(ops.and_, sorted(map(self.value, unusual), key=lambda part: part.ndim)) & self.mask
 
     def _read(self, x: Value, index: tuple[Dim, ...]) -> Value:
         array = self.state[self.stacks[x]] if x in self.stacks else x
@@ -164,6 +176,11 @@ class Lockstep(LiveCopier):
         _, (_, trips, *rest) = ir.loop(body, init, count=shared_count, go=go, varying=varying)
         self.state, self.mask = dict(zip(keys, rest, strict=False)), outer
         return (trips, *replaced(old.final, kept, rest[len(keys) :]))
+
+
+def _is_usual(test: Value) -> bool:
+    below = test.made_by(ops.lt)
+    return bool(test.made_by(ops.isfinite) or (below and is_constant(below[1], np.inf)))
 
 
 def _clamped(position: Value, length: Dim) -> Value:
