@@ -41,7 +41,7 @@ class Compiled(staging.Intrinsic):
         self.function, self.backend, self._like = function, backend, like
         self.static_argnums = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
         self.static_arguments = _static_arguments(function if like is None else like, self.static_argnums)
-        self._hints = staging.Hints()
+        self._hints = staging.Hints(sizes_are_small=True)
         self._entries: tuple[dispatch.Entry, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

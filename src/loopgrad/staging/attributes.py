@@ -89,12 +89,19 @@ def _of_module(stager: Stager, module: types.ModuleType, name: str) -> Any:
     return stager.outside.namespace(vars(module)).variable(name).value
 
 
+def _call_method(stager: Stager, method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return stager.split(stager.usable(owner), lambda option: stager.call(method, option, *args, **kwargs))
+
+
+_METHOD = Native(_call_method)
+
+
 def _of_builtin(stager: Stager, owner: Any, name: str) -> Any:
     methods = {List: lists.METHODS, Dict: dicts.METHODS, str: strings.METHODS, Text: strings.METHODS}.get(
         type(owner), {}
     )
     if name in methods:
-        return Partial(methods[name], (owner,))
+        return Partial(_METHOD, (methods[name], owner))
     if isinstance(owner, (slice, Range)) and name in ("start", "stop", "step"):
         return getattr(owner, name)
     if isinstance(owner, Raised) and name == "args" and not isinstance(owner.python_type.__init__, types.FunctionType):

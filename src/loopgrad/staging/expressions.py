@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir
-from loopgrad.numpy_api import Array, Scalar
+from loopgrad.numpy_api import Array, Scalar, number
 from loopgrad.numpy_api.dims import Flag, flag
 from loopgrad.staging import attributes, calls, comprehensions, dicts, iteration, lists, operators, outside
 from loopgrad.staging.frames import Closure, FunctionNode, code_of
@@ -69,8 +69,14 @@ def _boolean_operator(stager: Stager, node: ast.BoolOp, start: int = 0) -> Any:
     first = evaluate(stager, node.values[start])
     if start == len(node.values) - 1:
         return first
-    arms = (lambda: _boolean_operator(stager, node, start + 1), lambda: stager.usable(first))
-    return stager.branch(stager.truth(first), *(arms if isinstance(node.op, ast.And) else arms[::-1]))
+    is_and = isinstance(node.op, ast.And)
+    arms = (lambda: _boolean_operator(stager, node, start + 1), lambda: _as(stager.usable(first), not is_and))
+    return stager.branch(stager.truth(first), *(arms if is_and else arms[::-1]))
+
+
+def _as(value: Any, truth: bool) -> Any:
+    """A value whose truth is known. If it is a bool, that is all there is to it."""
+    return number(ir.constant(truth), value.python) if type(value) is Scalar and value.dtype == ir.BOOL else value
 
 
 def _conditional(stager: Stager, node: ast.IfExp) -> Any:
@@ -109,7 +115,9 @@ def _compare(stager: Stager, node: ast.Compare) -> Any:
         result = operators.compare(stager, op, left, right)
         if position == len(node.ops) - 1:
             return result
-        return stager.branch(stager.truth(result), lambda: compare_from(right, position + 1), lambda: result)
+        return stager.branch(
+            stager.truth(result), lambda: compare_from(right, position + 1), lambda: _as(result, False)
+        )
 
     return compare_from(evaluate(stager, node.left), 0)
 

@@ -25,6 +25,8 @@ class Hints:
     overwritten: set[str] = field(default_factory=set)
     # Joins that must tell arrays apart by identity, because a write would otherwise leave one in doubt.
     exact_joins: set[ir.Source | None] = field(default_factory=set)
+    # Off where the graph may be run without its guards.
+    sizes_are_small: bool = False
     unroll_lists: bool = False
     floats_in_inner_lists: bool = False
 

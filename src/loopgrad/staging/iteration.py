@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.errors import UnsupportedError
-from loopgrad.numpy_api import Array, dims, host
+from loopgrad.numpy_api import Array, Scalar, dims, host
 from loopgrad.staging import branches, prelude, stacks
 from loopgrad.staging.heap import Box
 from loopgrad.staging.layouts import Stack
@@ -63,6 +63,10 @@ class Walk:
         """Whether an item can be read at a run-time position."""
         return True
 
+    def item_of_trip(self, index: ir.Dim) -> Any:
+        """The item at a loop's own index, which is in range wherever it exists."""
+        return self.item(index)
+
     def finish(self) -> None:
         """It has run out."""
 
@@ -79,6 +83,15 @@ class RangeWalk(Walk):
 
     def item(self, position: ir.Dim) -> Any:
         return npa.number(self.start + self.step * position)
+
+    def item_of_trip(self, index: ir.Dim) -> Any:
+        item = self.item(index)
+        if isinstance(self.step, int) and type(item) is Scalar:
+            first, beyond = ir.bounds(self.start), ir.bounds(self.stop)
+            low, high = (first[0], beyond[1] - 1) if self.step > 0 else (beyond[0] + 1, first[1])
+            least, greatest = ir.bounds(item.value)
+            item.value.bounds = max(low, least), min(high, greatest)
+        return item
 
 
 class _ArrayWalk(Walk):
@@ -253,7 +266,7 @@ def _repeat(stager: Stager, walk: Walk, body: Callable[[Any], None], facts: Loop
     length = walk.length()
 
     def counted_trip(index: ir.Value) -> bool:
-        body(walk.item(start + index))
+        body(walk.item_of_trip(start + index))
         if walk.length() != length:
             raise _LengthChanged
         return True

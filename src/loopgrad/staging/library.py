@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 NUMERICAL = frozenset(("numpy", "scipy", "pandas", "jax", "torch", "tensorflow", "numba", "loopgrad"))
-PRELUDE = "loopgrad.staging.prelude"
+PRELUDES = ("loopgrad.staging.prelude", "loopgrad.numpy_api.recipes")
+# Bits of a class's `__flags__`. One that a `class` statement made can be subclassed and changed.
+IMMUTABLE_TYPE, BASE_TYPE = 1 << 8, 1 << 10
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 # Nothing about these can change, so what is done with them can be done while staging.
@@ -45,6 +47,7 @@ PURE = frozenset(
             f"numpy.{name}"
             for name in ("dtype", "finfo", "iinfo", "issubdtype", "promote_types", "can_cast", "isdtype")
         ),
+        *("numpy.polynomial.legendre.leggauss", "numpy.polynomial.hermite.hermgauss"),
         "fractions.Fraction",
     )
 )
@@ -53,8 +56,8 @@ PURE = frozenset(
 @functools.cache
 def is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
-    if module == PRELUDE or package not in sys.stdlib_module_names:
-        return package in NUMERICAL and module != PRELUDE
+    if module in PRELUDES or package not in sys.stdlib_module_names:
+        return package in NUMERICAL and module not in PRELUDES
     # A user's module may hide one of the standard library's.
     file = getattr(sys.modules.get(package), "__file__", None)
     return package in sys.modules and (file is None or file.startswith(_STANDARD_FOLDER))
@@ -64,7 +67,8 @@ def is_plain_class(kind: type) -> bool:
     """Whether its instances are no more than their attributes."""
     if kind is types.SimpleNamespace:
         return True
-    return kind.__new__ is object.__new__ and not is_library(kind.__module__)
+    is_python = all(base.__flags__ & (BASE_TYPE | IMMUTABLE_TYPE) == BASE_TYPE for base in kind.__mro__[:-1])
+    return is_python and kind.__new__ is object.__new__ and not is_library(kind.__module__)
 
 
 def is_constant_object(thing: Any) -> bool:

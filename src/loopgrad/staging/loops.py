@@ -119,11 +119,11 @@ class _Loop:
     def record(self) -> bool:
         """Record the loop, unless the first guess turns out to be too general."""
         slots, head = self._join([self.entry])
-        for _ in range(MOST_PASSES):
+        for attempt in range(MOST_PASSES):
             start, top = self._stage_body(slots, head)
             waiting = branches.by_exit(Sample(self.paths, leaf) for leaf in top.leaves())
             again = waiting.pop(AGAIN, [])
-            if self._keeps_a_seeded_array(start, again):
+            if attempt == 0 and self._keeps_a_seeded_array(start, again):
                 return False
             changed = branches.changed_on(self.stager, sum(waiting.values(), again), self.since)
             on_trips = branches.changed_on(self.stager, again, self.since)
@@ -173,7 +173,7 @@ class _Loop:
         kept = {
             variable.name
             for variable in self.seeds
-            if isinstance(variable, Variable) and type(variable.value) is Array
+            if isinstance(variable, Variable) and type(start.get(variable)) is Array
             if all(_is_whole(sample.get(variable), start.get(variable).buffer) for sample in again)
         }
         self.answer.same_arrays |= kept

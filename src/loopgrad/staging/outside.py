@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 # A list of up to so many arrays is taken for a few named things, and a constant list of so many numbers for a table.
 FEW_ARRAYS, FEW_NUMBERS = 4, 16
+# An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
+LARGEST_SIZE = 2**31
 
 
 class Place(NamedTuple):
@@ -157,10 +159,13 @@ class Outside:
             guards.require(f"({code} is {own} or {guards.name(same)}({code}, {own}))")
             return number
         self.has_integer_inputs |= is_integer
-        guards.require(
-            f"type({code}) is {guards.name(kind)}", *([f"{-(2**63)} < {code} < {2**63}"] if kind is int else [])
-        )
-        return Scalar(self._input(code, packing.number_dtype(kind), (), place.label), kind in packing.PYTHON_NUMBERS)  # type: ignore[arg-type]
+        value = self._input(code, packing.number_dtype(kind), (), place.label)  # type: ignore[arg-type]
+        guards.require(f"type({code}) is {guards.name(kind)}")
+        if value.dtype == ir.INDEX:
+            is_size = self.hints.sizes_are_small and self._stays(0 <= number < LARGEST_SIZE, place.within(code, "size"))
+            value.bounds = (0, LARGEST_SIZE) if is_size and 0 <= number < LARGEST_SIZE else None
+            guards.require("{} <= {code} <= {}".format(*ir.bounds(value), code=code))
+        return Scalar(value, kind in packing.PYTHON_NUMBERS)
 
     def _array(self, array: np.ndarray, place: Place) -> Array:
         guards, code, flags = self.guards, place.code, array.flags
@@ -349,7 +354,7 @@ class Outside:
     def namespace(self, owner: Any) -> Namespace:
         """The variables of a module, given its dict, or of a class."""
         if id(owner) not in self._namespaces:
-            hidden = isinstance(owner, dict) and owner.get("__name__") == library.PRELUDE
+            hidden = isinstance(owner, dict) and owner.get("__name__") in library.PRELUDES
             self._namespaces[id(owner)] = Namespace(owner, functools.partial(self._global, owner, hidden), hidden)
         return self._namespaces[id(owner)]
 
