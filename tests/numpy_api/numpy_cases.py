@@ -15,6 +15,7 @@ import numpy as np
 import scipy.fft
 import scipy.integrate
 import scipy.linalg
+import scipy.signal
 import scipy.spatial
 import scipy.special
 import scipy.stats
@@ -68,7 +69,8 @@ INPUTS = {
     "huge": 2**62,
     "yes": True,
 }
-MODULES = {"np": np, "math": math, "cmath": cmath, "scipy": scipy, "special": scipy.special, "la": np.linalg}
+GLOBALS = {"np": np, "math": math, "cmath": cmath, "scipy": scipy, "special": scipy.special, "la": np.linalg}
+GLOBALS["ramp"] = np.vectorize(lambda t: t if t > 0 else 0)
 
 
 def lines_by_topic():
@@ -79,7 +81,7 @@ def lines_by_topic():
 def function_of(parameters, lines):
     """A function whose source can be found."""
     text = f"def case({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
-    file, scope = f"<case {hash(text)}>", dict(MODULES)
+    file, scope = f"<case {hash(text)}>", dict(GLOBALS)
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
     exec(compile(text, file, "exec"), scope)
     return scope["case"]

@@ -20,6 +20,7 @@ AREAS = {
     "calculus": "sampled functions",
     "products": "products",
     "einsum": "products",
+    "recipes": "other",
 }
 
 

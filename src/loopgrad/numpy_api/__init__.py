@@ -14,6 +14,7 @@ from loopgrad.numpy_api import (  # noqa: F401  # Importing them fills the regis
     joining,
     linalg,
     math_functions,
+    recipes,
     reductions,
     scipy_linalg,
     selection,

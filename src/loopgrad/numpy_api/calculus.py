@@ -17,6 +17,10 @@ from loopgrad.numpy_api.scalars import as_index, known_flag, known_index, number
 from loopgrad.numpy_api.sorting import neighbours, vector
 from loopgrad.ops import Span
 
+# Products of slices this short do not fill the vector registers.
+MOST_TAPS = 24
+MOST_UNROLLED_COEFFICIENTS = 16
+
 
 def _steps(x: Value, axis: int) -> Value:
     before, after = neighbours(x, axis)
@@ -152,7 +156,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Val
 
 
 def _convolved(a: Value, v: Value, mode: Any, from_end: bool = False) -> Value:
-    """Each term is a product of two slices. `from_end` centres the `same` terms as seen from the last one."""
+    """`from_end` centres the `same` terms as seen from the last one."""
     require(
         mode in ("valid", "same", "full"), ValueError, f"mode must be one of 'valid', 'same', or 'full' (got {mode!r})"
     )
@@ -165,14 +169,33 @@ def _convolved(a: Value, v: Value, mode: Any, from_end: bool = False) -> Value:
     first, count = {"full": (0, m + n - 1), "same": (centred, long), "valid": (short - 1, long - short + 1)}[mode]
     count = dims.greatest(count, 0)
 
+    by_taps = False if a.dtype == ir.BOOL else n <= MOST_TAPS
+    return ir.cond(by_taps, lambda: [_by_taps(a, v, first, count)], lambda: [_by_terms(a, v, first, count)])[0]
+
+
+def _by_terms(a: Value, v: Value, first: Dim, count: Dim) -> Value:
+    """Each term of a convolution is the product of two slices."""
+
     def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
         k = i + first
-        start = dims.greatest(k - n + 1, 0)
-        length = dims.greatest(dims.least(k + 1, m) - start, 0)
+        start = dims.greatest(k - v.shape[0] + 1, 0)
+        length = dims.greatest(dims.least(k + 1, a.shape[0]) - start, 0)
         term = products.product(ops.read(a, [Span(start, 1, length)]), ops.read(v, [Span(k - start, -1, length)]))
         return True, [ops.update(carry[0], [i], term)]
 
     return ir.loop(step, [ops.zeros((count,), a.dtype)], count=count).final[0]
+
+
+def _by_taps(a: Value, v: Value, first: Dim, count: Dim) -> Value:
+    """Each element of `v` adds a shifted multiple of `a` to the terms."""
+
+    def step(j: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        start = dims.greatest(j - first, 0)
+        length = dims.greatest(dims.least(a.shape[0] + j - first, count) - start, 0)
+        shifted = ops.read(a, [Span(start + first - j, 1, length)])
+        return True, [ops.accumulate(carry[0], [Span(start, 1, length)], ops.read(v, [j]) * shifted)]
+
+    return ir.loop(step, [ops.zeros((count,), a.dtype)], count=v.shape[0]).final[0]
 
 
 @implements("convolve")
@@ -193,7 +216,7 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Value:
 def polyval(p: Any, x: Any) -> Value:
     coefficients, points = promoted(vector(p), value_of(x))
     count = coefficients.shape[0]
-    if isinstance(count, int) and count <= 16:
+    if isinstance(count, int) and count <= MOST_UNROLLED_COEFFICIENTS:
         total = kernels.like(points, 0)
         for k in range(count):
             total = total * points + ops.read(coefficients, [k])

@@ -9,7 +9,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.numpy_api import dims, host, indexing, operands, scalars, shaping, ufuncs, views
-from loopgrad.numpy_api.host import refuse, require, throw
+from loopgrad.numpy_api.host import insist, refuse, require, throw
 from loopgrad.numpy_api.operands import adopted, array_of, as_dtype, as_shape, dtype_or, positions, value_of
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, as_scalar, is_known_number, is_number, known_flag, known_index, number
@@ -80,7 +80,7 @@ def _copy(self: Any, order: Any = "C") -> Any:
 
 
 @implements("astype", method="astype")
-def astype(x: Any, dtype: Any, /, order: Any = "K", *, copy: Any = True) -> Any:
+def astype(x: Any, /, dtype: Any, order: Any = "K", *, copy: Any = True) -> Any:
     if is_number(x):
         return ops.convert(value_of(x), as_dtype(dtype))
     return array(x, as_dtype(dtype), copy=copy or None, order=order)
@@ -214,7 +214,7 @@ def diag(v: Any, k: Any = 0) -> Any:
 def diagflat(v: Any, k: Any = 0) -> Value:
     entries, offset = operands.flat(value_of(v)), as_index(k)
     if offset != 0:
-        entries = ops.concatenate([entries, ops.zeros((abs(offset),), entries.dtype)])
+        entries = ops.concatenate([entries, ops.zeros((dims.greatest(offset, -offset),), entries.dtype)])
     shape = (*entries.shape, *entries.shape)
     by_row, by_column = (ops.broadcast(entries, shape, (axis,)) for axis in (0, 1))
     return ops.select(ops.eq(_offsets(*shape), offset), ops.select(offset >= 0, by_row, by_column), 0)
@@ -305,7 +305,8 @@ def grids(vectors: list[Value], sparse: bool) -> list[Value]:
 
 
 @implements("meshgrid")
-def meshgrid(*xi: Any, sparse: Any = False, indexing: Any = "xy") -> tuple[Value, ...]:
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> tuple[Value, ...]:
+    insist(known_flag(copy, "`copy`"), "`np.meshgrid` is not supported with `copy=False`.", "Leave the argument out.")
     require(indexing in ("xy", "ij"), ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     made = grids([operands.flat(value_of(xi[k])) for k in order], known_flag(sparse, "`sparse`"))

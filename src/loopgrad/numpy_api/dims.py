@@ -23,18 +23,20 @@ def flag(x: Any) -> Flag:
     return bool(x)
 
 
-def all_of(*conditions: Any) -> Flag:
+def _combined(combine: Any, settling: bool, conditions: Iterable[Any]) -> Flag:
     flags = [flag(each) for each in conditions]
-    if any(each is False for each in flags):
-        return False
-    return flag(functools.reduce(operator.and_, [each for each in flags if each is not True] or [True]))
+    if any(each is settling for each in flags):
+        return settling
+    unknown = [each for each in flags if isinstance(each, Value)]
+    return flag(functools.reduce(combine, unknown)) if unknown else not settling
+
+
+def all_of(*conditions: Any) -> Flag:
+    return _combined(operator.and_, False, conditions)
 
 
 def any_of(*conditions: Any) -> Flag:
-    flags = [flag(each) for each in conditions]
-    if any(each is True for each in flags):
-        return True
-    return flag(functools.reduce(operator.or_, [each for each in flags if each is not False] or [False]))
+    return _combined(operator.or_, True, conditions)
 
 
 def negated(condition: Any) -> Flag:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -95,7 +96,7 @@ def _contracted(a: Term, b: Term, needed: str, lengths: dict[str, Dim]) -> Term:
 def _evaluate(terms: list[Term], output: str, lengths: dict[str, Dim]) -> Value:
     def work(pair: tuple[int, int]) -> float:
         involved = [lengths[letter] for letter in set(terms[pair[0]].letters + terms[pair[1]].letters)]
-        return np.prod([float(n if isinstance(n, int) else TYPICAL_LENGTH) for n in involved])
+        return math.prod(n if isinstance(n, int) else TYPICAL_LENGTH for n in involved)
 
     while len(terms) > 1:
         first, second = min(itertools.combinations(range(len(terms)), 2), key=work)

@@ -62,8 +62,8 @@ class Host(Protocol):
     def listed(self, array: Array) -> object:
         """`array.tolist()`, for an array of rank 1 or more."""
 
-    def call(self, function: object, *args: object) -> Any:
-        """Stage a call of the user's `function`."""
+    def call(self, function: object, /, *args: object, **named: object) -> Any:
+        """Stage a call of the user's `function`, or of one of the `recipes`."""
 
 
 _host: ContextVar[Host] = ContextVar("host")

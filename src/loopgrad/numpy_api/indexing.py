@@ -14,7 +14,7 @@ from loopgrad.numpy_api.host import require, throw
 from loopgrad.numpy_api.operands import SEQUENCES, adopted, value_of
 from loopgrad.numpy_api.scalars import as_index, is_number, type_name
 from loopgrad.numpy_api.values import Array, Scalar
-from loopgrad.numpy_api.views import Reshaped, Window
+from loopgrad.numpy_api.views import Order, Reshaped, Window
 from loopgrad.ops import Span
 
 VALID_INDICES = (
@@ -242,7 +242,7 @@ def getitem(x: Any, key: Any) -> Any:
         return operands.result(view.read())
     else:
         return view
-    order = "C" if chosen.place == 0 and view.order == "C" else None
+    order: Order = "C" if chosen.place == 0 and view.order == "C" else None
     return operands.result(ops.transpose(part, chosen.order(picked, part.ndim)), order)
 
 
@@ -258,7 +258,7 @@ def setitem(x: Any, key: Any, new: Any) -> None:
     view = chosen.view
     if isinstance(new, Array) and new.buffer is view.buffer and new.view == view.view:
         return
-    value = value_of(new, x.dtype)
+    value = operands.assigned_value(new, x.dtype)
     if value.ndim and _is_one_element(key, view):
         throw(ValueError, "setting an array element with a sequence.")
     view.write(operands.fitted(value, view.shape))

@@ -155,6 +155,21 @@ def modf(x: Value) -> tuple[Value, Value]:
     return ops.select(ops.eq(fraction, 0), ops.copysign(fraction, x), fraction), ops.trunc(x)
 
 
+def _gap(x: Value, outwards: Value) -> Value:
+    """The distance from a finite float to the next one, away from zero or towards it."""
+    info, (fraction, exponent) = np.finfo(x.dtype), frexp(ops.stop_gradient(x))
+    finer = ops.convert(~outwards & ops.eq(abs(fraction), 0.5), np.int32)
+    gap = ldexp(like(x, 1), exponent - finer - (info.nmant + 1))
+    return ops.select(abs(x) <= info.tiny, info.smallest_subnormal, gap)
+
+
+def nextafter(x: Value, towards: Value) -> Value:
+    x = ops.broadcast(x, x.shape or towards.shape)
+    gap, most = _gap(x, ops.eq(towards > x, x > 0)), np.finfo(x.dtype).max
+    stepped = ops.select(ops.isinf(x), ops.copysign(most, x), ops.select(towards > x, x + gap, x - gap))
+    return ops.select(ops.eq(x, towards) | ops.isnan(towards), towards, stepped)
+
+
 def _heaviside(x: Value, at_zero: Value) -> Value:
     return ops.select(ops.eq(x, 0), at_zero, ops.maximum(ops.sign(x), 0))
 
@@ -201,6 +216,8 @@ KERNELS: dict[str, Kernel] = {
     "ceil": _by_kind(_unchanged, f=ops.ceil),
     "trunc": _by_kind(_unchanged, f=ops.trunc),
     "rint": _by_kind(ops.rint, c=lambda z: ops.make_complex(ops.rint(ops.real(z)), ops.rint(ops.imag(z)))),
+    "nextafter": nextafter,
+    "spacing": lambda x: nextafter(x, ops.select(x < 0, like(x, -math.inf), math.inf)) - x,
     "modf": modf,
     "ldexp": ldexp,
     "frexp": frexp,
@@ -230,7 +247,8 @@ KERNELS: dict[str, Kernel] = {
     "bitwise_count": _bit_count,
     "left_shift": ops.shift_left,
     "right_shift": ops.shift_right,
-} | {name: _by_kind(getattr(ops, name), c=kernel) for name, kernel in complex_kernels.ELEMENTARY.items()}
+    **{name: _by_kind(getattr(ops, name), c=kernel) for name, kernel in complex_kernels.ELEMENTARY.items()},
+}
 
 
 def mapped(function: Kernel, dtype: Any, *arrays: Value) -> Value:

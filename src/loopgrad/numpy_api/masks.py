@@ -51,7 +51,7 @@ def uncompressed(x: Value) -> tuple[Value, Value] | None:
     """A vector of bools and an array of which `[mask]` is `x`, if there is a cheap one."""
     measured = x.shape[0].made_by(ir.dim_op) if x.ndim and isinstance(x.shape[0], Value) else None
     source = measured and measured[0].made_by(ops.nonzero)
-    whole = source and _Expansion(source[0]).of(x)
+    whole = _Expansion(source[0]).of(x) if source else None
     return (source[0], whole) if source and whole is not None else None
 
 

@@ -6,7 +6,6 @@ from __future__ import annotations
 import cmath
 import functools
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.ir import Value
-from loopgrad.numpy_api import dims, host, kernels, operands, operators, scalars
+from loopgrad.numpy_api import dims, host, kernels, operands, scalars
 from loopgrad.numpy_api.builtin_functions import float_of, int_of, real_of, scalar_of
 from loopgrad.numpy_api.host import insist, require
 from loopgrad.numpy_api.kernels import KERNELS, Kernel
@@ -148,6 +147,11 @@ def copysign(x: Any, y: Any, /) -> Value:
     return ops.copysign(float_of(x), float_of(y))
 
 
+@staged(math, "nextafter")
+def nextafter(x: Any, y: Any, /) -> Value:
+    return kernels.nextafter(float_of(x), float_of(y))
+
+
 @staged(math, "fmod")
 def fmod(x: Any, y: Any, /) -> Value:
     a, b = float_of(x), float_of(y)
@@ -219,21 +223,13 @@ def fsum(seq: Any, /) -> Value:
     return total + lost
 
 
-@implements("math.prod")
-def prod(iterable: Any, /, *, start: Any = 1) -> Any:
-    factors = operands.adopted(iterable)
-    if isinstance(factors, operands.SEQUENCES):
-        return functools.reduce(functools.partial(operators.binary, operator.mul), factors, start)
-    return operators.binary(operator.mul, start, operands.result(ops.reduce(operands.value_of(factors), "prod", [0])))
-
-
 def _integer(x: Any) -> Value:
     return ir.as_value(as_index(x), ir.INDEX)
 
 
 @staged(math, "gcd")
 def gcd(*integers: Any) -> Value:
-    return abs(functools.reduce(kernels.gcd, map(_integer, integers)))
+    return ops.absolute(functools.reduce(kernels.gcd, map(_integer, integers)))
 
 
 def _times(a: Value, b: Value) -> Value:
@@ -243,7 +239,7 @@ def _times(a: Value, b: Value) -> Value:
 
 @staged(math, "lcm")
 def lcm(*integers: Any) -> Value:
-    return abs(functools.reduce(lambda a, b: _times(a // kernels.gcd(a, b), b), map(_integer, integers)))
+    return ops.absolute(functools.reduce(lambda a, b: _times(a // kernels.gcd(a, b), b), map(_integer, integers)))
 
 
 @staged(math, "isqrt")

@@ -47,15 +47,25 @@ def _number_as(x: Any, dtype: np.dtype) -> Value:
         wanted = "float() argument must be a string or a real number, not 'complex'"
         require(dims.any_of(dims.negated(x.python), x.widened), TypeError, wanted)
     elif dtype.kind in "iu" and x.dtype != dtype:
-        return _checked_integer(x, dtype)
+        return _checked_integer(x, dtype, x.python)
     return ops.convert(x.value, dtype)
 
 
-def _checked_integer(x: Scalar, dtype: np.dtype) -> Value:
-    value = truncated(x.value) if x.dtype.kind == "f" else x.value
-    in_range = dims.any_of(dims.negated(x.python), value.dtype.kind == "b" or scalars.fits(value, dtype))
+def _checked_integer(x: Scalar, dtype: np.dtype, checked: dims.Flag) -> Value:
+    """Where it is not `checked`, the number is cast as an array would be."""
+    if checked is False or x.dtype.kind in "bc":
+        return ops.convert(x.value, dtype)
+    value = truncated(ops.select(checked, x.value, 0)) if x.dtype.kind == "f" else x.value
+    in_range = dims.any_of(dims.negated(checked), scalars.fits(value, dtype))
     require(in_range, OverflowError, "Python integer ", value, f" out of bounds for {dtype}")
-    return ops.convert(value, dtype)
+    return ops.convert(x.value, dtype)
+
+
+def assigned_value(x: Any, dtype: np.dtype) -> Value:
+    """What `a[i] = x` stores. Unlike a cast, it checks that NumPy's own numbers fit a signed integer."""
+    if dtype.kind == "i" and is_number(x) and as_scalar(x).python is not True and as_scalar(x).dtype != dtype:
+        return _checked_integer(as_scalar(x), dtype, True)
+    return value_of(x, dtype)
 
 
 def truncated(x: Value) -> Value:

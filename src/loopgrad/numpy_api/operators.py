@@ -63,7 +63,7 @@ def binary(op: Operator, a: Any, b: Any) -> Any:
     """`op(a, b)`, or NotImplemented if that is not arithmetic."""
     pair = _numeric_pair(op, a, b)
     if pair is None:
-        return NotImplemented
+        return _compared_with_none(op, a, b)
     a, b = pair
     if is_known_number(a) and is_known_number(b):
         return host.evaluated(op, a, b)
@@ -76,6 +76,13 @@ def binary(op: Operator, a: Any, b: Any) -> Any:
     if is_number(a) and is_number(b):
         return _of_numbers(op, a, b)
     return operands.result(ufuncs.apply(UFUNCS[op], a, b), operands.common_order(pair))
+
+
+def _compared_with_none(op: Operator, a: Any, b: Any) -> Any:
+    array, other = (a, b) if isinstance(a, Array) else (b, a)
+    if op in (operator.eq, operator.ne) and isinstance(array, Array) and (other is None or isinstance(other, str)):
+        return operands.result(ops.full(array.shape, op is operator.ne))
+    return NotImplemented
 
 
 def _product_order(pair: tuple[Any, Any]) -> Any:

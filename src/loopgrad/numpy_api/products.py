@@ -10,7 +10,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.numpy_api import dims, kernels, operands, ufuncs
-from loopgrad.numpy_api.host import require, throw
+from loopgrad.numpy_api.host import insist, require, throw
 from loopgrad.numpy_api.operands import adopted, as_axes, as_axis, flat, moved, promoted, value_of
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import known_index
@@ -152,6 +152,8 @@ def kron(a: Any, b: Any) -> Value:
 @implements("cross")
 def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     x, y = (moved(each, as_axis(axis, each.ndim), -1) for each in _factors(a, b))
+    by_chance = dims.any_of(*(dims.equal(n, 2) for n in (x.shape[-1], y.shape[-1]) if n != 2))
+    insist(dims.negated(by_chance), "These vectors have two elements only by chance.", "Write the product out.")
     flat_pair = x.shape[-1] == 2 and y.shape[-1] == 2
     lengths = dims.all_of(*(dims.any_of(each.shape[-1] == 2, dims.equal(each.shape[-1], 3)) for each in (x, y)))
     require(lengths, ValueError, "incompatible dimensions for cross product\n(dimension must be 2 or 3)")

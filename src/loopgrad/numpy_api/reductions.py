@@ -19,8 +19,8 @@ from loopgrad.numpy_api.scalars import known_flag
 from loopgrad.numpy_api.values import Array
 from loopgrad.ops import Span
 
-KINDS = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
-LOGICAL_KINDS = {np.add: "max", np.multiply: "min", np.logical_or: "max", np.logical_and: "min"}
+KINDS: dict[np.ufunc, str] = {np.add: "sum", np.multiply: "prod", np.maximum: "max", np.minimum: "min"}
+LOGICAL_KINDS: dict[np.ufunc, str] = {np.add: "max", np.multiply: "min", np.logical_or: "max", np.logical_and: "min"}
 LOGICAL_KINDS |= {np.maximum: "max", np.minimum: "min", np.bitwise_or: "max", np.bitwise_and: "min"}
 
 

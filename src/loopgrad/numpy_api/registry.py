@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from loopgrad.numpy_api import operands
+from loopgrad.numpy_api import host, operands
 from loopgrad.numpy_api.host import refuse, throw
 from loopgrad.numpy_api.values import Array
+from loopgrad.numpy_api.views import Order
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,7 +32,7 @@ class Implementation:
         args = tuple(map(_adopted_array, args))
         named = {key: _adopted_array(value) for key, value in named.items()}
         self._require_honoured(args, named)
-        order = "C" if operands.common_order(_leaves((*args, *named.values()))) == "C" else None
+        order: Order = "C" if operands.common_order(_leaves((*args, *named.values()))) == "C" else None
         return operands.result(self.function(*args, **named), order)
 
     def _require_honoured(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
@@ -74,6 +75,8 @@ FUNCTIONS: dict[str, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 # The methods of ufuncs, such as `outer`. Each takes the ufunc first.
 UFUNC_METHODS: dict[str, Implementation] = {}
+# What stages a call of an instance, by its type. Each takes the instance first.
+CALLED_OBJECTS: dict[type, Implementation] = {}
 _by_identity: dict[tuple[int, int], tuple[object, Implementation]] = {}
 _unresolved: dict[str, list[Implementation]] = {}
 
@@ -88,6 +91,20 @@ def implements(*names: str, method: str | None = None) -> Callable[[Function], F
             _unresolved.setdefault(full.rpartition(".")[0], []).append(FUNCTIONS[full])
         if method:
             METHODS[method] = Implementation(f"ndarray.{method}", function, getattr(np.ndarray, method))
+        return function
+
+    return register
+
+
+def recipe(*names: str) -> Callable[[Function], Function]:
+    """List a function of plain Python, which is staged as the user's own would be."""
+
+    def register(function: Function) -> Function:
+        @implements(*names)
+        @functools.wraps(function)
+        def staged(*args: Any, **named: Any) -> Any:
+            return host.current().call(function, *args, **named)
+
         return function
 
     return register
@@ -122,6 +139,8 @@ def lookup(function: object) -> Callable[..., Any] | None:
     _index_imported_modules()
     if found := _by_identity.get(_identity(function)):
         return found[1]
+    if type(function) in CALLED_OBJECTS:
+        return functools.partial(CALLED_OBJECTS[type(function)], function)
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, np.ufunc) and name in UFUNC_METHODS and lookup(owner):
         return functools.partial(UFUNC_METHODS[name], owner)

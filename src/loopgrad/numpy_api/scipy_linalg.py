@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 from numpy.linalg import LinAlgError
 
 from loopgrad import ir, ops
@@ -12,7 +13,7 @@ from loopgrad.ir import Value
 from loopgrad.numpy_api import creation, kernels, linalg, operands, shaping
 from loopgrad.numpy_api.host import refuse, require
 from loopgrad.numpy_api.registry import implements
-from loopgrad.numpy_api.scalars import known_flag
+from loopgrad.numpy_api.scalars import as_pythons, known_flag
 from loopgrad.numpy_api.values import Array
 
 
@@ -32,13 +33,31 @@ def _square(a: Any, check_finite: Any) -> Value:
 
 
 @implements("scipy.linalg.solve")
-def solve(a: Any, b: Any, *, check_finite: Any = True) -> Array:
+def solve(a: Any, b: Any, *, check_finite: Any = True, assume_a: Any = None) -> Array:
+    if assume_a in ("pos", "positive definite"):
+        return cho_solve(cho_factor(a, check_finite=check_finite), b, check_finite=check_finite)
+    if assume_a not in (None, "gen", "general"):
+        refuse(f"`assume_a={assume_a!r}` is not supported.", "Leave the argument out.")
     return Array.new(linalg.solve(_square(a, check_finite), _finite(b, check_finite)), None)
 
 
 @implements("scipy.linalg.inv")
 def inv(a: Any, *, check_finite: Any = True) -> Array:
     return Array.new(linalg.inv(_square(a, check_finite)), None)
+
+
+@implements("scipy.linalg.det")
+def det(a: Any, *, check_finite: Any = True) -> Value:
+    value = linalg.det(_square(a, check_finite))
+    return ops.convert(value, np.result_type(value.dtype, float))
+
+
+@implements("scipy.linalg.norm")
+def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
+    x = _finite(a, check_finite)
+    size = linalg.norm(x, ord, axis, keepdims)
+    from_blas = x.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
+    return as_pythons(size) if from_blas and operands.value_of(a).dtype.kind in "fc" else size
 
 
 @implements("scipy.linalg.cholesky")

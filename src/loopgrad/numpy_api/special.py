@@ -141,6 +141,12 @@ for _name, _kernel in KERNELS.items():
     _register(_name, _kernel)
 
 
+@implements("scipy.special.factorial")
+def factorial(n: Any) -> Value:
+    x = operands.value_of(n, ir.FLOAT)
+    return ops.select(x < 0, 0, ops.gamma(x + 1))
+
+
 def _shifted(x: Value, axis: Any) -> tuple[Value, Value, tuple[int, ...]]:
     """The elements less their finite maximum, that maximum, and the axes."""
     if x.dtype.kind == "c":
