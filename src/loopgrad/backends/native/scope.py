@@ -73,8 +73,9 @@ class Scope:
     def define(self, value: Value, operand: Int) -> None:
         register = self.code.typed(scalars.llvm_type(value.dtype), str(operand))
         self.program.scalars[value] = register
-        if value.bounds:
-            self.code.limits[register] = min(self.code.limit(register), max(value.bounds[1], 0))
+        if value.dtype.kind in "iu":
+            # Several values can share a register, and its limit has to hold for each.
+            self.code.limits[register] = max(self.code.limits.get(register, 0), ir.bounds(value)[1])
 
     def node(self, value: Value) -> Node:
         if value in self.arrays:
