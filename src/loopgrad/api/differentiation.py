@@ -136,9 +136,7 @@ class Pulled(Intrinsic):
 
     def stage(self, stager: Stager, function: Any, cotangent: Any, /, *args: Any) -> Any:
         traced = _traced(stager, function, args, {}, self.positions)
-        with autodiff.pending():
-            region = quiet(traced.region)
-        results, pullback = autodiff.vjp(region, traced.inputs, of=traced.outputs)
+        results, pullback = autodiff.vjp(quiet(traced.region), traced.inputs, of=traced.outputs)
         slopes = pullback(trees.matching(stager, traced.result(stager, results), cotangent, "cotangent"))
         return trees.derivative_like(stager, tuple(args[position] for position in self.positions), slopes)
 

@@ -45,3 +45,34 @@ class Flow:
             for source in sources:
                 self._sources[target].append(source)
                 self._targets[source].append(target)
+
+
+def deferrals(region: Region, active: set[Value], inherited: Sequence[Op] = ()) -> dict[Region, list[Op]]:
+    """For each branch at any depth, the ops before it whose tangents only it uses, and so only it has to compute."""
+    deferred: dict[Region, list[Op]] = defaultdict(list)
+    users: dict[Value, set[Region]] = defaultdict(set, {result: {region} for result in region.results})
+    # An array's tangent is not read after it may have been overwritten.
+    before_any_write: set[Region] = set()
+    for op in reversed([op for op in (*inherited, *region.ops) if not active.isdisjoint(op.results)]):
+        if op.regions or op.primitive.in_place:
+            is_cond = op.primitive is ir.cond_op
+            if any(result.shape for result in op.results):
+                before_any_write.clear()
+            before_any_write.update(op.regions)
+            for inner in op.regions:
+                for value in inner.captures:
+                    users[value].add(inner if is_cond else region)
+            place = region
+        else:
+            place, *others = set().union(*(users[result] for result in op.results)) or {region}
+            if others or (place not in before_any_write and any(operand.shape for operand in op.operands)):
+                place = region
+        deferred[place].append(op)
+        for operand in op.operands:
+            users[operand].add(place)
+    staying = set(deferred[region])
+    found = {region: [op for op in inherited if op in staying]}
+    for op in region.ops:
+        for inner in op.regions if not active.isdisjoint(op.results) else ():
+            found |= deferrals(inner, active, deferred[inner][::-1])
+    return found

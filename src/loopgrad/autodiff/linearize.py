@@ -11,7 +11,7 @@ from typing import Any
 
 from loopgrad import ir, ops, passes
 from loopgrad.autodiff import rules
-from loopgrad.autodiff.activity import Flow
+from loopgrad.autodiff.activity import Flow, deferrals
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact, or_zeros
 
@@ -25,6 +25,8 @@ class Linearizer(ir.Copier):
         self.inputs, self.outputs = [region.params[at] for at in wrt], [region.results[at] for at in of]
         self.active = flow.varied(filter(is_inexact, self.inputs)) & flow.useful(self.outputs)
         self.tangents: dict[Value, Value] = {}
+        self._deferred_to = deferrals(region, self.active)
+        self._deferred = {op for each in self._deferred_to.values() for op in each}
 
     def record(self) -> Region:
         """A region that also takes the inputs' tangents, and also gives the outputs'.
@@ -50,8 +52,11 @@ class Linearizer(ir.Copier):
 
     def emit(self, op: Op) -> Sequence[Value]:
         results = super().emit(op)
-        if op.regions or self.active.isdisjoint(op.results):
-            return results
+        if not (op.regions or op in self._deferred or self.active.isdisjoint(op.results)):
+            self._add_tangents(op, results)
+        return results
+
+    def _add_tangents(self, op: Op, results: Sequence[Value]) -> None:
         assert isinstance(op.primitive, ops.Differentiable)
         operands = op.primitive.derivative_operands(*op.args)
         known = {self.value(old): self.tangents[old] for old in operands if old in self.tangents}
@@ -59,7 +64,6 @@ class Linearizer(ir.Copier):
             for old, primal, tangent in zip(op.results, results, self.differentiate(op, results, known), strict=True):
                 if tangent is not None and old in self.active:
                     self.set_tangent(old, primal, tangent)
-        return results
 
     def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
         primitive: Any = op.primitive
@@ -72,6 +76,9 @@ class Linearizer(ir.Copier):
         active = [position for position, result in enumerate(op.results) if result in self.active]
 
         def branch(region: Region) -> list[Value]:
+            for earlier in self._deferred_to.get(region, ()):
+                with ir.located(earlier.source), ir.placed(earlier.placement):
+                    self._add_tangents(earlier, self.values(earlier.results))
             return [*self.inline(region), *(self.tangent(region.results[position]) for position in active)]
 
         results = ir.cond(pred, lambda: branch(then), lambda: branch(otherwise))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
 
 from loopgrad import ir
 from loopgrad.autodiff import costs
@@ -54,22 +55,25 @@ class Plan:
         # For each region that is reversed, the number of loops around it that store their trips.
         self.depths: dict[Region, int] = {}
         self.reversals: dict[Op, Reversal] = {}
-        self._operands: list[Value] = []
+        self._operands: list[tuple[Value, Region]] = []
         self._lengths: list[Value] = []
         self._tables: dict[Region, set[Value]] = {}
         self._find_needs(root, int(repeated))
 
-        self._kept = set(cheapest_to_store([*self._operands, *self._lengths], self._options))
+        needs = [*self._operands, *((length, length.region) for length in self._lengths)]
+        self._kept = set(cheapest_to_store((value for value, _ in needs), self._options))
+        # Where each value is stored or computed again.
+        self.homes = self._homes(needs)
         # What is stored only in case a transpose asks for a shape is not among these.
-        self.certain = self._supplied(self._operands)
+        self.certain = set(self._homes(self._operands))
         self.stored: dict[Region, list[Value]] = defaultdict(list)
         # The values from outside `root` that the reverse sweep uses.
         self.borrowed: list[Value] = []
-        for value in sorted(self._supplied(self._lengths) | self.certain, key=lambda value: value.serial):
+        for value in sorted(self.homes, key=lambda value: value.serial):
             if value.region not in self.depths:
                 self.borrowed.append(value)
             elif value in self._kept and not self._is_index(value):
-                self.stored[value.region].append(value)
+                self.stored[self.homes[value]].append(value)
 
     def _find_needs(self, region: Region, depth: int) -> None:
         self.depths[region] = depth
@@ -80,24 +84,23 @@ class Plan:
         for op in filter(linearization.is_wanted, region.ops):
             for value in op.results if op.regions else (*op.operands, *op.results):
                 self._lengths += linearization.lengths(value) if value.shape else ()
-            if op.primitive is ir.loop_op:
-                self._find_needs_of_loop(op, depth)
-            elif op.primitive is ir.cond_op:
-                self._operands.append(op.args[0])
-                for branch in op.regions:
-                    self._find_needs(branch, depth)
-            elif not linearization.is_retyping(op):
-                self._operands += held_operands(op, linearization)
+            operands = self._operands_of(op, depth)
+            self._operands += [(value, region) for value in operands]
 
-    def _find_needs_of_loop(self, op: Op, depth: int) -> None:
+    def _operands_of(self, op: Op, depth: int) -> Sequence[Value]:
+        """What reversing an op needs, besides what its regions do."""
+        if op.primitive is ir.cond_op:
+            for branch in op.regions:
+                self._find_needs(branch, depth)
+            return op.operands
+        if op.primitive is not ir.loop_op:
+            return () if self.linearization.is_retyping(op) else _held_operands(op, self.linearization)
         reversal = self._choose(op)
-        if reversal is None:
-            loop = Loop.of(op)
-            self._operands += ir.values_in(trips_of(loop))
-            self._find_needs(loop.body, depth + 1)
-        else:
+        if reversal is not None:
             self.reversals[op] = reversal
-            self._operands += reversal.needs
+            return reversal.needs
+        self._find_needs(op.regions[0], depth + 1)
+        return ir.values_in(trips_of(Loop.of(op)))
 
     def _is_index(self, value: Value) -> bool:
         region = value.region
@@ -124,17 +127,46 @@ class Plan:
             self._tables[region] = costs.tables(region)
         return self._tables[region]
 
-    def _supplied(self, needed: Iterable[Value]) -> set[Value]:
-        pending, found = list(needed), set()
-        while pending:
-            value = pending.pop()
-            if value not in found and not value.is_const:
-                found.add(value)
-                if value.region in self.depths:
-                    pending += ir.values_in(value.shape)
-                    if value.op is not None and value not in self._kept:
-                        pending += value.op.uses
-        return found
+    def _homes(self, needs: Iterable[tuple[Value, Region]]) -> dict[Value, Region]:
+        """For each value that meeting these needs takes, the innermost region that has all its uses."""
+        homes: dict[Value, Region] = {}
+        latest_first: list[tuple[int, Value]] = []
+
+        def demand(value: Value, region: Region) -> None:
+            if value.region is None:
+                return
+            if value not in homes:
+                heapq.heappush(latest_first, (-value.serial, value))
+            homes[value] = self._home(value, _common_ancestor(region, homes.get(value, region)))
+
+        for need in needs:
+            demand(*need)
+        while latest_first:
+            _, value = heapq.heappop(latest_first)
+            if value.region in self.depths:
+                for length in ir.values_in(value.shape):
+                    demand(length, value.region)
+                for used in value.op.uses if value.op is not None and value not in self._kept else ():
+                    demand(used, homes[value])
+        return homes
+
+    def _home(self, value: Value, user: Region) -> Region:
+        """A scalar that only a branch needs is stored, or computed again, only if that branch is taken."""
+        own: Any = value.region
+        depth = self.depths.get(own)
+        if depth is None or value.shape or (value.op and value.op.primitive.multiple and value not in self._kept):
+            return own
+        if value in self._kept and not depth:
+            return own
+        while self.depths[user] > depth:
+            user = cast(Region, user.parent)
+        return user
+
+
+def _common_ancestor(first: Any, second: Any) -> Region:
+    while first is not second:
+        first, second = (first.parent, second) if first.depth > second.depth else (first, second.parent)
+    return first
 
 
 def trips_of(loop: Loop) -> ir.Dim:
@@ -142,7 +174,7 @@ def trips_of(loop: Loop) -> ir.Dim:
     return loop.count if loop.count is not None and loop.is_counted else loop.trips
 
 
-def held_operands(op: Op, linearization: Linearization) -> list[Value]:
+def _held_operands(op: Op, linearization: Linearization) -> list[Value]:
     """The operands of a linear op that its transpose needs the values of."""
     linear_in = getattr(op.primitive, "linear_in", ())
     held = tuple(arg for position, arg in enumerate(op.args) if position not in linear_in)

@@ -18,7 +18,7 @@ from loopgrad.ir import Value
 class Plain:
     def scaled(self, cotangent: Value, slope: Value) -> Value:
         is_known = any(each.is_const and not each.shape for each in (cotangent, slope))
-        return ops.times(cotangent, slope) if is_known else cotangent * slope
+        return ops.times(cotangent, slope) if is_known or _is_masked(cotangent) else cotangent * slope
 
     def matmul(self, a: Value, b: Value) -> Value:
         return a @ b
@@ -45,6 +45,17 @@ class Careful(Plain):
 
     def image(self, cotangent: Value, image: Value) -> Value:
         return ops.select(ops.reduce(ops.ne(cotangent, 0), "max"), image, 0)
+
+
+def _is_masked(cotangent: Value, steps: int = 4) -> bool:
+    """Whether an array has just come through an `np.where`, whose purpose is so often to hide NaN."""
+    op = cotangent.op
+    if op is None or not cotangent.shape or not steps:
+        return False
+    if op.primitive in (ops.select, ops.scale):
+        return True
+    is_pointwise = isinstance(op.primitive, ops.Elementwise) or op.primitive in (ops.broadcast, ops.reshape)
+    return is_pointwise and any(_is_masked(operand, steps - 1) for operand in op.operands)
 
 
 def _term_by_term(a: Value, b: Value) -> Value:

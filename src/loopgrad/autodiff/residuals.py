@@ -56,8 +56,7 @@ class Residuals(ir.Copier):
         return [used for used in value.op.uses if used.region in self.plan.depths and used not in self.mapping]
 
     def _supply(self, value: Value) -> None:
-        assert value.region is not None
-        with ir.inside(self._mirrors[value.region]):
+        with ir.inside(self._mirrors[self.plan.homes[value]]):
             if value in self._loaders:
                 loaded = self.mapping[value] = self._loaders[value]()
                 if loaded.made_by(ops.read):
