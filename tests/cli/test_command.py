@@ -69,13 +69,7 @@ def test_inspect_lists_settings_tensors_and_variables(loopgrad):
     assert "back_prop=False" in loops and "maximum_iterations=limit:0" in loops
     summary = json.loads(loopgrad("inspect", CASES["lstm_checkpoint"].model, "--json")[1])
     assert summary["inputs"][0] == {"name": "x:0", "dtype": "float32", "shape": [None, None, 4]}
-    assert [each["name"] for each in summary["inputs"] + summary["outputs"]] == [
-        "x:0",
-        "lengths:0",
-        "y:0",
-        "c:0",
-        "h:0",
-    ]
+    assert [each["name"] for each in summary["outputs"]] == ["y:0", "c:0", "h:0"]
     assert summary["variables"][1] == {
         "name": "rnn/lstm_cell/bias",
         "dtype": "float32",

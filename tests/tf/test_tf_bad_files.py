@@ -104,6 +104,11 @@ def test_a_damaged_checkpoint(checkpointed, suffix, damage, cause):
     assert_refused(checkpointed / "model.ckpt.meta", cause, f"model.ckpt{suffix}", checkpointed / "model.ckpt")
 
 
+def test_a_saved_model_that_has_lost_its_variables(tmp_path):
+    shutil.copy(CASES["tf2_autograph"].model / "saved_model.pb", tmp_path)
+    assert_refused(tmp_path, "variables.index: the file is missing")
+
+
 def test_another_models_checkpoint():
     assert_refused(CASES["lstm_checkpoint"].model, "none of its", checkpoint=CASES["bigru_checkpoint"].checkpoint)
 

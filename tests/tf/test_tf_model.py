@@ -1,5 +1,7 @@
 """What a `Model` does with names, feeds, variables and ops that it lacks, and what it saves."""
 
+import pickle
+
 import numpy as np
 import pytest
 from tf_cases import CASES, FLOAT, constant, function, node, placeholder, written
@@ -164,6 +166,10 @@ def test_a_part_can_be_cut_out(tmp_path, name, copy):
     part = tf.load(tmp_path / copy)
     assert len(part.graph.nodes) < len(case.load().graph.nodes)
     case.assert_runs(part)
+
+
+def test_a_model_pickles_with_its_variables():
+    CASES["tf2_autograph"].assert_runs(pickle.loads(pickle.dumps(CASES["tf2_autograph"].load())))
 
 
 def test_a_signature_says_what_it_takes():

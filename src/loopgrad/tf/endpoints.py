@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from loopgrad import ir
 from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.frames import all_sources
 from loopgrad.dataflow.graph import reachable
-from loopgrad.dataflow.lifting.frames import Frames
+from loopgrad.dataflow.lifting.frames import Frames, outside_loops
 from loopgrad.tf.feeds import Declared, declared_type, fitted
 from loopgrad.tf.interpreter.registry import has_outputs
 from loopgrad.tf.signatures import DEFAULT_SIGNATURE, Signature
@@ -22,9 +23,10 @@ from loopgrad.tf.weights import is_variable
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _HOUSEKEEPING = ("Assign", "Save", "Restore", "MergeV2", "Apply", "ResourceApply", "VarIsInit", "IsVariableInit")
-_INSIDE = ("Switch", "Enter", "NextIteration")
 _MEASURES = ("Shape", "ShapeN", "Size", "Rank")
 _LEFTOVERS = ("Const", "Exit", *_MEASURES)
+# What tf.gradients and dynamic_rnn make whether or not it is wanted.
+_UNUSED = re.compile(r"(^|/)gradients(_\d+)?/|rnn(/[fb]w)*/Min$")
 _MOST_COMPARED = 20_000
 
 
@@ -99,15 +101,16 @@ def _likely_outputs(nodes: list[Node]) -> list[Node]:
             users[source].append(node)
     placeholders = [node for node in nodes if node.op in PLACEHOLDERS]
     from_data = set(reachable(placeholders, lambda node: () if node.op in _MEASURES else users.get(node, ())))
-    ends = [node for node in nodes if node not in users and has_outputs(node) and not _is_housekeeping(node)]
-    for test in (from_data.__contains__, lambda node: node.kind not in _LEFTOVERS):
+    outside = outside_loops(nodes)
+    ends = [node for node in outside if node not in users and has_outputs(node) and not _is_housekeeping(node)]
+    for test in (from_data.__contains__, lambda node: node.kind not in _LEFTOVERS and not _UNUSED.search(node.name)):
         ends = list(filter(test, ends)) or ends
     return ends
 
 
 def _is_housekeeping(node: Node) -> bool:
     """Whether it is there to save, initialise or read variables, or to mark a branch."""
-    if node.op.startswith((*_HOUSEKEEPING, "Placeholder")) or is_variable(node) or node.kind in _INSIDE:
+    if node.op.startswith((*_HOUSEKEEPING, "Placeholder")) or is_variable(node) or node.kind == "Switch":
         return True
     sources = all_sources(node) if node.op in ("Identity", "ReadVariableOp") else ()
     return any(is_variable(each) or each.kind == "Switch" or each.op.startswith(_HOUSEKEEPING) for each in sources)

@@ -25,7 +25,7 @@ from loopgrad.tf.reading import find_model_file, read_model
 from loopgrad.tf.signatures import Signature, read_signatures
 from loopgrad.tf.tracing import Request, Source
 from loopgrad.tf.validation import check_size
-from loopgrad.tf.weights import Weights, is_variable
+from loopgrad.tf.weights import Weights, has_variables
 from loopgrad.tf.writing import MODEL_FILES
 
 Feeds = Mapping[str, Any]
@@ -39,7 +39,8 @@ def load(path: PathLike, checkpoint: PathLike | None = None) -> Model:
     found too.
     """
     file = find_model_file(Path(path))
-    return Model(file, read_model(file), checkpoint)
+    saved = read_model(file)
+    return Model(file, saved, _open_checkpoint(file, checkpoint, saved))
 
 
 @drawn_in_notebooks
@@ -49,7 +50,7 @@ class Model:
     Tensors go by TensorFlow's names, such as "x:0". A node's name stands for its first output.
     """
 
-    def __init__(self, file: Path, saved: protos.Message, checkpoint: PathLike | None = None) -> None:
+    def __init__(self, file: Path, saved: protos.Message, checkpoint: Checkpoint) -> None:
         self.path, self._saved = file, saved
         meta = saved.meta_graphs[0]
         with naming(file):
@@ -58,8 +59,7 @@ class Model:
             if 0 < meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES:
                 forget_legacy_scalars([node for node in self.graph.nodes.values() if node.op == "Placeholder"])
             library = graphs.Library(meta.graph_def.library)
-            stored = _open_checkpoint(file, checkpoint, self.graph)
-            self._source = Source(self.graph, library, Weights(self.graph, library, meta, stored))
+            self._source = Source(self.graph, library, Weights(self.graph, library, meta, checkpoint))
             self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, file)
         self._endpoints = Endpoints(self.graph, self.signatures)
         self._runners: dict[Any, Runner] = {}
@@ -78,7 +78,8 @@ class Model:
     @property
     def outputs(self) -> list[str]:
         """Those of the serving signature, or else the results that nothing in the graph reads."""
-        return self._endpoints.outputs()
+        with naming(self.path):
+            return self._endpoints.outputs()
 
     @property
     def variables(self) -> Mapping[str, np.ndarray]:
@@ -157,6 +158,10 @@ class Model:
         with naming(self.path):
             return summarise(self._source, self._endpoints, self.signatures)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It pickles as its message and its variables, since a graph's nodes would take deep recursion."""
+        return _restored, (self.path, self._saved.SerializeToString(), self._source.weights.checkpoint())
+
     def __repr__(self) -> str:
         return f"<Model {self.path}: {len(self.graph.nodes):,} nodes>"
 
@@ -174,6 +179,10 @@ class Model:
             raise self._source.missing_ops_error(request) from None
 
 
+def _restored(file: Path, data: bytes, checkpoint: Checkpoint) -> Model:
+    return Model(file, protos.SavedModel.FromString(data), checkpoint)
+
+
 def _listed(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
@@ -183,10 +192,9 @@ def _request(wanted: Sequence[Tensor | Node], fed: tuple[Tensor, ...]) -> Reques
     return Request(fetches, tuple([each for each in wanted if isinstance(each, Node)]), fed)
 
 
-def _open_checkpoint(file: Path, given: PathLike | None, graph: Graph) -> Checkpoint:
+def _open_checkpoint(file: Path, given: PathLike | None, saved: protos.Message) -> Checkpoint:
     if given is not None:
         return Checkpoint.open(find_prefix(given))
     prefix = saving.checkpoint_prefix(file)
-    has_variables = any(map(is_variable, graph.nodes.values()))
-    is_expected = has_variables and file.name in MODEL_FILES and prefix.parent.exists()
+    is_expected = file.name in MODEL_FILES and has_variables(saved)
     return Checkpoint.open(prefix) if is_expected or Path(f"{prefix}.index").exists() else Checkpoint()

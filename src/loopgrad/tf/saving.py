@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from loopgrad import ir, protos
+from loopgrad import ir, ops, protos
 from loopgrad.dataflow import DataflowError, Tensor
 from loopgrad.dataflow.lifting import NotLiftable
 from loopgrad.dataflow.lifting.frames import Frames
@@ -18,7 +18,7 @@ from loopgrad.tf.feeds import declared_type
 from loopgrad.tf.interpreter.passing import RANDOM_STATE
 from loopgrad.tf.interpreter.variables import variable_name
 from loopgrad.tf.tracing import Request, Source
-from loopgrad.tf.weights import is_variable
+from loopgrad.tf.weights import has_variables, is_variable
 from loopgrad.tf.writing import MODEL_FILES, files_under, is_folder_name, write_model
 
 _VARIABLES = "variables/variables"
@@ -47,7 +47,14 @@ def frozen(source: Source, request: Request, types: Sequence[ir.Type]) -> ir.Gra
 
 def write_onnx(path: Path, graph: ir.Graph, output_names: Sequence[str]) -> None:
     input_names = [value.name for value in graph.inputs]
-    importlib.import_module("loopgrad.onnx").save(graph, input_names, output_names, path)
+    importlib.import_module("loopgrad.onnx").save(_Silenced().graph(graph), input_names, output_names, path)
+
+
+class _Silenced(ir.Copier):
+    """ONNX cannot print."""
+
+    def keeps(self, op: ir.Op) -> bool:
+        return op.primitive is not ops.callback
 
 
 def write_whole(path: Path, saved: protos.Message, source: Source, origin: Path) -> None:
@@ -94,7 +101,7 @@ def _placeholder(tensor: Tensor, kept: set[str]) -> protos.Message:
 
 
 def _write(path: Path, saved: protos.Message, checkpoint: Checkpoint, files: Mapping[str, bytes]) -> None:
-    variables = checkpoint.files() if checkpoint else {}
+    variables = checkpoint.files() if checkpoint or (is_folder_name(path) and has_variables(saved)) else {}
     if not is_folder_name(path):
         for suffix, data in variables.items():
             write_file(f"{checkpoint_prefix(path)}{suffix}", data)

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from loopgrad.dataflow import DataflowError, Graph, Node
-from loopgrad.dataflow.frames import ROOT, Frame, assign_frames, output_frame
 from loopgrad.dataflow.lifting import NotLiftable, plan
+from loopgrad.dataflow.lifting.frames import outside_loops
 from loopgrad.dataflow.lifting.lifter import loop_options
 from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Loop
 from loopgrad.tf.endpoints import Endpoints
@@ -18,6 +18,7 @@ from loopgrad.tf.signatures import Signature
 from loopgrad.tf.tracing import Source
 
 Entry = dict[str, Any]
+_SETTINGS = ("back_prop", "swap_memory", "maximum_iterations")
 
 
 def summarise(source: Source, endpoints: Endpoints, signatures: Mapping[str, Signature]) -> Entry:
@@ -52,7 +53,7 @@ class _Tree:
 
     def of_graph(self, graph: Graph) -> list[Entry]:
         try:
-            tops = [node for node, frame in assign_frames(list(graph.nodes.values())).items() if _is_top(node, frame)]
+            tops = outside_loops(list(graph.nodes.values()))
             return self._of_steps(plan(graph, [], graph.inputs, tops).steps)
         except (NotLiftable, DataflowError):
             enters = {node.attrs["frame_name"]: node for node in graph.nodes.values() if node.kind == "Enter"}
@@ -94,13 +95,6 @@ class _Tree:
         if function not in self._functions:
             self._functions[function] = self.of_graph(function)
         return self._functions[function]
-
-
-_SETTINGS = ("back_prop", "swap_memory", "maximum_iterations")
-
-
-def _is_top(node: Node, frame: Frame) -> bool:
-    return output_frame(node, frame) == ROOT
 
 
 def _loop(name: str, node: Node, inside: list[Entry]) -> Entry:

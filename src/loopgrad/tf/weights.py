@@ -22,8 +22,12 @@ class _Place(NamedTuple):
     region: Region = ()
 
 
-def is_variable(node: Node) -> bool:
+def is_variable(node: Node | protos.Message) -> bool:
     return node.op in REFERENCE_OPS or node.op in RESOURCE_OPS
+
+
+def has_variables(saved: protos.Message) -> bool:
+    return any(map(is_variable, saved.meta_graphs[0].graph_def.node))
 
 
 class Weights:

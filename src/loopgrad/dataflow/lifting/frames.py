@@ -47,6 +47,12 @@ def forward_sources(node: Node, sources: Callable[[Node], list[Node]] = all_sour
     return sources(node) if node.kind != "Merge" else [each for each in sources(node) if each.kind != "NextIteration"]
 
 
+def outside_loops(nodes: Sequence[Node]) -> list[Node]:
+    """Those of a graph's nodes whose outputs appear at its top level."""
+    frames = assign_frames(nodes)
+    return [node for node in nodes if output_frame(node, frames[node]) == ROOT]
+
+
 class Frames:
     """The part of a graph that `roots` need when the tensors in `fed` are given.
 

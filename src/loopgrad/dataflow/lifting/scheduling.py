@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from loopgrad.dataflow.frames import ROOT, Frame
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
@@ -22,14 +22,13 @@ from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Deliver, Fetch
 _STRUCTURE = {*SWITCHES, "Merge", "Enter", "Exit", "NextIteration", "ControlTrigger"}
 
 
-def plan(graph: Graph, fetches: Sequence[Tensor], fed: Collection[Tensor], targets: Iterable[Node] = ()) -> Plan:
+def plan(graph: Graph, fetches: Sequence[Tensor], fed: Collection[Tensor], targets: Sequence[Node] = ()) -> Plan:
     """The program that computes `fetches` from `fed`, and runs `targets`."""
-    awaited = set(targets)
-    frames = Frames(graph, [*fetches, *awaited], fed)
+    frames = Frames(graph, [*fetches, *targets], fed)
     aliases = Aliases(frames)
     top = _Scheduler(frames, aliases, ROOT, {})
     steps = top.block(top.liveness.root)
-    awaited.update(source for node in frames.nodes for source in node.control_inputs)
+    awaited = {*targets, *(source for node in frames.nodes for source in node.control_inputs)}
     made = Plan(steps, [top.fetch(tensor) for tensor in fetches], awaited)
     find_lifetimes(made)
     return made

@@ -7,6 +7,7 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -36,6 +37,13 @@ class _Record:
         entry = protos.BundleEntryProto(dtype=protos.DataType.of(array.dtype).number, crc32c=masked_crc32c(data))
         protos.set_shape(entry.shape, protos.Shape(array.shape))
         return _Record(entry, data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Record._unpickled, (self.entry.SerializeToString(), bytes(self.data))
+
+    @staticmethod
+    def _unpickled(entry: bytes, data: bytes) -> "_Record":
+        return _Record(protos.BundleEntryProto.FromString(entry), data)
 
     @property
     def dtype(self) -> protos.DataType:
