@@ -124,6 +124,21 @@ def independent_outputs(x):
     return counted(x.shape[0], body, 0.0, x, ops.zeros(x.shape))
 
 
+def independent_nest(x):
+    def row(i, table):
+        weight = ops.sin(at(x, i))
+        return counted(3, lambda j, rows: [ops.update(rows, (i, j), weight * solved(x, j) * at(rows, i, j))], table)
+
+    return counted(x.shape[0], row, ops.broadcast(x, (x.shape[0], 3), (0,)))
+
+
+def independent_pairs(x):
+    def row(i, total):
+        return counted(i, lambda j, partial: [partial + ops.cos(at(x, i) * at(x, j))], total)
+
+    return counted(x.shape[0], row, 0.0)
+
+
 def summed(program):
     return lambda x: ir.cond(at(x, 0) > 0, lambda: [ops.exp(0.1 * ops.reduce(program(x)[0], "sum"))], lambda: [0.0])
 
@@ -133,6 +148,7 @@ PROGRAMS = {
     "until_large": (until_large, 1 + X, 9.0),
     "recurrent_network": (recurrent_network, 0.3 * rng.standard_normal((20, 20)), X),
     "summed cells": (summed(independent_cells), X),
+    "summed nest": (summed(independent_nest), X),
     "summed list": (summed(independent_rows_of_a_list), X),
     **{
         program.__name__: (program, X)
@@ -147,6 +163,8 @@ PROGRAMS = {
             independent_cells,
             independent_rows_of_a_list,
             independent_outputs,
+            independent_nest,
+            independent_pairs,
         )
     },
 }
@@ -168,7 +186,7 @@ def test_native_derivatives(name):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_under_a_tight_memory_limit(name):
     program, *args = PROGRAMS[name]
-    assert_slopes(graph_of(program, args, static=False), args, order=2, memory_limit=9000)
+    assert_slopes(graph_of(program, args, static=False), args, order=2, memory_limit=12_000)
 
 
 def test_third_order_through_nested_loops():

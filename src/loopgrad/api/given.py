@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
-from loopgrad.api.tracing import inexact_leaves, trace_call, with_inexact_leaves
+from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with_inexact_leaves
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Intrinsic, Stager
 from loopgrad.staging.values import Native
@@ -81,22 +81,20 @@ def _with_pullback(stager: Stager, forward: Any, backward: Any, args: tuple[Any,
             stager.refuse("A custom_vjp function changes an argument, which its rule cannot tell.", "Change a copy.")
         return pair
 
-    def pull(*cotangents: ir.Value) -> list[ir.Value]:
-        def call() -> Any:
-            return stager.call(backward, stager.copy(residuals), trees.derivative_like(stager, value, cotangents))
-
-        slopes = stager.usable(stager.isolated(call))
+    def pull(cotangents: Sequence[ir.Value]) -> tuple[Any, ...]:
+        cotangent = trees.derivative_like(stager, value, cotangents)
+        slopes = stager.usable(stager.call(backward, stager.copy(residuals), cotangent))
         if not isinstance(slopes, tuple) or len(slopes) != len(args):
             text = f"the backward function of a custom_vjp has to return a tuple of {len(args)}, one for each argument"
             stager.throw(TypeError, (text,))
-        return trees.matching(stager, args, slopes, "cotangent from a custom_vjp's backward function")
+        return tuple(trees.matching(stager, args, slopes, "cotangent from a custom_vjp's backward function"))
 
     # The rule serves one derivative. A call of the function within it is plain, unless another derivative is to come.
     with autodiff.pending(-1):
         traced = trace_call(stager, Native(run), args, {}, range(len(args)))
         value, residuals = traced.result(stager, ir.Copier().inline(traced.region, traced.inputs))
         outputs = inexact_leaves(stager, value)
-        pullback = ir.trace(pull, [output.type for output in outputs])
+        pullback, pullback.results = staged_region(stager, pull, outputs)
     marked = autodiff.with_pullback(outputs, traced.inputs, pullback, traced.region.captures)
     return with_inexact_leaves(stager, value, marked)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
+from loopgrad.api.tracing import staged_region
 from loopgrad.ir import Value
 from loopgrad.staging import Intrinsic, Stager, layouts
 from loopgrad.staging.values import Dict, Instance, List
@@ -45,9 +46,8 @@ class Vmap(Intrinsic):
             result = stager.call(function, *trees.with_leaves(stager, args, rows), **keywords)
             return trees.regular(stager, result, "vmap")
 
-        with ir.inside(ir.new_region()) as element:
-            index = ir.parameter(ir.INDEX)
-            result = stager.isolated(lambda: call(index))
+        element, result = staged_region(stager, lambda params: call(*params), [ir.constant(0)])
+        with ir.inside(element):
             element.results = tuple(trees.leaves(stager, result))
             if any(element.encloses(length) for each in element.results for length in ir.values_in(each.shape)):
                 stager.refuse(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from loopgrad.api import trees
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Stager, Structure
+from loopgrad.staging.paths import PathEnded
 
 # Given a function's result, the part to differentiate and all that is to be kept.
 Split = Callable[[Any], tuple[Any, Any]]
@@ -58,6 +60,16 @@ def with_inexact_leaves(stager: Stager, tree: Any, inexact: Sequence[Value]) -> 
     )
 
 
+def staged_region(stager: Stager, code: Callable[[Sequence[Value]], Any], like: Sequence[Value]) -> tuple[Region, Any]:
+    """A region, still without results, that holds `code(parameters)`, and what that gave."""
+    with contextlib.suppress(PathEnded), ir.inside(ir.new_region()) as region:
+        params = [ir.parameter(each.dtype, each.shape, each.name) for each in like]
+        return region, stager.isolated(lambda: code(params))
+    # It always raises, so there is nothing to transform. Staged in place, it raises as the plain function would.
+    code(like)
+    raise AssertionError("code that always raised has returned")
+
+
 def trace_call(
     stager: Stager,
     function: Any,
@@ -75,9 +87,8 @@ def trace_call(
         copies = [given[position] if position in given else stager.copy(arg) for position, arg in enumerate(args)]
         return split(stager.call(function, *copies, **{name: stager.copy(arg) for name, arg in kwargs.items()}))
 
-    with ir.inside(ir.new_region()) as region:
-        params = [ir.parameter(leaf.dtype, leaf.shape, leaf.name) for leaf in inputs]
-        part, kept = stager.isolated(lambda: call(params))
+    region, (part, kept) = staged_region(stager, call, inputs)
+    with ir.inside(region):
         outputs = inexact_leaves(stager, part)
         rest, structure = stager.flatten(kept)
         region.results = (*outputs, *rest)

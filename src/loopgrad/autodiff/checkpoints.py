@@ -50,7 +50,7 @@ class Checkpointed:
     def __init__(self, plan: Plan, op: Op, limit: int, levels: int) -> None:
         self.op, self.limit, self.levels, self.share = op, limit, levels, limit // levels
         loop = self.loop = Loop.of(op)
-        self.sweep = Sweep(plan, ())
+        self.sweep = Sweep(plan, (), effects=False)
         self.sweep.carry_on(loop)
         self.kept = [position for position, carried in enumerate(loop.carry) if carried in self.sweep.live]
         self.varying = [loop.carry[position].free_axes for position in self.kept]
@@ -95,7 +95,7 @@ class Checkpointed:
 
     def _replayed(self, sweep: Backward, start: Value, trips: Value, state: Sequence[Value]) -> Sequence[Value]:
         def trip(index: Value, carry: Sequence[Value]) -> tuple[bool, Sequence[Value]]:
-            replay = Replay(self.sweep.live, self.loop.body, sweep.primal.value, quiet=True)
+            replay = Replay(self.sweep, sweep.primal.value)
             bind_trip(replay, self.loop, start + index, self.kept, carry)
             replay.copy(self.loop.body.ops)
             return True, [replay.value(self.loop.next[position]) for position in self.kept]
@@ -104,7 +104,7 @@ class Checkpointed:
 
     def _stored(self, sweep: Backward, start: Value, end: Value, state: Sequence[Value]) -> tuple[Forward, Value]:
         """Replay trips from `start` onto a tape, until `end` or until one more would not fit; and how many it made."""
-        forward = Forward(self.sweep, sweep.primal.value, quiet=True)
+        forward = Forward(self.sweep, sweep.primal.value)
 
         def used() -> Value:
             return bytes_in(list(forward.contents.values()))

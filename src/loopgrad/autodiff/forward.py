@@ -17,21 +17,24 @@ _tags = itertools.count()
 
 
 class Sweep:
-    """A plan and its tape, with what the forward sweep has to compute to fill it and to give `results`."""
+    """A plan and its tape, with what the forward sweep has to compute to fill it and to give `results`.
 
-    def __init__(self, plan: Plan, results: Iterable[Value]) -> None:
-        self.plan, self.tape = plan, Tape(plan)
+    A sweep that runs the program a second time has no `effects`: its checks have passed, and its text is printed.
+    """
+
+    def __init__(self, plan: Plan, results: Iterable[Value], effects: bool) -> None:
+        self.plan, self.tape, self.effects = plan, Tape(plan), effects
         self._roots = [*results, *self.tape.lengths(), *itertools.chain(*plan.stored.values())]
         for reversal in plan.reversals.values():
             self._roots += reversal.uses if isinstance(reversal, EarlyReversal) else ()
-        self.live = passes.Liveness(plan.root, self._roots)
+        self.live = passes.Liveness(plan.root, self._roots, effects)
 
     def carry_on(self, loop: Loop) -> None:
         """For a sweep over a loop's body: also compute the next value of each carry that is needed."""
         pairs = list(zip(loop.carry, loop.next, strict=True))
         while more := [after for before, after in pairs if before in self.live and after not in self.live]:
             self._roots += more
-            self.live = passes.Liveness(self.plan.root, self._roots)
+            self.live = passes.Liveness(self.plan.root, self._roots, self.effects)
 
     @property
     def borrowed(self) -> list[Value]:
@@ -42,11 +45,11 @@ class Sweep:
 
 
 class Replay(passes.LiveCopier):
-    """Records live ops, finding the values from outside `root` with `outside`. If `quiet`, it prints nothing."""
+    """Records a sweep's live ops, finding the values from outside its root with `outside`."""
 
-    def __init__(self, live: passes.Liveness, root: Region, outside: Callable[[Value], Value], quiet: bool) -> None:
-        super().__init__(live)
-        self.root, self.outside, self.quiet = root, outside, quiet
+    def __init__(self, sweep: Sweep, outside: Callable[[Value], Value]) -> None:
+        super().__init__(sweep.live)
+        self.root, self.outside = sweep.plan.root, outside
 
     def value(self, old: Value) -> Value:
         found = self.mapping.get(old)
@@ -54,15 +57,12 @@ class Replay(passes.LiveCopier):
             return found
         return old if old.is_const or self.root.encloses(old) else self.outside(old)
 
-    def keeps(self, op: Op) -> bool:
-        return super().keeps(op) and not (self.quiet and op.primitive is ops.callback)
-
 
 class Forward(Replay):
     """After it, `value` gives what is stored outside loops, and `contents` the stacks."""
 
-    def __init__(self, sweep: Sweep, outside: Callable[[Value], Value] = lambda value: value, quiet: bool = False):
-        super().__init__(sweep.live, sweep.plan.root, outside, quiet)
+    def __init__(self, sweep: Sweep, outside: Callable[[Value], Value] = lambda value: value) -> None:
+        super().__init__(sweep, outside)
         self.plan, self.tape = sweep.plan, sweep.tape
         self.contents: dict[Stack, Value] = {}
         self.tags: dict[Op, int] = {}

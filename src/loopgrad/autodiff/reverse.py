@@ -49,7 +49,7 @@ def vjp(
         choose = checkpoints.chooser(linearization, memory_limit)
     else:
         choose = store_every_trip if debug_nans else partial(trips.choose, linearization, products)
-    forward = Forward(Sweep(Plan(linearization, root, choose), linearization.results))
+    forward = Forward(Sweep(Plan(linearization, root, choose), linearization.results, effects=True))
     forward.bind_all(root.params[: len(args)], args)
     forward.run(root)
 

@@ -17,7 +17,7 @@ from loopgrad.autodiff.backward import Backward
 from loopgrad.autodiff.carrying import carrying_loop, gathering
 from loopgrad.autodiff.forward import Forward, Sweep, bind_trip
 from loopgrad.autodiff.linearize import Linearization
-from loopgrad.autodiff.plan import Plan, Reversal, store_every_trip
+from loopgrad.autodiff.plan import Plan, Reversal
 from loopgrad.autodiff.products import Plain
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.passes.liveness import replaced
@@ -36,22 +36,32 @@ class Output:
 
 def choose(linearization: Linearization, products: Plain, op: Op) -> Reversal | None:
     """The way to reverse an outermost loop trip by trip, if there is one."""
-    original, active = linearization.origins[op]
-    inner = (each for each in (op, *op.regions[0].walk()) if each.primitive is ir.loop_op)
-    if not linearization.is_outermost(op) or any(Loop.of(each).options.swap_memory for each in inner):
+    outputs = _outputs(linearization, op) if linearization.is_outermost(op) else None
+    if outputs is None:
         return None
-    roles, loop = passes.independence(original), Loop.of(op)
-    if roles is None:
-        return None
-    pairs = enumerate(active, len(roles))
-    outputs = [Output(at, tangent, roles[at]) for tangent, at in pairs if loop.carry[tangent] in linearization.wanted]
-    if not all(each.role == SUM or isinstance(each.role, passes.Partition | passes.Appended) for each in outputs):
-        return None
+    loop = Loop.of(op)
     # A given rule need not be linear, so it has to see the true cotangent.
     is_linear = not any(each.primitive is rules.apply_rule for each in loop.body.walk())
     if is_linear and len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
         return Fused(linearization, op, outputs, products)
-    return Replayed(linearization, op, outputs)
+    return Replayed(linearization, op, outputs, needed=(), effects=False)
+
+
+def _outputs(linearization: Linearization, op: Op) -> list[Output] | None:
+    """A loop's carries with derivatives, if its trips are independent and can be reversed in any order."""
+    loops = (each for each in (op, *op.regions[0].walk()) if each.primitive is ir.loop_op)
+    original, active = linearization.origins[op]
+    roles = None if any(Loop.of(each).options.swap_memory for each in loops) else passes.independence(original)
+    if roles is None:
+        return None
+    pairs, carry = enumerate(active, len(roles)), Loop.of(op).carry
+    outputs = [Output(at, tangent, roles[at]) for tangent, at in pairs if carry[tangent] in linearization.wanted]
+    is_simple = all(each.role == SUM or isinstance(each.role, passes.Partition | passes.Appended) for each in outputs)
+    return outputs if is_simple else None
+
+
+def _of_the_program(linearization: Linearization, op: Op) -> list[int]:
+    return [position for position, carried in enumerate(Loop.of(op).carry) if carried in linearization.program]
 
 
 def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool:
@@ -67,13 +77,24 @@ def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool
 
 
 class _TripByTrip:
-    def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output], needed: Sequence[int]) -> None:
+    def __init__(
+        self, linearization: Linearization, op: Op, outputs: Sequence[Output], needed: Sequence[int], effects: bool
+    ) -> None:
         """The forward sweep of a trip gives the next values of at least the carries at the positions `needed`."""
         self.op, self.outputs = op, outputs
         loop = self.loop = Loop.of(op)
         self.lists = [each.primal for each in outputs if isinstance(each.role, passes.Appended)]
         results = [loop.next[position] for position in (*needed, *self.lists)]
-        self.sweep = Sweep(Plan(linearization, loop.body, store_every_trip), results)
+
+        def choose_inner(inner: Op) -> Reversal | None:
+            nested = _outputs(linearization, inner) if inner is loop.body.ops[-1] and not self.lists else None
+            return (
+                None
+                if nested is None
+                else Postponed(linearization, inner, nested, _of_the_program(linearization, inner), effects)
+            )
+
+        self.sweep = Sweep(Plan(linearization, loop.body, choose_inner), results, effects)
         self.sweep.carry_on(loop)
         self.kept = [
             position
@@ -86,18 +107,19 @@ class _TripByTrip:
         init = (loop.init[position] for position in self.kept)
         self.inputs = [*self.sweep.borrowed, *init, *rows, *ir.values_in(loop.count)]
 
-    def run_forwards(
-        self, outside: Callable[[Value], Value], index: Value, carry: Sequence[Value], quiet: bool
-    ) -> tuple[Forward, list[Value]]:
-        """Record one trip, and give the next carry. To the trip, a list with a derivative starts empty."""
-        loop, forward = self.loop, Forward(self.sweep, outside, quiet)
+    def run_forwards(self, outside: Callable[[Value], Value], index: Value, carry: Sequence[Value]) -> Forward:
+        """Record one trip. To it, a list with a derivative starts empty."""
+        loop, forward = self.loop, Forward(self.sweep, outside)
         bind_trip(forward, loop, index, self.kept, carry)
         for carried in (loop.carry[position] for position in self.lists):
             forward.bind(carried, ops.zeros((0, *forward.values(carried.shape[1:])), carried.dtype))
         forward.run(loop.body)
-        following = [forward.value(loop.next[position]) for position in self.kept]
+        return forward
+
+    def next_carry(self, forward: Forward, carry: Sequence[Value]) -> list[Value]:
+        following = [forward.value(self.loop.next[position]) for position in self.kept]
         triples = zip(self.kept, carry, following, strict=True)
-        return forward, [ops.append(before, after) if at in self.lists else after for at, before, after in triples]
+        return [ops.append(before, after) if at in self.lists else after for at, before, after in triples]
 
     def run_backwards(self, forward: Forward, cotangents: Cotangents, seeds: Sequence[Value]) -> list[Value]:
         """Pull back a cotangent for each output's next value, and give those of the carry."""
@@ -110,8 +132,7 @@ class _TripByTrip:
 class Fused(_TripByTrip):
     def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output], products: Plain) -> None:
         loop = Loop.of(op)
-        needed = [position for position, carried in enumerate(loop.carry) if carried in linearization.program]
-        super().__init__(linearization, op, outputs, needed)
+        super().__init__(linearization, op, outputs, _of_the_program(linearization, op), effects=True)
         (self.output,), self.linearization, self.products = outputs, linearization, products
         self.first = loop.init[self.output.tangent]
         self.captured = [value for value in loop.body.captures if value in linearization.wanted]
@@ -133,10 +154,10 @@ class Fused(_TripByTrip):
         seed = [ones] if isinstance(role, passes.Partition) else []
 
         def trip(index: Value, carry: Sequence[Value]) -> tuple[bool, Sequence[Value]]:
-            forward, following = self.run_forwards(sweep.value, index, carry[len(seed) :], quiet=False)
-            shape = forward.value(loop.next[self.output.primal]).shape
+            forward = self.run_forwards(sweep.value, index, carry[len(seed) :])
+            shape = forward.value(loop.next[self.output.primal]).shape if self.lists else ones.shape
             left = self.run_backwards(forward, cotangents, carry[: len(seed)] or [ops.full(shape, 1, ones.dtype)])
-            return True, [*left[: len(seed)], *following]
+            return True, [*left[: len(seed)], *self.next_carry(forward, carry[len(seed) :])]
 
         init = [*seed, *(sweep.value(loop.init[position]) for position in self.kept)]
         count = sweep.values(loop.count)
@@ -158,17 +179,21 @@ class Fused(_TripByTrip):
 
 
 class Replayed(_TripByTrip):
-    def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output]) -> None:
-        super().__init__(linearization, op, outputs, needed=())
-        self.needs = [*self.inputs, *ir.values_in(tuple(self.loop.init[at].shape for at in self.lists))]
+    @property
+    def needs(self) -> list[Value]:
+        return [*self.inputs, *ir.values_in(tuple(self.loop.init[at].shape for at in self.lists))]
 
     def backward(self, sweep: Backward) -> None:
+        self.replay(sweep)
+
+    def replay(self, sweep: Backward) -> Sequence[Value]:
+        """Gives the last values of the kept carries."""
         loop, lookup = self.loop, sweep.primal.values
         totals = sweep.final_cotangents(loop)
         starts = [self._start(output, total, lookup) for output, total in zip(self.outputs, totals, strict=True)]
 
         def trip(index: Value, carry: Sequence[Value]) -> tuple[bool, Sequence[Value]]:
-            forward, following = self.run_forwards(sweep.primal.value, index, carry[len(starts) :], quiet=True)
+            forward = self.run_forwards(sweep.primal.value, index, carry[len(starts) :])
             seeds, ends = [], {}
             for output, total, carried in zip(self.outputs, totals, carry, strict=False):
                 if output.primal in self.lists:
@@ -181,6 +206,7 @@ class Replayed(_TripByTrip):
                 else:
                     seeds.append(carried)
             left = self.run_backwards(forward, sweep.cotangents, seeds)
+            following = self.next_carry(forward, carry[len(starts) :])
             return True, [*(ends.get(*pair) for pair in zip(self.outputs, left, strict=True)), *following]
 
         init = [*starts, *(lookup(loop.init[position]) for position in self.kept)]
@@ -191,9 +217,25 @@ class Replayed(_TripByTrip):
         for output, total, start, last in zip(self.outputs, totals, starts, final, strict=False):
             first = ops.read(total, (ops.Span(0, 1, start),)) if output.primal in self.lists else last
             sweep.slot(loop.init[output.tangent]).add(total if output.role == SUM else first)
+        return final[len(starts) :]
 
     def _start(self, output: Output, total: Value, lookup: Callable[[ir.Dim], ir.Dim]) -> Value:
         """What the loop carries for an output: a list's position, or else the cotangent that is left."""
         if output.primal in self.lists:
             return ir.as_value(lookup(self.loop.init[output.primal].shape[0]), ir.INDEX)
         return total
+
+
+class Postponed(Replayed):
+    """A loop that ends the trip of another has its cotangents before anything uses its results, so it runs once."""
+
+    uses = ()
+
+    def forward(self, sweep: Forward) -> Sequence[Value]:
+        return self.op.results
+
+    def backward(self, sweep: Backward) -> None:
+        finals = (self.loop.final[position] for position in self.kept)
+        sweep.forward.mapping.update(zip(finals, self.replay(sweep), strict=True))
+        count = ir.as_value(sweep.primal.values(self.loop.count), ir.INDEX)
+        sweep.forward.mapping[self.loop.trips] = ops.maximum(count, 0)

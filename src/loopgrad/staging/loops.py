@@ -252,4 +252,4 @@ def _with_known_length(
     if carried.free_axes[:1] != (0,) or first.shape[0] != 0 or trips.op is final.op:
         return final
     growth = integers.affine(following.shape[0]).plus(integers.affine(carried.shape[0]), -1)
-    return final if growth.terms else ops.truncate(final, trips * growth.offset)
+    return final if growth.terms else ops.reshape(final, (trips * growth.offset, *final.shape[1:]))

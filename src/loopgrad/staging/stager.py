@@ -274,7 +274,7 @@ class Stager:
     def isolated(self, code: Callable[[], Any]) -> Any:
         """Stage code in a region that the caller has opened, and give a copy of its result.
 
-        The code may read what exists already, but not change it.
+        The code may read what exists already, but not change it. If it always raises, so does this: `PathEnded`.
         """
         paths, outer, since = self.paths, self.paths.current, tick()
         region, saved = ir.current_region(), (self._outer_handlers, self.consumers)
@@ -296,8 +296,6 @@ class Stager:
                         "Pass the object as an argument, or change a copy of it.",
                     )
             return result
-        except PathEnded:
-            self.refuse("A function that is transformed here always raises an exception.", "Call it alone to see why.")
         finally:
             paths.goto(outer)
             cursor.region, (self._outer_handlers, self.consumers) = region, saved
