@@ -8,7 +8,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Shape, Value
-from loopgrad.numpy_api import dims, host, indexing, operands, scalars, shaping, ufuncs, views
+from loopgrad.numpy_api import dims, host, indexing, operands, scalars, shaping, ufuncs
 from loopgrad.numpy_api.host import insist, refuse, require, throw
 from loopgrad.numpy_api.operands import adopted, array_of, as_dtype, as_shape, dtype_or, positions, value_of
 from loopgrad.numpy_api.registry import implements
@@ -26,15 +26,12 @@ def _layout(order: Any, like: Any = None) -> Order:
     return kept if kept == "C" or order not in ("A", "a") else None
 
 
-def _is_laid_out(array: Array, order: Any) -> dims.Flag | None:
-    """Whether the array may be contiguous in that order: True only if it is. None if nothing is known."""
+def _copies_for(order: Any, array: Array) -> dims.Flag | None:
+    """None if the array is sure to have this layout, and otherwise a condition under which it is sure not to."""
     if order not in ("C", "c", "F", "f"):
-        return True
-    seen = shaping.transpose(array) if order.upper() == "F" else array
-    strides = views.strides_of(seen.buffer, seen.view)
-    if strides is None:
         return None
-    return dims.any_of(views.is_even(seen.shape, strides, 1), *(n <= 1 for n in seen.shape if n != 1))
+    seen = shaping.transpose(array) if order.upper() == "F" else array
+    return shaping.reshape_copies(seen, (ops.size(seen.shape),), contiguous=True)
 
 
 @implements("array")
@@ -43,13 +40,12 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
     may_share = (
         isinstance(source, Array) and not known_flag(copy, "`copy`") and source.dtype == (wanted or source.dtype)
     )
-    shares = _is_laid_out(source, order) if may_share else False
-    require(
-        shares is True or copy is None or copy, ValueError, "Unable to avoid copy while creating an array as requested."
-    )
-    made = source if shares is True else Array.new(value_of(source, wanted), _layout(order, source))
-    if shares is not True and shares is not False:
-        made = made.unless_copied(shares is not None and dims.negated(shares), source)
+    copied = _copies_for(order, source) if may_share else True
+    if copied is None:
+        made = source
+    else:
+        require(copy is None or copy, ValueError, "Unable to avoid copy while creating an array as requested.")
+        made = Array.new(value_of(source, wanted), _layout(order, source)).unless_copied(copied, source)
     missing = known_index(ndmin, "`ndmin`") - made.ndim
     return shaping.arranged(made, [*[None] * missing, *range(made.ndim)]) if missing > 0 else made
 

@@ -178,7 +178,7 @@ def flat_or_along(a: Any, axis: Any) -> tuple[Value, int]:
 
 
 @implements("delete")
-def delete(arr: Any, obj: Any, axis: Any = None) -> Value:
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     x, axis = flat_or_along(arr, axis)
     length = x.shape[axis]
     if is_number(obj):
@@ -187,7 +187,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Value:
         return taken(x, ops.select(counts < at, counts, counts + 1), axis)
     kept = Array.new(ops.full((length,), True))
     indexing.setitem(kept, obj, False)
-    return taken(x, ops.nonzero(kept.read()), axis)
+    return operands.result(taken(x, ops.nonzero(kept.read()), axis), None)
 
 
 @implements("insert")

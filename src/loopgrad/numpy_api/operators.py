@@ -15,6 +15,7 @@ from loopgrad.numpy_api.operands import SEQUENCES, adopted
 from loopgrad.numpy_api.python_numbers import COMPARISONS, Operator
 from loopgrad.numpy_api.scalars import PYTHON_DTYPES, as_scalar, is_known_number, is_number, number
 from loopgrad.numpy_api.values import Array, Scalar
+from loopgrad.numpy_api.views import Order
 
 UFUNCS: dict[Operator, np.ufunc] = {
     operator.add: np.add,
@@ -46,6 +47,10 @@ def _is_numpys(x: Any) -> bool:
     return isinstance(x, Array | np.generic) or (isinstance(x, Scalar) and x.python is False)
 
 
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, complex) or (isinstance(x, Scalar) and x.dtype.kind == "c")
+
+
 def _numeric_pair(op: Operator, a: Any, b: Any) -> tuple[Any, Any] | None:
     """The operands, if this is arithmetic. Beside one of NumPy's objects, a list is an array."""
     pair = (a, b)
@@ -70,9 +75,7 @@ def binary(op: Operator, a: Any, b: Any) -> Any:
     if op is divmod:
         return binary(operator.floordiv, a, b), binary(operator.mod, a, b)
     if op is operator.matmul:
-        return operands.result(
-            products.matmul(a, b), "C" if operands.common_order(pair) == "C" else _product_order(pair)
-        )
+        return operands.result(products.matmul(a, b), _product_order(pair))
     if is_number(a) and is_number(b):
         return _of_numbers(op, a, b)
     return operands.result(ufuncs.apply(UFUNCS[op], a, b), operands.common_order(pair))
@@ -85,11 +88,15 @@ def _compared_with_none(op: Operator, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
-def _product_order(pair: tuple[Any, Any]) -> Any:
-    return "C" if all(x.ndim <= 2 for x in pair if isinstance(x, Array)) else None
+def _product_order(pair: tuple[Any, Any]) -> Order:
+    """Each matrix of a product is in C order, but a stack of them is laid out as the operands' stacks are."""
+    return "C" if all(x.ndim <= 3 or x.order == "C" for x in pair if isinstance(x, Array)) else None
 
 
 def _of_numbers(op: Operator, a: Any, b: Any) -> Any:
+    if _is_complex(a) and not _is_numpys(a) and _is_numpys(b) and b.dtype == ir.FLOAT:
+        # NumPy's float64 is a `float` too, so Python's `complex` takes it first.
+        b = Scalar(as_scalar(b).value, True, as_scalar(b).widened)
     if _is_numpys(a) or _is_numpys(b):
         return _of_numpy_numbers(op, a, b)
     a, b = _scalar_beside(a, b), _scalar_beside(b, a)
@@ -109,9 +116,9 @@ def _of_numpy_numbers(op: Operator, a: Any, b: Any) -> Any:
         unsupported = f"ufunc '{UFUNCS[op].__name__}' not supported for the input types"
         a, b = (scalars.narrowed(x, TypeError, unsupported) if isinstance(x, Scalar) else x for x in (a, b))
     value = ufuncs.apply(UFUNCS[op], a, b)
-    if value.dtype.kind != "f" or op is operator.truediv:
+    if op is operator.truediv or not any(isinstance(x, Scalar) and x.widened is not False for x in (a, b)):
         return number(value, False)
-    return python_numbers.widened_result(value, False, all_of(*map(_is_whole, (a, b))))
+    return python_numbers.widened_result(value, False, value.dtype.kind == "f" and all_of(*map(_is_whole, (a, b))))
 
 
 def _is_whole(x: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
-from loopgrad.numpy_api import dims, kernels, operands, ufuncs
+from loopgrad.numpy_api import dims, kernels, operands, shaping, ufuncs
 from loopgrad.numpy_api.host import insist, require, throw
 from loopgrad.numpy_api.operands import adopted, as_axes, as_axis, flat, moved, promoted, value_of
 from loopgrad.numpy_api.registry import implements
@@ -166,4 +166,4 @@ def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     if flat_pair:
         return Array.new(u[0] * v[1] - u[1] * v[0])
     parts = ops.pack([u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)])
-    return moved(parts, 0, as_axis(axis, parts.ndim))
+    return shaping.moveaxis(Array.new(moved(parts, 0, -1)), -1, axis)

@@ -141,32 +141,34 @@ def _quotient(size: Dim, divisor: Dim) -> Dim:
     return ir.as_dim(size // dims.greatest(divisor, 1))
 
 
-def _shares_memory(array: Array, shape: Shape, contiguous: bool) -> tuple[Flag, bool]:
-    """A condition under which NumPy reshapes without copying, and whether it is sure to copy otherwise."""
+def reshape_copies(array: Array, shape: Shape, contiguous: bool) -> Flag | None:
+    """None if NumPy is sure to reshape without copying, and otherwise a condition under which it is sure to copy."""
     strides = views.strides_of(array.buffer, array.view)
     axes = [axis for axis, length in enumerate(array.shape) if length != 1]
     wanted = [length for length in shape if length != 1]
     if strides is not None and views.is_even(array.shape, strides, 1) is True:
-        return True, True
+        return None
     for end in (0, -1) if not contiguous else ():
         while axes and wanted and array.shape[axes[end]] == wanted[end]:
             del axes[end], wanted[end]
     if len(axes) <= (0 if contiguous else 1):
-        return True, True
+        return None
     if strides is None:
-        return False, False
-    even = views.is_even(
-        tuple(array.shape[k] for k in axes), tuple(strides[k] for k in axes), 1 if contiguous else None
-    )
-    thin = dims.any_of(*(array.shape[axis] <= 1 for axis in axes))
-    return dims.any_of(even, thin), len(wanted) <= 1 or len(axes) == 2
+        return False
+    lengths = tuple(array.shape[axis] for axis in axes)
+    even = views.is_even(lengths, tuple(strides[axis] for axis in axes), 1 if contiguous else None)
+    if even is True:
+        return None
+    # A length of one lets any stride pass, and several axes may be split anew within the even runs of them.
+    decisive = len(wanted) <= 1 or len(axes) == 2
+    return decisive and dims.all_of(dims.negated(even), *(length > 1 for length in lengths))
 
 
 def reshaped(array: Array, shape: Shape, contiguous: bool = False) -> Array:
     """A view in the new shape, or a copy where NumPy makes one. `contiguous` asks for a result without gaps."""
-    shares, decisive = _shares_memory(array, shape, contiguous)
-    if shares is not True:
-        return Array.new(ops.reshape(array.read(), shape)).unless_copied(decisive and dims.negated(shares), array)
+    copied = reshape_copies(array, shape, contiguous)
+    if copied is not None:
+        return Array.new(ops.reshape(array.read(), shape)).unless_copied(copied, array)
     kept = [axis for axis, length in enumerate(array.shape) if length != 1]
     if [array.shape[axis] for axis in kept] == [length for length in shape if length != 1]:
         return arranged(array, [None if length == 1 else kept.pop(0) for length in shape])
