@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import ir, ops, portable
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Op, Value
 
@@ -29,6 +29,8 @@ class Builder:
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
         self._known: dict[tuple[Any, ...], str] = {}
+        # A tensor that is true, and exists once the region's checks so far have passed.
+        self._passed: str | None = None
         self._constant_bytes = 0
         taken = set(reserved)
         self._fresh = (name for number in itertools.count() if (name := f"t{number}") not in taken)
@@ -90,21 +92,35 @@ class Builder:
         for op in region.ops:
             if op.regions and region.depth >= DEEPEST:
                 raise UnsupportedError(f"{op.source}: ONNX cannot nest loops and branches more than {DEEPEST} deep")
-            if _is_scalar_conversion(op):
-                continue
-            if op.primitive is ir.cond_op:
-                results: Sequence[str] = self._branch(op)
-            else:
-                results = self._loop(ir.Loop.of(op)) if op.primitive is ir.loop_op else self.emit(op)
-            self.names.update(zip(op.results, results, strict=False))
+            if op.primitive is ops.check:
+                self._check(op.args[0], portable.describe_check(op))
+            elif op.regions:
+                results = self._branch(op) if op.primitive is ir.cond_op else self._loop(ir.Loop.of(op))
+                self._passed = results.pop() if op.has_effect else self._passed
+                self.names.update(zip(op.results, results, strict=True))
+            elif not _is_scalar_conversion(op):
+                self.names.update(zip(op.results, self.emit(op), strict=True))
+
+    def _check(self, ok: Value, message: str) -> None:
+        """ONNX has no assertion, so this reads past the end of a vector, in a node that is named by the message."""
+        vector = self.one("Unsqueeze", self._passed or True, np.array([0]))
+        if ok.is_const:
+            # A runtime would meet a constant failure while it loads the model, but it cannot fold what is random.
+            vector = self.one("And", vector, self.one("IsNaN", self.one("RandomUniform", shape=(1,))))
+        [self._passed] = self.node("Gather", vector, self.one("Where", ok, 0, 1), label=message)
+
+    def _after_checks(self, condition: Value) -> Value | str:
+        """A loop might never end where a check before it fails."""
+        return self.one("And", condition, self._passed) if self._passed else condition
 
     @contextmanager
     def _nested(self) -> Iterator[None]:
-        outer, self.nodes, self._known = (self.nodes, self._known), [], {}
+        outer = self.nodes, self._known, self._passed
+        self.nodes, self._known, self._passed = [], {}, None
         try:
             yield
         finally:
-            self.nodes, self._known = outer
+            self.nodes, self._known, self._passed = outer
 
     def _subgraph(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[Any, Value]]) -> Any:
         """The nodes since `_nested`. Each tensor comes with a value of its type, and each output must be a new one."""
@@ -112,26 +128,28 @@ class Builder:
         return self.onnx.helper.make_graph(self.nodes, next(self._fresh), [self._describe(*x) for x in inputs], given)
 
     def _branch(self, op: Op) -> list[str]:
-        branches = []
+        """If it has checks, its last output says that they have passed."""
+        pred, branches = op.args[0], []
         for region in op.regions:
             with self._nested():
                 self._fill(region)
-                # A branch that only checks still needs an output.
-                pairs = list(zip(region.results, op.results, strict=True)) or [(op.args[0], op.args[0])]
-                branches.append(self._subgraph([], pairs))
-        return self.node("If", op.args[0], outputs=len(pairs), then_branch=branches[0], else_branch=branches[1])
+                passed = [(self._passed or True, pred)] * op.has_effect
+                branches.append(self._subgraph([], [*zip(region.results, op.results, strict=True), *passed]))
+        regions = {"then_branch": branches[0], "else_branch": branches[1]}
+        return self.node("If", self._after_checks(pred), outputs=len(op.results) + op.has_effect, **regions)
 
     def _loop(self, loop: ir.Loop) -> list[str]:
-        """The first carried tensor counts the trips."""
+        """The first carried tensor counts the trips. If there are checks, the last says that they have passed."""
+        flags = [loop.go] * loop.body.has_effect
+        likes = [loop.go, loop.trips, *loop.carry, *flags]
         with self._nested():
-            self.names.update((param, next(self._fresh)) for param in loop.body.params)
-            head = [(self.names[loop.index], loop.index), (next(self._fresh), loop.go), (next(self._fresh), loop.trips)]
+            inputs = [(next(self._fresh), like) for like in (loop.index, *likes)]
+            self.names.update((like, name) for name, like in inputs if like.region is loop.body)
             self._fill(loop.body)
-            tail = [(loop.next_go, loop.go), (self.one("Add", loop.index, 1), loop.trips)]
-            carry = [(self.names[value], value) for value in loop.carry]
-            body = self._subgraph(head + carry, tail + list(zip(loop.next, loop.carry, strict=True)))
-        count = "" if loop.count is None else loop.count
-        return self.node("Loop", count, loop.go, 0, *loop.init, outputs=1 + len(loop.init), body=body)
+            following = [loop.next_go, self.one("Add", loop.index, 1), *loop.next, *(self._passed for _ in flags)]
+            body = self._subgraph(inputs, list(zip(following, likes, strict=True)))
+        start = [self._after_checks(loop.go), 0, *loop.init, *(True for _ in flags)]
+        return self.node("Loop", "" if loop.count is None else loop.count, *start, outputs=len(likes) - 1, body=body)
 
 
 def _is_scalar_conversion(op: Op | None) -> bool:

@@ -72,17 +72,9 @@ class Nodes(Builder):
             return self.node(ELEMENTWISE[name], *op.args)
         if name in LOGIC:
             return self.node(("" if op.result.dtype == ir.BOOL else "Bitwise") + name.capitalize(), *op.args)
-        if op.primitive is ops.check:
-            return self.check(op.args[0], portable.describe_check(op))
         if not hasattr(self, f"emit_{name}"):
             raise portable.refusal(op, "ONNX")
         return [getattr(self, f"emit_{name}")(*op.args)]
-
-    def check(self, ok: Value, message: str) -> list[str]:
-        """ONNX has no assertion, so this reads past the end of a vector, in a node that is named by the message."""
-        # A runtime would meet a constant failure while it loads the model, but it cannot fold what is random.
-        vector = self.one("RandomUniform", shape=(1,)) if ok.is_const else np.zeros(1, np.float32)
-        return self.node("Gather", vector, self.one("Where", ok, 0, 1), label=message)
 
     def vector(self, lengths: Sequence[Dim]) -> str:
         if not ir.values_in(tuple(lengths)):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arranging import coordinate, flatten, take_along
+from loopgrad.arranging import coordinate, take_along
 from loopgrad.ir import Value
 from loopgrad.portable.rewriting import Rules
 
@@ -70,12 +69,6 @@ def identity_like(a: Value) -> Value:
 def from_lower_triangle(a: Value) -> Value:
     mirrored = ops.reshape(ops.transpose(ops.conj(a) if a.dtype.kind == "c" else a), a.shape)
     return ops.select(coordinate(a.shape, 0) >= coordinate(a.shape, 1), a, mirrored)
-
-
-def cholesky_of_lower_triangle(a: Value) -> tuple[Any, ...]:
-    """A failure shows as NaN. The mirroring gives all the slope to the triangle that is read."""
-    lower = ops.cholesky(from_lower_triangle(a))[0]
-    return lower, ops.reduce(flatten(ops.eq(lower, lower)), "min")
 
 
 COMMON: Rules = {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from loopgrad import ir, ops
 from loopgrad.ir import Value
+from loopgrad.portable.guards import from_lower_triangle, identity_like
 
 # How many ops before a choice are computed again.
 LONGEST_CHAIN = 32
@@ -55,3 +56,16 @@ def only_last_write_has_slope(x: Value, positions: tuple[Value, ...], values: Va
     last = ops.gather(ops.scatter(ops.zeros(x.shape[: len(positions)], ir.INDEX), positions, order), positions)
     stays, values = ops.broadcast(ops.eq(last, order), shape, range(len(grid))), ops.broadcast(values, shape)
     return ops.scatter(x, positions, only_where(stays, values))
+
+
+def flat_zeroth_power(base: Value, exponent: Value) -> Value | None:
+    if base.dtype.kind not in "fc" or (exponent.is_const and exponent.const.all()):
+        return None
+    return only_where(ops.ne(exponent, 0), base) ** exponent
+
+
+def cholesky_of_lower_triangle(a: Value) -> tuple[Value, Value]:
+    """A failure shows as NaN, and has no slope. The mirroring gives all the slope to the triangle that is read."""
+    trial = ops.cholesky(ops.stop_gradient(a))[0]
+    succeeded = ops.reduce(ops.eq(trial, trial), "min")
+    return ops.cholesky(ops.select(succeeded, from_lower_triangle(a), identity_like(a)))[0], succeeded

@@ -23,7 +23,8 @@ GUARDS: portable.Rules = portable.GUARDS | {
     ops.erf: functools.partial(guards.within_the_tails, ops.erf),
     ops.erfc: functools.partial(guards.within_the_tails, ops.erfc),
     ops.solve: guards.solve_without_raising,
-    ops.cholesky: guards.cholesky_of_lower_triangle,
+    ops.cholesky: slopes.cholesky_of_lower_triangle,
+    ops.power: slopes.flat_zeroth_power,
 }
 EXPANSIONS: portable.Rules = portable.EXPANSIONS | {ops.fmod: arithmetic.fmod_from_mod}
 
@@ -58,7 +59,7 @@ ELEMENTWISE = {
     **{"not": "Invert", "and": "BitwiseAnd", "or": "BitwiseOr", "xor": "BitwiseXor"},
     **{"shift_left": "LeftShift", "shift_right": "RightShift", "stop_gradient": "StopGradient"},
 }
-LOGIC = {"not": "LogicalNot", "and": "LogicalAnd", "or": "LogicalOr"}
+LOGIC = {"and": "LogicalAnd", "or": "LogicalOr"}
 COMPLEX = {"abs": "ComplexAbs", "real": "Real", "imag": "Imag"}
 
 
@@ -98,6 +99,9 @@ class Nodes:
 
     def elementwise(self, *operands: Value) -> Tensor:
         name, dtype = self.op.primitive.name, operands[-1].dtype
+        if dtype == ir.BOOL and name == "not":
+            # TensorFlow's optimiser turns `LogicalNot` of `a < b` into `a >= b`, which differs for NaN.
+            return self.one("Equal", *operands, False)
         if dtype == ir.BOOL and name in LOGIC:
             return self.node(LOGIC[name], *operands)[0]
         if dtype.kind == "c" and name in COMPLEX:
