@@ -104,7 +104,9 @@ class Program:
         return list(self.variables.values())
 
     def effect(self):
-        if self.rng.random() < 0.3:
+        if self.rng.random() < 0.1:
+            ops.check(False, NEGATIVE, (self.scalar(),))
+        elif self.rng.random() < 0.3:
             ops.check(~(self.scalar() < -3), NEGATIVE, (self.variables["v"],))
         else:
             ops.callback(self.log, (self.scalar(),))
@@ -162,6 +164,8 @@ class TripProgram(Program):
 
     def element(self):
         stack = self.variables["s"]
+        if self.rng.random() < 0.2:
+            return ops.read(self.variables["out"], [self.index, self.rng.randrange(2)])
         if self.rng.random() < 0.3:
             length = ir.dim(stack, 0)
             return ir.cond(length > 0, lambda: [ops.read(stack, self.place(stack))], lambda: [2.0])[0]

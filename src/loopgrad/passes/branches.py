@@ -19,12 +19,8 @@ QUICK = frozenset(
 )
 DIVISIONS = (ops.div, ops.sqrt)
 ROUNDINGS = (ops.floor, ops.ceil, ops.trunc, ops.rint, ops.sign, ops.copysign)
-# How many ops may stand between two branches that are joined. Both sides get a copy of them.
-LONGEST_GAP = 4
-
-
-def _is_quick(op: Op) -> bool:
-    return op.primitive in QUICK and not op.result.shape
+# How many scalar ops may stand between two branches that are joined, and how many of them both sides get a copy of.
+LONGEST_GAP, MOST_COPIED_OPS = 24, 5
 
 
 def is_slow(op: Op) -> bool:
@@ -47,6 +43,14 @@ def is_better_as_select(op: Op, live: Liveness) -> bool:
     return True
 
 
+def failing_side(op: Op) -> int | None:
+    """Which of a branch's regions always ends the program, if one does."""
+    for side, region in enumerate(op.regions):
+        if any(each.primitive is ops.check and each.args[0].is_const for each in region.ops):
+            return side
+    return None
+
+
 def _without_negation(pred: Value) -> tuple[Value, bool]:
     negated = pred.made_by(ops.not_)
     return (negated[0], False) if negated else (pred, True)
@@ -55,14 +59,14 @@ def _without_negation(pred: Value) -> tuple[Value, bool]:
 def joined_length(sequence: Sequence[Op], start: int, live: Liveness) -> int:
     """How many ops, from the branch at `start` to a later branch whose way it settles, can become one branch.
 
-    The later one tests the same condition, or a flag that the first sets. No more than a gap's worth of ops is copied.
+    The later one tests the same condition, or a flag that the first sets.
     """
-    first = sequence[start]
-    for position in range(start + 1, min(start + 2 + LONGEST_GAP, len(sequence))):
-        op = sequence[position]
-        if op.primitive is ir.cond_op and _settles(first, op, live):
-            return position + 1 - start
-        if not _is_quick(op):
+    for end in range(start + 2, min(start + LONGEST_GAP, len(sequence)) + 1):
+        op = sequence[end - 1]
+        if op.primitive is ir.cond_op and _settles(sequence[start], op, live):
+            _, late = split_gap(sequence[start:end])
+            return end - start if sum(each.primitive is not ir.dim_op for each in late) <= MOST_COPIED_OPS else 1
+        if op.primitive is not ir.dim_op and (not isinstance(op.primitive, ops.Elementwise) or op.result.shape):
             break
     return 1
 

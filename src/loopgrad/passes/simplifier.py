@@ -98,6 +98,8 @@ class Simplifier(LiveCopier):
         op = sequence[position]
         if op.primitive is not ir.cond_op or branches.is_better_as_select(op, self.live):
             return 1
+        if branches.failing_side(op) is not None:
+            return 1
         return branches.joined_length(sequence, position, self.live)
 
     def _join(self, group: Sequence[Op]) -> None:
@@ -131,7 +133,9 @@ class Simplifier(LiveCopier):
             uses = (value for op in region.ops for value in op.uses)
             self._use_counts[region] = Counter([*uses, *region.results])
         within = Counter(value for op in group for value in op.uses)
-        return [x for x in results if self._use_counts[region][x] > within[x] or x in self._origins]
+        used = (x for x in results if self._use_counts[region][x] > within[x] or x in self._origins)
+        # A length comes with its array.
+        return list(dict.fromkeys((x.made_by(ir.dim_op) or (x,))[0] for x in used))
 
     def enter_branch(self, pred: Value, holds: bool) -> None:
         self.hoister.branches.add(ir.current_region())
@@ -148,11 +152,24 @@ class Simplifier(LiveCopier):
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
         pred, kept = self.value(op.args[0]), self.live_positions(op.results)
+        if not pred.is_const and (side := branches.failing_side(op)) is not None:
+            self._guard(~pred if side == 0 else pred, op.regions[side])
+            return self._originals(op.results, replaced(op.results, kept, self.branch(op.regions[1 - side], kept)))
         if pred.is_const or not branches.is_better_as_select(op, self.live):
             return self._originals(op.results, self._with_flags(op, kept, super().emit_cond(op)))
         sides = [self.branch(region, kept) for region in op.regions]
         chosen = [simplified(ops.select, pred, a, b) for a, b in zip(*sides, strict=True)]
         return self._originals(op.results, replaced(op.results, kept, chosen))
+
+    def _guard(self, ok: Value, failing: Region) -> None:
+        """Stand for a side that always fails, so that the other side needs no branch."""
+        live = [op for op in failing.ops if op in self.live.ops]
+        if live[0].primitive is ops.check and live[0].args[0].is_const:
+            with ir.located(live[0].source), ir.placed(live[0].placement):
+                ops.check(ok, *self.values(live[0].args[1:]))
+        else:
+            ir.cond(ok, tuple, lambda: self.branch(failing, ()))
+        self.known.assume(ok)
 
     def _with_flags(self, op: Op, kept: Sequence[int], results: Sequence[Value]) -> Sequence[Value]:
         """The results, where a flag that only repeats the branch's condition is that condition."""

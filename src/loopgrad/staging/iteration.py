@@ -74,7 +74,8 @@ class Walk:
 class RangeWalk(Walk):
     def __init__(self, bounds: range | Range) -> None:
         self.start, self.stop, self.step = (npa.as_index(each) for each in (bounds.start, bounds.stop, bounds.step))
-        distance = dims.pick(self.step > 0, self.stop - self.start, self.start - self.stop)
+        low, high = dims.pick(self.step > 0, self.start, self.stop), dims.pick(self.step > 0, self.stop, self.start)
+        distance = ir.as_dim(dims.greatest(high, low) - low)
         stride = ir.as_dim(abs(self.step))
         self._length = dims.greatest(distance if stride == 1 else ir.as_dim((distance - 1) // stride + 1), 0)
 

@@ -169,7 +169,7 @@ def _runs_in_lanes(op: Op, loop: Loop, carried: set[Value], stacks: dict[Value, 
         return op.args[0] in stacks
     if primitive is ops.read:
         x = op.args[0]
-        return not op.result.shape and (x in stacks or x in loop.carry or not loop.body.encloses(x))
+        return not op.result.shape and (x in stacks or x in carried or not loop.body.encloses(x))
     if isinstance(primitive, ops.Elementwise) or primitive is ops.stop_gradient:
         return not op.result.shape and op.result.dtype.kind != "c"
     return primitive.in_place and op.result in carried

@@ -33,18 +33,18 @@ def cells_of(loop: Loop, thread: Thread) -> list[Cell] | None:
     """The cells that can stand for a carried array during a trip, if there are such."""
     writes = [op for op in thread.steps if op.primitive is not ops.read]
     kinds = {op.primitive for op in writes}
-    reads_only_old = all(op.args[0] in loop.carry for op in thread.steps if op.primitive is ops.read)
-    if len(kinds) != 1 or not reads_only_old or any(op.args[-1].shape for op in writes):
+    if len(kinds) != 1 or any(op.args[-1].shape for op in writes):
         return None
     (kind,) = kinds
     if kind is ops.append:
         return [Cell(kind, ())] if len(writes) == 1 and not in_inner_loop(loop, writes[0].result) else None
     if kind not in (ops.update, ops.accumulate):
         return None
-    places = list(dict.fromkeys(op.args[1] for op in writes))
+    places = list(dict.fromkeys(op.args[1] for op in thread.steps))
     if len(places) > MOST_CELLS or not all(_follows_index(loop, entry) for place in places for entry in place):
         return None
-    if kind is ops.update and not all(itertools.starmap(_are_apart, itertools.combinations(places, 2))):
+    is_ordered = kind is ops.update or len(writes) < len(thread.steps)
+    if is_ordered and not all(itertools.starmap(_are_apart, itertools.combinations(places, 2))):
         return None
     return [Cell(kind, place) for place in places]
 
@@ -97,12 +97,17 @@ class Trip(Splitter):
         return [part for following in self.loop.next for part in self.parts.get(following) or [self.value(following)]]
 
     def emit(self, op: Op) -> Sequence[Value]:
-        if not op.primitive.in_place or op.result not in self.owners:
+        if op.regions or not op.operands or op.operands[0] not in self.owners:
             return super().emit(op)
-        cell = Cell(op.primitive, () if op.primitive is ops.append else op.args[1])
-        slot = 2 * self.cells[self.owners[op.result]].index(cell)
-        parts, value = list(self.parts[op.args[0]]), self.value(op.args[-1])
-        parts[slot : slot + 2] = parts[slot] + value if cell.write is ops.accumulate else value, ir.constant(True)
+        position, place = self.owners[op.args[0]], () if op.primitive is ops.append else op.args[1]
+        cells, parts = self.cells[position], list(self.parts[op.args[0]])
+        slot = 2 * [cell.place for cell in cells].index(place)
+        adds, (held, written) = cells[0].write is ops.accumulate, parts[slot : slot + 2]
+        if op.primitive is ops.read:
+            before = ops.read(self.value(self.loop.carry[position]), self.values(place))
+            return (before + held if adds else ops.select(written, held, before),)
+        value = self.value(op.args[-1])
+        parts[slot : slot + 2] = held + value if adds else value, ir.constant(True)
         return (self.hold(op.result, parts),)
 
     def commit(self, index: Value, carry: Sequence[Value], scalars: Sequence[Value]) -> list[Value]:
