@@ -67,6 +67,14 @@ class StretchLowering(Lowering):
     def _stands_alone(self, op: ir.Op) -> bool:
         return self._is_opened(op) or (_is_seen(op) and not op.placement.xla_scope)
 
+    def _device(self, op: ir.Op) -> str:
+        """An array is measured where it is made, so that it need not travel for that."""
+        if op.primitive is not ir.dim_op:
+            return op.placement.device or ""
+        versions = reachable(op.args[:1], lambda array: self.earlier.get(array, ()) if _is_routed(array) else ())
+        makers = [array.op for array in versions if array.op and not _is_routed(array)]
+        return next((maker.placement.device for maker in makers if maker.placement.device), "")
+
     def _pieces(self, region: ir.Region) -> Iterator[list[ir.Op]]:
         def stage(op: ir.Op) -> int:
             return self._stages.get(op, 0)
@@ -78,7 +86,7 @@ class StretchLowering(Lowering):
                 yield list(run)
             else:
                 in_stages = sorted(run, key=stage)
-                groups = itertools.groupby(in_stages, lambda op: (stage(op), op.placement.device))
+                groups = itertools.groupby(in_stages, lambda op: (stage(op), self._device(op)))
                 yield from (list(group) for _, group in groups)
 
     # Lowering them.
@@ -126,7 +134,7 @@ class StretchLowering(Lowering):
         donated = [value for value in inputs if value in self._overwritten and value not in needed_later]
         in_order = any(map(_is_seen, kernel.body.walk()))
         after = self.order.done if in_order else self.order.checked if any(map(relies_on_checks, stretch)) else ()
-        with self.graph.on_device(stretch[0].placement.device or ""), self.xla_scope(_xla_scope(stretch[0])):
+        with self.graph.on_device(self._device(stretch[0])), self.xla_scope(_xla_scope(stretch[0])):
             node = self.graph.add_node(
                 "Kernel",
                 [self.tensors[value] for value in inputs],
@@ -162,6 +170,10 @@ class StretchLowering(Lowering):
 def _is_seen(op: ir.Op) -> bool:
     """Whether it has an effect that shows even if an error came first."""
     return op.primitive.effect and op.primitive is not ops.check
+
+
+def _is_routed(array: ir.Value) -> bool:
+    return array.op is None or bool(array.op.regions)
 
 
 def _xla_scope(op: ir.Op) -> str | None:
