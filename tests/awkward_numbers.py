@@ -21,7 +21,7 @@ def awkward(dtype):
     if dtype.kind == "c":
         return (np.array([0, 1, -2, 0.5])[:, None] + 1j * np.array([0, 3, -0.25, 1])).ravel().astype(dtype)
     info = np.finfo(dtype)
-    edges = [np.inf, -np.inf, np.nan, info.max, info.smallest_subnormal]
+    edges = [np.inf, -np.inf, np.nan, info.max, info.smallest_normal / 2]
     return np.array([0.0, -0.0, 1, -1, 0.1, -0.5, 2, 2.5, -3, 710, -800, *edges], dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,10 @@ from loopgrad import ir, ops
 from loopgrad.backends.xla.tracing import Tracer, rule
 from loopgrad.ir import Op, Value
 from loopgrad.ops.elementwise import complex_dtype, real_dtype
-from loopgrad.ops.reductions import reduction_identity
+from loopgrad.ops.reductions import UFUNCS, reduction_identity
+
+# A reduction along an axis as short as this is written as elementwise ops, which XLA fuses.
+LONGEST_WRITTEN_OUT = 4
 
 
 def _division(divide: Callable[[Any, Any], Any], of_floats_by_zero: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -93,8 +97,11 @@ def _convert(t: Tracer, op: Op, x: Value, dtype: np.dtype) -> Any:
 @rule(ops.reduce)
 def _reduce(t: Tracer, op: Op, x: Value, kind: str, axes: tuple[int, ...]) -> Any:
     identity = reduction_identity(kind, x.dtype)
+    array = t.filled(x, identity, axes)
+    if len(axes) == 1 and 0 < array.shape[axes[0]] <= LONGEST_WRITTEN_OUT:
+        return functools.reduce(getattr(jnp, UFUNCS[kind].__name__), jnp.unstack(array, axis=axes[0]))
     options = {"dtype": x.dtype} if kind in ("sum", "prod") else {"initial": identity}
-    return getattr(jnp, kind)(t.filled(x, identity, axes), axes, **options)
+    return getattr(jnp, kind)(array, axes, **options)
 
 
 @rule(ops.arg_extreme)

@@ -14,12 +14,19 @@ from loopgrad.backends.xla.tracing import Tracer, fit, rule
 from loopgrad.ir import Op, Value
 
 
+def _factor(t: Tracer, x: Value, axis: int) -> tuple[Any, int]:
+    """An operand and its inner axis. A transposed matrix is read where it lies, or a loop would keep two in the cache."""
+    if x.ndim == 2 and (transposed := x.made_by(ops.transpose)):
+        x, axis = transposed[0], 1 - axis
+    return t.filled(x, 0, (axis,)), axis
+
+
 @rule(ops.matmul)
 def _matmul(t: Tracer, op: Op, a: Value, b: Value) -> Any:
-    inner = max(b.ndim - 2, 0)
-    left, right = t.filled(a, 0, (a.ndim - 1,)), t.filled(b, 0, (inner,))
-    rooms = (*left.shape[:inner], left.shape[-1], *right.shape[inner + 1 :])
-    return jnp.matmul(left, fit(right, rooms))
+    (left, left_axis), (right, right_axis) = _factor(t, a, a.ndim - 1), _factor(t, b, max(b.ndim - 2, 0))
+    batch, rooms = (0,) if a.ndim == 3 else (), list(right.shape)
+    rooms[: len(batch)], rooms[right_axis] = left.shape[: len(batch)], left.shape[left_axis]
+    return lax.dot_general(left, fit(right, rooms), (((left_axis,), (right_axis,)), (batch, batch)))
 
 
 def _in_double(array: Any) -> Any:

@@ -124,7 +124,7 @@ def _tanh(x: Term) -> Outcome:
     divisor = grown + 2
     ratio = grown / divisor
     # What the roundings lost, to be divided by the divisor, whose reciprocal is (1 - ratio) / 2.
-    lost = fma(ratio, divisor - 2 - grown, fma(-ratio, divisor, high) + low)
+    lost = fma(ratio, divisor - 2 - high - low, fma(-ratio, divisor, high) + low)
     return fma(lost, fma(ratio, -0.5, 0.5), ratio).intrinsic("copysign", x), None
 
 
