@@ -70,6 +70,16 @@ def test_every_form_round_trips(context):
     assert list(protos.read_delimited(kind, io.BytesIO(stream.getvalue()))) == [context, kind(), context]
 
 
+def test_tensorflow_writes_and_reads_the_same_forms(context):
+    pytest.importorskip("tensorflow")
+    from google.protobuf import json_format, text_format
+    from tensorflow.core.protobuf import control_flow_pb2
+
+    theirs = text_format.Parse(protos.to_text(context), control_flow_pb2.WhileContextDef())
+    assert theirs.SerializeToString(deterministic=True) == context.SerializeToString(deterministic=True)
+    assert json_format.MessageToJson(theirs) == protos.to_json(context)
+
+
 def test_unknown_fields_are_kept(context):
     data = context.SerializeToString() + b"\xf8\x07\x2a"
     assert protos.WhileContextDef.FromString(data).SerializeToString() == data

@@ -154,4 +154,9 @@ class Builder:
 
 def _is_scalar_conversion(op: Op | None) -> bool:
     """It is made where it is used: ONNX Runtime warns of a subgraph that captures both sides of a `Cast`."""
-    return op is not None and op.primitive is ops.convert and not op.result.shape
+    return (
+        op is not None
+        and op.primitive is ops.convert
+        and not op.result.shape
+        and "c" not in (op.result.dtype.kind, op.args[0].dtype.kind)
+    )
