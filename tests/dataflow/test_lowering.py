@@ -29,11 +29,11 @@ def nested(x, n):
 def nested_quietly(x, n):
     total = 0.0
     for i in range(n):
-        y = x[i]
+        y = x[i] + total
         while y < 10:
             with lg.device("worker:1"):
                 y = math.sin(y) + y * y + 1
-        total += y * y
+        total = math.sin(total) + y * y
     return total
 
 
