@@ -95,6 +95,14 @@ class Generator:
         written = self.random.choice(writes)()
         return [written if put is ops.update or self.random.random() < 0.5 else self.tame(written)]
 
+    def additions(self, pool, depth):
+        matrices = [self.pick(pool, 2) for _ in range(2)]
+        for _ in range(self.random.randint(2, 5)):
+            here, there = ([self.span(), self.span()] for _ in range(2))
+            which = self.random.randrange(2)
+            matrices[which] = ops.accumulate(matrices[which], here, -ops.read(self.pick(pool, 2), there))
+        return [self.tame(matrix) for matrix in matrices]
+
     def some(self, pool, ranks, depth):
         pool = self.block(pool, self.random.randrange(5), depth + 1)
         return [self.pick(pool, ndim) for ndim in ranks]
@@ -142,8 +150,8 @@ class Generator:
         return []
 
     def block(self, pool, length, depth):
-        steps = [self.arithmetic, self.view, self.write] * 3 + [self.choice, self.reduction, self.reduction, self.check]
-        steps += [self.branch, self.branch, self.loop, self.loop, self.stack] * (depth < 2)
+        steps = [self.arithmetic, self.view, self.write] * 3 + [self.choice, self.reduction, self.additions, self.check]
+        steps += [self.reduction, self.branch, self.branch, self.loop, self.loop, self.stack] * (depth < 2)
         steps += [self.independent] * (depth == 0)
         pool = list(pool)
         for _ in range(length):

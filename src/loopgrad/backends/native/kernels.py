@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from loopgrad.backends.native import arrays
 from loopgrad.backends.native.arrays import Axis, Node, Splat, Stored
-from loopgrad.backends.native.code import Code, Int, Variable, known_size
+from loopgrad.backends.native.code import HUGE, Code, Int, Variable, known_size
 from loopgrad.backends.native.lanes import Lanes
 from loopgrad.backends.native.memory import Memory
 from loopgrad.backends.native.schedule import MOST_LANES, Kernel, Sink, scheduled
@@ -35,13 +36,42 @@ def run(memory: Memory, kernel: Kernel, threads: bool) -> None:
     kernel = replace(kernel, sinks=tuple(_started(memory, kernel, sink) for sink in kernel.sinks))
     if 0 in kernel.shape[:-1]:
         return
-    work = code.div(code.size([*kernel.shape, math.ceil(kernel.cost)]), kernel.lanes(-1) if kernel.shape else 1)
+    work = _work(code, kernel)
     if code.limit(work) > GRAIN:
         code.spend(work)
     if threads and not code.in_task and not kernel.ordered and code.limit(work) >= 2 * GRAIN:
         _share(memory, kernel, work)
     else:
         _nest(memory, kernel)
+
+
+def _work(code: Code, kernel: Kernel) -> Int:
+    return code.div(code.size([*kernel.shape, math.ceil(kernel.cost)]), kernel.lanes(-1) if kernel.shape else 1)
+
+
+def run_by_rows(memory: Memory, parts: Sequence[Kernel], reach: int, threads: bool) -> None:
+    """Walk the first axis of several kernels together, so that what they share is still in the cache.
+
+    Rows that are more than `reach` apart do not write to the same place.
+    """
+    code, length = memory.code, parts[0].shape[0]
+    work: Int = 0
+    for part in parts:
+        work = code.add(work, code.min(_work(code, part), HUGE // len(parts)))
+    code.spend(work)
+
+    def walk(start: Int, count: Int) -> None:
+        with code.counting(code.add(start, count), start) as row:
+            for part in parts:
+                _nest(memory, scheduled(code, part.at(code, {0: row})))
+
+    # Where rows overlap, the even chunks go first and then the odd ones.
+    phases = 2 if reach else 1
+    chunks = chunk_count(code, work, code.div(length, phases * max(reach, ROWS_AT_ONCE)), phases * GRAIN)
+    if not threads or code.in_task or chunks == 1:
+        return walk(0, length)
+    with code.counting(phases) as phase, code.in_chunks(chunks) as chunk:
+        return walk(*chunk_range(code, length, code.mul(chunks, phases), code.add(code.mul(chunk, phases), phase)))
 
 
 def _started(memory: Memory, kernel: Kernel, sink: Sink) -> Sink:

@@ -10,7 +10,7 @@ from loopgrad import ir
 from loopgrad.backends.native import scalars
 from loopgrad.backends.native.arrays import Applied, Gathered, Node, Ramp, Splat, Stored, element_type
 from loopgrad.backends.native.code import Int
-from loopgrad.backends.native.memory import Memory
+from loopgrad.backends.native.memory import Memory, Storage
 from loopgrad.backends.native.runtime.symbols import mangled
 
 
@@ -157,7 +157,9 @@ class Lanes:
                 self._resized(operand, dtype, self.width, self.active),
                 self._in_memory(dtype, self.active),
             )
-        fn.do(f"store {vector} {operand}, ptr {view.pointer}{self._suffix(view)}")
+        # LLVM would turn a choice between a new value and the old one into a masked store, which some CPUs emulate.
+        plain = "volatile " if self.width > 1 and view.block.storage is not Storage.STACK else ""
+        fn.do(f"store {plain}{vector} {operand}, ptr {view.pointer}{self._suffix(view)}")
 
     def halves(self, operand: str, dtype: np.dtype) -> tuple[Lanes, Node, Node]:
         """Half as many lanes, and a vector's lower and upper half in them."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from loopgrad import ir, ops
+from loopgrad.backends.native.runs import Run, with_runs
 from loopgrad.backends.native.scope import Scope
 
 # A rule takes the scope, the op and then the op's arguments, and binds the op's results.
@@ -13,7 +14,7 @@ Rule = TypeVar("Rule", bound=Callable[..., None])
 RULES: dict[object, Callable[..., None]] = {}
 
 
-def rule(*primitives: ir.Primitive | type[ir.Primitive]) -> Callable[[Rule], Rule]:
+def rule(*primitives: ir.Primitive | type[ir.Primitive | Run]) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(primitives, function))
         return function
@@ -24,17 +25,21 @@ def rule(*primitives: ir.Primitive | type[ir.Primitive]) -> Callable[[Rule], Rul
 def write_ops(scope: Scope, region: ir.Region) -> None:
     """Afterwards only the region's results are live."""
     # The length that a `dim` op names was defined together with its array.
-    listed = [op for op in region.ops if op.primitive is not ir.dim_op]
-    last_use: dict[ir.Value, ir.Op | None] = {value: op for op in listed for value in op.uses if value.shape}
+    steps = list(with_runs([op for op in region.ops if op.primitive is not ir.dim_op], region.results))
+    last_use: dict[ir.Value, object] = {value: step for step in steps for value in step.uses if value.shape}
     last_use.update(dict.fromkeys(region.results))
     for value in [value for value in scope.arrays if value not in last_use]:
         scope.drop(value)
     scope.collect()
-    for op in listed:
-        scope.memory.ops.append(op)
-        scope.dying = {value: None for value in op.uses if last_use.get(value) is op}
-        RULES[ops.Elementwise if isinstance(op.primitive, ops.Elementwise) else op.primitive](scope, op, *op.args)
-        scope.dying.update((result, None) for result in op.results if result.shape and result not in last_use)
+    for step in steps:
+        scope.dying = {value: None for value in step.uses if last_use.get(value) is step}
+        scope.memory.ops.append(step.ops[0] if isinstance(step, Run) else step)
+        if isinstance(step, Run):
+            RULES[Run](scope, step)
+        else:
+            kind = ops.Elementwise if isinstance(step.primitive, ops.Elementwise) else step.primitive
+            RULES[kind](scope, step, *step.args)
+        scope.dying.update((result, None) for result in step.results if result.shape and result not in last_use)
         scope.retire()
         scope.collect()
         scope.memory.ops.pop()

@@ -48,6 +48,8 @@ class Scope:
         self.owned: set[Block] = set()
         # The arrays whose last use is the op that is being written.
         self.dying: dict[Value, None] = {}
+        # The costly arrays that are to stay expressions for now.
+        self.recomputed: Collection[Value] = ()
         self._holders: dict[Block, dict[Value, None]] = {}
         self._unevaluated: dict[Value, None] = {}
         self._released: dict[Block, None] = {}
@@ -150,20 +152,30 @@ class Scope:
         keep: Sequence[Node] = (),
         storage: Storage | None = None,
         ordered: bool = False,
+        beside: Sequence[Kernel] = (),
+        reach: int = 0,
     ) -> dict[Node, Stored]:
-        """Write one kernel: the sinks, and stores of the nodes to `keep`. It gives where each stored node is."""
+        """Write one kernel: the sinks, and stores of the nodes to `keep`. It gives where each stored node is.
+
+        Kernels `beside` it have the same first axis, and go row by row with it.
+        """
         roots = [*(sink.source for sink in sinks), *keep]
         passed = {node for node in arrays.distinct_nodes(roots) if node.children and node.cost > RECOMPUTED}
         sharers = [value for value in self._unevaluated if not passed.isdisjoint(self.arrays[value].nodes)]
+        sharers = [value for value in sharers if value not in self.recomputed]
         wanted = dict.fromkeys(keep)
         for value in sharers:
             wanted.update((node, None) for node in arrays.frontier(self.arrays[value], passed) if node in passed)
-        spare = self._spare_blocks([*roots, *(sink.target for sink in sinks)], wanted) if wanted else []
+        spare = self._spare_blocks([*roots, *(sink.target for sink in sinks)], wanted) if wanted and not beside else []
         spare = [leaf for leaf in spare if all(leaf.block not in sink.target.blocks for sink in sinks)]
         homes = {node: self._home(node, shape, spare, storage) for node in wanted}
         stores = [Sink(home, node) for node, home in homes.items()]
         kernel = Kernel(tuple(shape), (*sinks, *stores), ordered)
-        kernels.run(self.memory, kernel, threads=len(self.loops) < 2 or known_size(shape) is not None)
+        threads = len(self.loops) < 2 or known_size(shape) is not None
+        if beside:
+            kernels.run_by_rows(self.memory, [kernel, *beside], reach, threads)
+        else:
+            kernels.run(self.memory, kernel, threads)
         for value, node in zip(
             sharers, arrays.rewrite([self.arrays[each] for each in sharers], homes.get), strict=True
         ):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 
 from loopgrad import ir, ops
 from loopgrad.backends.native import arrays
@@ -12,14 +13,17 @@ from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.overlap import Part
 from loopgrad.backends.native.regions import rule
 from loopgrad.backends.native.rules.views import gathered, part_of
-from loopgrad.backends.native.schedule import Sink
+from loopgrad.backends.native.runs import Run
+from loopgrad.backends.native.schedule import Kernel, Sink
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Op, Value
-from loopgrad.ops import Span
+from loopgrad.ops import Span, integers
 from loopgrad.ops.indexing import Index, gathered_shape, index_shape, is_whole
 
 # Below this many elements, a copy of a whole array costs less than the code for its borders.
 SMALLEST_BORDERED = 1024
+# Kernels go row by row together only if a row has this many elements.
+SHORTEST_ROW = 32
 
 
 @rule(ops.update, ops.accumulate)
@@ -40,11 +44,9 @@ def _update(scope: Scope, op: Op, x: Value, index: Index, values: Value) -> None
             if block in leaf.block.pins
         )
 
-    in_place = last and scope.can_take(x) and (not values.shape or may_stay(values, scope.stored(x).block))
-    if not in_place and not kind and _covers_most(x, index):
-        array = _with_borders_of(scope, x, index)
-    else:
-        array = scope.take(x, last, may_stay=may_stay)
+    if not kind and _covers_most(x, index) and not (last and _is_undisturbed(scope, x, may_stay)):
+        return _rebuild(scope, op.result, x, index, values)
+    array = scope.take(x, last, may_stay=may_stay)
     target, source = part_of(scope, array, x.shape, index), scope.node(values)
     scope.retire()
     # A step that is not known may be zero.
@@ -53,19 +55,39 @@ def _update(scope: Scope, op: Op, x: Value, index: Index, values: Value) -> None
     return scope.give(op.result, array)
 
 
+def _is_undisturbed(scope: Scope, x: Value, may_stay: Callable[[Value, Block], bool]) -> bool:
+    """Whether an array can be written in place with no large view to move out of it first."""
+    if not scope.can_take(x):
+        return False
+    block, size = scope.stored(x).block, ir.static_size(x.shape) or 0
+    large = [each for each in scope.holders(block) if each is not x and 2 * (ir.static_size(each.shape) or 0) > size]
+    return all(may_stay(each, block) for each in large)
+
+
 def _covers_most(x: Value, index: Index) -> bool:
     size, part = ir.static_size(x.shape), ir.static_size(index_shape(index))
     plain = all(isinstance(entry, Span) and entry.step == 1 and isinstance(entry.start, int) for entry in index)
     return plain and size is not None and part is not None and size >= SMALLEST_BORDERED and 2 * part > size
 
 
-def _with_borders_of(scope: Scope, x: Value, index: Index) -> Stored:
-    """A new array that has the elements of `x` around a part which is about to be written."""
-    array = scope.new_like(x)
+def _rebuild(scope: Scope, result: Value, x: Value, index: Index, values: Value) -> None:
+    """Write a new array from the values and from the elements of `x` around them."""
+    array, shape, beside = scope.new_like(x), index_shape(index), []
     for border in _borders(x, index):
         target, source = (part_of(scope, node, x.shape, border) for node in (array, scope.node(x)))
-        scope.compute(scope.shape(index_shape(border)), [Sink.of(target, source)])
-    return array
+        kernel = Kernel(scope.shape(index_shape(border)), (Sink.of(target, source),))
+        if border[0] == index[0] and _has_long_rows(shape):
+            beside.append(kernel)
+        else:
+            scope.inner(()).compute(kernel.shape, kernel.sinks)
+    sink = Sink.of(part_of(scope, array, x.shape, index), scope.node(values))
+    scope.retire()
+    scope.compute(scope.shape(shape), [sink], beside=beside)
+    scope.give(result, array)
+
+
+def _has_long_rows(shape: ir.Shape) -> bool:
+    return len(shape) > 1 and all(not isinstance(length, int) or length >= SHORTEST_ROW for length in shape[-1:])
 
 
 def _borders(x: Value, index: Index) -> Iterator[Index]:
@@ -75,6 +97,46 @@ def _borders(x: Value, index: Index) -> Iterator[Index]:
         for side in (Span(0, 1, span.start), Span(end, 1, x.shape[axis] - end)):
             if side.length:
                 yield ops.indexing.full_index(x, (*index[:axis], side))
+
+
+@rule(Run)
+def _accumulate_all(scope: Scope, run: Run) -> None:
+    """Windows of one array may overlap, so each is added in a pass of its own."""
+    uses = Counter(run.uses)
+    chains: dict[Value, tuple[Stored, list[Op]]] = {}
+    for op in run.ops:
+        x = op.args[0]
+        array, chain = chains.pop(x, None) or (scope.take(x, x in scope.dying and uses[x] == 1), [])
+        chains[op.result] = array, [*chain, op]
+    passes: list[list[Sink]] = [[] for _ in range(max(len(chain) for _, chain in chains.values()))]
+    for array, chain in chains.values():
+        for sinks, (x, index, values) in zip(passes, (op.args for op in chain), strict=False):
+            sinks.append(Sink.of(part_of(scope, array, x.shape, index), scope.node(values), "sum"))
+    shape, reaches = scope.shape(run.shape), [_reach(chain) for _, chain in chains.values()]
+    first, *others = (Kernel(shape, tuple(sinks)) for sinks in passes)
+    if _has_long_rows(run.shape) and None not in reaches:
+        scope.retire()
+        scope.compute(shape, first.sinks, beside=others, reach=max(reach or 0 for reach in reaches))
+    else:
+        for kernel in others:
+            scope.inner(()).compute(shape, kernel.sinks)
+        scope.retire()
+        scope.compute(shape, first.sinks)
+    for result, (array, _) in chains.items():
+        scope.give(result, array)
+
+
+def _reach(chain: list[Op]) -> int | None:
+    """How many rows apart windows of one array begin, if that is known."""
+    indices: list[Index] = [op.args[1] for op in chain]
+    axes = {next(axis for axis, entry in enumerate(index) if isinstance(entry, Span)) for index in indices}
+    if len(axes) > 1:
+        return None
+    (axis,) = axes
+    first, *others = (integers.affine(entry.start) for index in indices if isinstance(entry := index[axis], Span))
+    gaps = [other.plus(first, -1) for other in others]
+    offsets = [0, *(gap.offset for gap in gaps)]
+    return None if any(gap.terms for gap in gaps) else max(offsets) - min(offsets)
 
 
 @rule(ops.scatter, ops.scatter_add)
