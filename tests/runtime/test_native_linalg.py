@@ -144,6 +144,14 @@ def test_sorting_is_stable_with_nan_last(dtype):
         np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))
 
 
+def test_long_sorts_of_keys_that_differ_early_and_late():
+    rng = np.random.default_rng(0)
+    close = rng.choice([-1.0, 1.0, 1e300], 5000) * (1 + 1e-15 * rng.integers(0, 500, 5000))
+    for x in (rng.standard_normal(5000), close, rng.integers(0, 2**40, 5000), np.full(5000, 7)):
+        call("argsort", x.dtype, 1, len(x), x, order := np.empty(len(x), I8))
+        np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))
+
+
 def test_lapack_is_found_without_the_rest_of_scipy_which_still_imports():
     script = """
 import sys

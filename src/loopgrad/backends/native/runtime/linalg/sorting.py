@@ -1,16 +1,21 @@
-"""A stable sort. Every dtype is turned into integers of the same order, which a merge sort with no branches orders."""
+"""A stable sort. Every dtype is turned into integers of the same order, and those are sorted."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from loopgrad.backends.native.runtime.linalg.scaffold import Workshop, per_dtype
+from loopgrad.backends.native.runtime.memory import clear_bytes, copy_bytes
 from loopgrad.backends.native.runtime.symbols import F64, I64, VOID, vector
-from loopgrad.backends.native.runtime.terms import Code, Pointer, Term, routine
+from loopgrad.backends.native.runtime.terms import WORD, Code, Pointer, Term, routine
 
 # A key and its position.
 ENTRY = vector(I64, 2)
+ENTRIES = f"{ENTRY}*"
 GREATEST = 2**63 - 1
+DIGIT_BITS = 11
+DIGITS = 1 << DIGIT_BITS
+RADIX_FROM = 400
 
 
 def _key(x: Term, kind: str) -> Any:
@@ -23,7 +28,7 @@ def _key(x: Term, kind: str) -> Any:
     return x.to(I64)
 
 
-@routine(VOID, f"{ENTRY}*", f"{ENTRY}*", I64, I64, I64)
+@routine(VOID, ENTRIES, ENTRIES, I64, I64, I64)
 def lg_merge(c: Code, target: Pointer, source: Pointer, start: Term, middle: Term, end: Term) -> None:
     left, right = c.variable(start), c.variable(middle)
     with c.loop(plain=True):
@@ -38,18 +43,68 @@ def lg_merge(c: Code, target: Pointer, source: Pointer, start: Term, middle: Ter
         target[done + position] = rest[position]
 
 
+@routine(VOID, ENTRIES, ENTRIES, I64)
+def lg_merge_sort(c: Code, entries: Pointer, spare: Pointer, n: Term) -> None:
+    run, source, target = c.variable(1), c.variable(entries), c.variable(spare)
+    with c.loop():
+        c.break_if(run.value >= n)
+        for start in c.range(0, n, 2 * run.value):
+            c.call(lg_merge, target.value, source.value, start, n.min(start + run.value), n.min(start + 2 * run.value))
+        run.value, source.value, target.value = 2 * run.value, target.value, source.value
+    with c.when(source.value != entries):
+        copy_bytes(entries, spare, n * (2 * WORD))
+
+
+@routine(VOID, ENTRIES, ENTRIES, I64, I64)
+def lg_distribute(c: Code, target: Pointer, source: Pointer, n: Term, shift: Term) -> None:
+    """A stable counting sort by one digit."""
+
+    def counter_of(entry: Term) -> Any:
+        return places + (entry.extract(0) >> shift & DIGITS - 1)
+
+    places, total = c.array(I64, DIGITS), c.variable(0)
+    clear_bytes(places, DIGITS * WORD)
+    for i in c.range(0, n):
+        counter_of(source[i])[0] += 1
+    for digit in c.range(0, DIGITS):
+        places[digit], total.value = total.value, total.value + places[digit]
+    for i in c.range(0, n):
+        entry = source[i]
+        counter = counter_of(entry)
+        target[counter[0]] = entry
+        counter[0] += 1
+
+
+@routine(VOID, ENTRIES, ENTRIES, I64)
+def lg_radix_sort(c: Code, entries: Pointer, spare: Pointer, n: Term) -> None:
+    """Sort by the leading bits in which the keys differ. That leaves short runs, which are then merged."""
+    differing = c.variable(0)
+    for i in c.range(0, n):
+        entry = entries[i]
+        differing.value |= entry.extract(0) ^ entries[0].extract(0)
+        # The digits are those of the unsigned number in the same place of the order.
+        spare[i] = entry.insert(0, entry.extract(0) ^ ~GREATEST)
+    shift = (64 - 3 * DIGIT_BITS - differing.value.intrinsic("ctlz", False)).max(0)
+    for digit, (into, out_of) in enumerate([(entries, spare), (spare, entries), (entries, spare)]):
+        c.call(lg_distribute, into, out_of, n, shift + digit * DIGIT_BITS)
+    start = c.variable(0)
+    for end in c.range(1, n + 1):
+        first = start.value
+        with c.when((end == n) | (entries[end.min(n - 1)].extract(0) >> shift != entries[first].extract(0) >> shift)):
+            with c.when((end - first > 1) & (shift > 0)):
+                c.call(lg_merge_sort, entries + first, spare, end - first)
+            start.value = end
+
+
 @per_dtype(I64, I64, "T*", "i64*")
 def argsort(c: Workshop, rows: Term, n: Term, x: Pointer, order: Pointer) -> None:
     with c.scratch(2 * n, ENTRY) as entries:
         for row in c.range(0, rows):
-            for i in c.range(0, n, plain=True):
+            for i in c.range(0, n):
                 entries[i] = i.splat(2).insert(0, _key(x[row * n + i], c.dtype.kind))
-            run, source, target = c.variable(1), c.variable(entries), c.variable(entries + n)
-            with c.loop():
-                c.break_if(run.value >= n)
-                for start in c.range(0, n, 2 * run.value):
-                    middle, end = n.min(start + run.value), n.min(start + 2 * run.value)
-                    c.call(lg_merge, target.value, source.value, start, middle, end)
-                run.value, source.value, target.value = 2 * run.value, target.value, source.value
-            for i in c.range(0, n, plain=True):
-                order[row * n + i] = source.value[i].extract(1)
+            with c.when(n < RADIX_FROM):
+                c.call(lg_merge_sort, entries, entries + n, n)
+            with c.when(n >= RADIX_FROM):
+                c.call(lg_radix_sort, entries, entries + n, n)
+            for i in c.range(0, n):
+                order[row * n + i] = entries[i].extract(1)
