@@ -13,6 +13,7 @@ import pytest
 from corpora import EXACT, assert_same
 
 import loopgrad as lg
+from loopgrad import staging
 
 
 class Outcome(NamedTuple):
@@ -49,12 +50,16 @@ def assert_matches_cpython(compiled: Callable[..., Any], f: Callable[..., Any], 
     assert_same(ours, theirs)
 
 
-def same(*calls: tuple) -> Callable[[Callable[..., Any]], Callable[[str], None]]:
+def same(*calls: tuple, constant_ints: bool = False) -> Callable[[Callable[..., Any]], Callable[[str], None]]:
     """Make a program into a test that it does what CPython does, for each tuple of arguments."""
 
     def make_test(program: Callable[..., Any]) -> Callable[[str], None]:
         def test(backend: str) -> None:
             compiled = lg.jit(program, backend=backend)
+            # It would be staged with its ints as constants, and so prove less, if it could not be as it is.
+            staging.stage(
+                staging.Request(program, copy.deepcopy(calls[0]), {}, bake=not constant_ints), staging.Hints()
+            )
             for args in calls:
                 assert_matches_cpython(compiled, program, args)
 

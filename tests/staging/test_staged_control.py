@@ -233,7 +233,7 @@ def test_an_iterator_is_advanced_inside_its_own_loop(x):
     return total
 
 
-@same((wave(2, 3, 2), 1), (wave(2, 3, 2), 2))
+@same((wave(2, 3, 2), 1), (wave(2, 3, 2), 2), constant_ints=True)
 def test_an_axis_comes_from_a_loop_or_an_argument(cube, axis):
     for each in range(cube.ndim):
         cube = cube + np.roll(cube, 1, each)

@@ -136,7 +136,7 @@ class Writer:
     def simple(self) -> str:
         target = self.pick(FLOATS)
         jumps = ["break", "continue"] * 2 if self.loops else []
-        jump = self.rng.choice([*jumps, "return {result}", "raise ValueError(f'stopped at {{k}}')"])
+        jump = self.rng.choice([*jumps, "return {float}", "raise ValueError(f'stopped at {{k}}')"])
         return self.pick(
             [
                 *[f"{target} = {{float}}", f"{target} += 0.5 * {{float}}", "{view}[{index}] = {float}"] * 2,
@@ -165,15 +165,12 @@ class Writer:
             ]
         )
 
-    def result(self) -> str:
-        return "{float}".format_map(_Holes(self)) if self.in_helper else RESULT
-
     def block(self, depth: int, most: int = 3) -> str:
         lines = [self.statement(depth) for _ in range(self.rng.randint(1, most))]
         return textwrap.indent("\n".join(lines), "    ")
 
     def statement(self, depth: int) -> str:
-        if not depth or self.rng.random() < 0.5:
+        if not depth or self.rng.random() < 0.45:
             return self.simple()
         return self.rng.choice([self.branch, self.branch, self.loop, self.loop, self.loop, self.attempt, self.match])(
             depth - 1
@@ -224,7 +221,9 @@ class Writer:
         helper = "    y, table = x + 1, np.outer(x, x)\n" + self.block(1, 2)
         self.in_helper = False
         prologue = textwrap.indent(PROLOGUE, "    ")
-        return TEMPLATE.format(prologue=prologue, helper=helper, body=self.block(3, 4), result=RESULT)
+        return TEMPLATE.format(
+            prologue=prologue, helper=helper, body=self.block(self.rng.choice([1, 2, 2, 3])), result=RESULT
+        )
 
 
 class _Holes(dict):

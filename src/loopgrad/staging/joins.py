@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 Column = dict[Sample, Any]
 Builder = Callable[[], Any]
 
-NO_SEEDS: Mapping[Location, Any] = {}
+Trail = tuple[Hashable, ...]
+# The parts of a location's value that are expected to need slots, each with its varying axes.
+Guess = Mapping[Trail, tuple[int, ...]]
+
+NO_GUESSES: Mapping[Location, Guess] = {}
 MOST_OPTIONS = 32
 DEAD = Conflict("This variable was taken to be unused from here on.", "Please report this as a fault in loopgrad.")
 TOO_VARIED = Conflict(
@@ -58,29 +62,38 @@ class Join:
         self._ambiguous: list[Any] = []
         self._links: dict[tuple[Any, Any], None] = {}
         self._root: Any = None
-        self._forced = False
-        self._model: Scalar | None = None
+        # The steps from the root to the part that is being joined, and those that led to each slot.
+        self._trail: Trail = ()
+        self._guess: Guess = {}
+        self.slotted: defaultdict[Any, dict[Trail, tuple[int, ...]]] = defaultdict(dict)
 
     def is_outer(self, thing: Any) -> bool:
         return self.stager.heap.born(thing) < self.since
 
-    def locations(self, changed: Iterable[Location], live: Live, seeds: Mapping[Location, Any] = NO_SEEDS) -> None:
-        """Join what these held. Seeds get slots even where all agree, and so does what is updated in place.
-
-        A seed that maps to a `Scalar` gets as general a type as that has.
-        """
+    def locations(
+        self, changed: Iterable[Location], live: Live, guesses: Mapping[Location, Guess] = NO_GUESSES
+    ) -> None:
+        """Join what these held. What is guessed gets slots even where all agree, and so does what is updated in place."""
         for location in changed:
             if is_dead(location, live):
                 self._writes.append((location, fixed(DEAD)))
                 continue
-            self._root, self._forced = location, location in seeds or is_updated_in_place(location)
-            self._model = seeds.get(location)
+            self._root, self._guess = location, guesses.get(location, {})
             self.form.append(location)
             self._writes.append((location, self._held(dict.fromkeys(self.samples, location))))
 
     def payload(self) -> Builder:
-        self._root, self._forced, self._model = None, False, None
+        self._root, self._guess = None, {}
         return self.value({sample: sample.path.payload for sample in self.samples})
+
+    def _at(self, step: Hashable, join: Callable[[Column], Builder], column: Column) -> Builder:
+        trail, self._trail = self._trail, (*self._trail, step)
+        builder = join(column)
+        self._trail = trail
+        return builder
+
+    def _is_guessed(self, step: Hashable) -> bool:
+        return (*self._trail, step) in self._guess
 
     def finish(self) -> None:
         """Work out which of the new objects may be one and the same as which others."""
@@ -121,7 +134,8 @@ class Join:
             return self.value(dict.fromkeys(column, TOO_VARIED))
         self.form.append(len(options))
         tags = {sample: _renumbered(sample, column[sample], places) for sample, places in positions.items()}
-        tag, builders = self._leaf(tags, owner="tag"), [self._alike(option) for option in options]
+        tag = self._leaf("tag", tags, shared=True)
+        builders = [self._at(position, self._alike, option) for position, option in enumerate(options)]
         return lambda: Choice(tag(), tuple(build() for build in builders))
 
     def _alike(self, column: Column) -> Builder:
@@ -129,7 +143,7 @@ class Join:
         if is_number(first):
             return self._numbers(column)
         if type(first) is ir.Value:
-            return self._leaf(column)
+            return self._leaf("value", column)
         if type(first) is Array:
             return self._arrays(column)
         if isinstance(first, (Box, Instance)):
@@ -147,49 +161,55 @@ class Join:
         self.form.append(id(type(first)))
         return fixed(first)
 
-    def _parts(self, column: Column, rebuild: Callable[[list[Any]], Any]) -> Builder:
-        rows = zip(*column.values(), strict=True)
-        builders = [self.value(dict(zip(column, parts, strict=True))) for parts in rows]
+    def _parts(self, column: Column, rebuild: Callable[[list[Any]], Any], join: Any = None) -> Builder:
+        rows = enumerate(zip(*column.values(), strict=True))
+        builders = [self._at(k, join or self.value, dict(zip(column, parts, strict=True))) for k, parts in rows]
         return lambda: rebuild([build() for build in builders])
 
-    def _leaf(self, column: Column, forced: bool = False, owner: Hashable = None, grows: bool = False) -> Builder:
-        """Slots are shared within an `owner`, which is by default the location that is being joined."""
-        first = next(iter(column.values()))
-        if not forced and all(value is first for value in column.values()) and self.slots.in_scope(first):
+    def _leaf(self, role: Hashable, column: Column, shared: bool = False) -> Builder:
+        """Groups share a slot only within one root, unless it is `shared`."""
+        first, trail = next(iter(column.values())), (*self._trail, role)
+        varying = self._guess.get(trail)
+        if varying is None and role == "data" and is_updated_in_place(self._root):
+            varying = (0,) if type(self._root) is List else ()
+        if varying is None and all(value is first for value in column.values()) and self.slots.in_scope(first):
             self.form.append(None)
             return fixed(first)
-        name = None if owner else getattr(self._root, "name", None) or first.name
-        slot = self.slots.slot(column, owner or self._root, name, grows)
+        name = (getattr(self._root, "name", None) or first.name) if role in ("value", "data") else None
+        slot = self.slots.slot(column, role if shared else (self._root, trail), name, varying or ())
         self.form.append((slot.position, slot.type))
+        self.slotted[self._root][trail] = tuple(axis for axis, n in enumerate(slot.type.shape) if n is None)
         return slot.get
 
-    def _small(self, column: Column, role: str, forced: bool = False) -> Builder:
+    def _small(self, role: Hashable, column: Column) -> Builder:
         """Flags or lengths, each of which is a Python object where it is known."""
-        return self._leaf({sample: ir.as_value(value) for sample, value in column.items()}, forced, (self._root, role))
+        return self._leaf(role, {sample: ir.as_value(value) for sample, value in column.items()})
 
     def _numbers(self, column: Column) -> Builder:
         first = next(iter(column.values()))
-        if not self._forced and type(first) is not Scalar and all(kinds.same(first, each) for each in column.values()):
-            self.form.append(None)
+        if (
+            all(kinds.same(first, each) for each in column.values())
+            and not self._is_guessed("value")
+            and type(first) is not Scalar
+        ):
+            self.form += [None] * 3
             return fixed(first)
         scalars = {sample: npa.as_scalar(number) for sample, number in column.items()}
         dtypes = {scalar.dtype for scalar in scalars.values()}
-        model = self._model or Scalar(ir.constant(0), True)
-        if len(dtypes) > 1 or (dtypes == {ir.INDEX} and model.dtype == ir.FLOAT and model.widened is not False):
+        if len(dtypes) > 1 or (dtypes == {ir.INDEX} and self._is_guessed("widened")):
             for sample, scalar in scalars.items():
                 with sample.entered():
                     scalars[sample] = held_as(scalar, ir.FLOAT)
-        value = self._leaf({sample: scalar.value for sample, scalar in scalars.items()}, self._forced)
-        python, widened = (
-            self._small({s: getattr(x, flag) for s, x in scalars.items()}, flag, type(getattr(model, flag)) is ir.Value)
-            for flag in ("python", "widened")
+        value, python, widened = (
+            self._small(part, {sample: getattr(scalar, part) for sample, scalar in scalars.items()})
+            for part in ("value", "python", "widened")
         )
         return lambda: npa.number(value(), python(), widened())
 
     def _arrays(self, column: Column) -> Builder:
         first = next(iter(column.values()))
-        renewed = self._forced and not first.view
-        skeleton = None if renewed else kinds.skeleton(first.view)
+        is_renewed = not first.view and (self._is_guessed("data") or is_updated_in_place(self._root))
+        skeleton = None if is_renewed else kinds.skeleton(first.view)
         if skeleton is None or any(kinds.skeleton(each.view) != skeleton for each in column.values()):
             return fixed(Array(self._buffer(column)))
         buffer = first.buffer
@@ -199,7 +219,7 @@ class Join:
             buffer = self._buffer({sample: Array(buffer) for sample in column})
         self.form.append((skeleton, buffer is first.buffer and buffer))
         rows = zip(*(kinds.lengths_in(each.view) for each in column.values()), strict=True)
-        builders = [self._small(dict(zip(column, lengths, strict=True)), "view") for lengths in rows]
+        builders = [self._small(k, dict(zip(column, lengths, strict=True))) for k, lengths in enumerate(rows)]
         return lambda: Array(buffer, kinds.with_lengths(first.view, [ir.as_dim(build()) for build in builders]))
 
     def _buffer(self, column: Column) -> Buffer:
@@ -224,7 +244,7 @@ class Join:
     def _data(self, column: Column) -> Builder:
         stale = next((value for value in column.values() if type(value) is Stale), None)
         if stale is None:
-            return self._leaf(column, self._forced, grows=self._forced and type(self._root) is List)
+            return self._leaf("data", column)
         self.form.append(Stale)
         shape = next(iter(column.values())).shape
         return fixed(Stale(stale.doubt, stale.dtype, tuple(n if self.slots.in_scope(n) else 0 for n in shape)))
@@ -247,7 +267,7 @@ class Join:
             return made
         for name in {name: None for instance in column.values() for name in instance.all_fields()}:
             fields = {sample: instance.field(name) for sample, instance in column.items()}
-            self._contents.append((made.field(name), self._held(fields)))
+            self._contents.append((made.field(name), self._at(name, self._held, fields)))
         return made
 
     def _held(self, locations: Column) -> Builder:
@@ -266,8 +286,10 @@ class Join:
         alike = stacks.made_alike(self.stager, column, self.slots.region)
         if alike is None:
             return self.value(dict.fromkeys(column, UNEVEN_LIST))
-        self.form.append(next(iter(alike.values())).kind())
-        return self._alike(alike)
+        model = next(iter(alike.values()))
+        self.form.append(model.kind())
+        columns = {sample: stack.columns for sample, stack in alike.items()}
+        return self._parts(columns, lambda joined: model.rebuilt([tuple(joined)]), self._arrays)
 
 
 def is_updated_in_place(location: Location) -> bool:

@@ -7,21 +7,21 @@ guess comes from the syntax and from the loop's last answer, so most bodies are 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir, ops
-from loopgrad.numpy_api import Array, Buffer, Scalar
+from loopgrad.numpy_api import Array, Buffer
 from loopgrad.ops import integers
 from loopgrad.staging import branches
 from loopgrad.staging.branches import Group
 from loopgrad.staging.frames import Variable, is_dead
-from loopgrad.staging.heap import Location, tick
-from loopgrad.staging.joins import Join, is_updated_in_place
+from loopgrad.staging.heap import Box, Location, tick
+from loopgrad.staging.joins import Guess, Join, is_updated_in_place
 from loopgrad.staging.paths import HALT, ONWARD, Exit, Live, Path, PathEnded
 from loopgrad.staging.slots import Sample, Slots, filler
-from loopgrad.staging.values import Choice, is_number, reachable
+from loopgrad.staging.values import Choice, Instance, is_number, reachable
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
@@ -50,13 +50,8 @@ class LoopFacts:
     unroll_up_to: int = 0
 
 
-@dataclass
-class Answer:
-    """What was found when a loop was last staged. Variables are named, since the next frame will be another."""
-
-    numbers: dict[str, Scalar] = field(default_factory=dict)
-    written: set[tuple[Any, ...]] = field(default_factory=set)
-    same_arrays: set[str] = field(default_factory=set)
+# What a loop needed slots for when it was last staged. Each location is named by the way to it from a variable.
+Answer = dict[tuple[Any, ...], Guess]
 
 
 def stage_loop(
@@ -91,39 +86,48 @@ class _Loop:
         self.nest = [facts, *stager.consumers]
         self.suspended = {frame: names for each in stager.consumers for frame, names in each.live_at_head.items()}
         self.live = self.suspended | dict(facts.live_in_body)
-        self.answer = stager.answers.setdefault((facts.site, *(each.site for each in stager.consumers)), Answer())
-        self.seeds = dict(self._seeds())
-        self.carried = dict.fromkeys(self.seeds)
+        self.site = (facts.site, *(each.site for each in stager.consumers))
+        self.is_exact = self.source in stager.hints.exact_joins
+        answer = stager.answers.get(self.site)
+        self.guesses = dict(self._from_syntax() if answer is None else self._from_answer(answer))
+        self.carried = dict.fromkeys(self.guesses)
 
-    def _seeds(self) -> Iterator[tuple[Location, Any]]:
-        rebound = [variable for facts in self.nest for variable in facts.rebound if not is_dead(variable, self.live)]
-        for variable in rebound:
+    def _variables(self, role: str) -> list[Variable]:
+        return [each for facts in self.nest for each in getattr(facts, role) if not is_dead(each, self.live)]
+
+    def _from_syntax(self) -> Iterator[tuple[Location, Guess]]:
+        rebound = self._variables("rebound")
+        for variable in (*rebound, *self._variables("written")):
             value = variable.value
             if is_number(value):
-                yield variable, self.answer.numbers.get(variable.name)
-            elif type(value) is Array and not value.view and variable.name not in self.answer.same_arrays:
-                yield variable, None
-        for variable in (variable for facts in self.nest for variable in facts.written):
-            if is_number(variable.value) and not is_dead(variable, self.live):
-                yield variable, self.answer.numbers.get(variable.name)
-            elif type(variable.value) is Array and variable not in rebound and not is_dead(variable, self.live):
-                yield variable.value.buffer, None
-        if self.answer.written:
-            yield from ((location, None) for path, location in self._reachable() if path in self.answer.written)
+                yield variable, {("value",): ()}
+            elif type(value) is Array and variable not in rebound:
+                yield value.buffer, {}
+            elif type(value) is Array and not value.view and not self.is_exact:
+                yield variable, {("data",): ()}
+
+    def _from_answer(self, answer: Answer) -> Iterator[tuple[Location, Guess]]:
+        for way, location in self._reachable():
+            if way in answer:
+                is_inexact = self.is_exact and type(location) is not Buffer
+                yield (
+                    location,
+                    {trail: axes for trail, axes in answer[way].items() if not (is_inexact and trail[-1] == "data")},
+                )
 
     def _reachable(self) -> Iterator[tuple[tuple[Any, ...], Location]]:
-        for variable in (variable for facts in self.nest for variable in facts.used):
-            if not is_dead(variable, self.live):
-                yield from (((variable.name, *path), location) for path, location in reachable(variable.value))
+        for variable in dict.fromkeys(self._variables("rebound") + self._variables("used")):
+            yield from (((variable.name, *way), location) for way, location in reachable(variable, 4))
 
     def record(self) -> bool:
         """Record the loop, unless the first guess turns out to be too general."""
-        slots, head = self._join([self.entry])
+        slots, head = self._join([self.entry], self.guesses)
         for attempt in range(MOST_PASSES):
             start, top = self._stage_body(slots, head)
             waiting = branches.by_exit(Sample(self.paths, leaf) for leaf in top.leaves())
             again = waiting.pop(AGAIN, [])
-            if attempt == 0 and self._keeps_a_seeded_array(start, again):
+            if attempt == 0 and (kept := self._kept_arrays(start, again)):
+                self._remember(head, kept)
                 return False
             changed = branches.changed_on(self.stager, sum(waiting.values(), again), self.since)
             on_trips = branches.changed_on(self.stager, again, self.since)
@@ -131,9 +135,9 @@ class _Loop:
                 if (location in on_trips or is_updated_in_place(location)) and not is_dead(location, self.live):
                     self.carried[location] = None
             form = head.form
-            slots, head = self._join([self.entry, start, *again])
+            slots, head = self._join([self.entry, start, *again], {})
             if head.form == form:
-                self._remember(start)
+                self._remember(head)
                 self._finish(slots, top, again, waiting, self.carried | changed)
                 return True
         self.stager.refuse(
@@ -141,10 +145,10 @@ class _Loop:
             "Keep it in a list or an array instead.",
         )
 
-    def _join(self, samples: list[Sample]) -> tuple[Slots, Join]:
+    def _join(self, samples: list[Sample], guesses: Mapping[Location, Guess]) -> tuple[Slots, Join]:
         slots = Slots(self.root.region)
         join = Join(self.stager, slots, samples, self.since)
-        join.locations(self.carried, {}, self.seeds)
+        join.locations(self.carried, {}, guesses)
         join.finish()
         return slots, join
 
@@ -155,8 +159,7 @@ class _Loop:
         slots.bind([ir.parameter(*slot.type) for slot in slots.all])
         head.install()
         top = paths.descend(body)
-        exact = self.source in self.stager.hints.exact_joins
-        choices = [each.value for each in self.carried if exact and type(each.value) is Choice]
+        choices = [each.value for each in self.carried if self.is_exact and _is_choice_of_objects(each.value)]
         paths.run(lambda: self._trip_for_each(choices, index), AGAIN)
         paths.goto(self.root)
         self.stager.locate(self.source)
@@ -168,23 +171,18 @@ class _Loop:
             return ir.as_value(self.trip(index), ir.BOOL)
         return branches.split(self.stager, choices[0], lambda _: self._trip_for_each(choices[1:], index))
 
-    def _keeps_a_seeded_array(self, start: Sample, again: list[Sample]) -> bool:
-        """Whether a variable that was guessed to take a new array is only ever given its own back."""
-        kept = {
-            variable.name
-            for variable in self.seeds
+    def _kept_arrays(self, start: Sample, again: list[Sample]) -> set[Location]:
+        """The variables that the syntax seemed to give new arrays, but that are only ever given their own back."""
+        return {
+            variable
+            for variable in (() if self.site in self.stager.answers else self.guesses)
             if isinstance(variable, Variable) and type(start.get(variable)) is Array
             if all(_is_whole(sample.get(variable), start.get(variable).buffer) for sample in again)
         }
-        self.answer.same_arrays |= kept
-        return bool(kept)
 
-    def _remember(self, start: Sample) -> None:
-        for location in self.seeds:
-            if isinstance(location, Variable) and type(start.get(location)) is Scalar:
-                self.answer.numbers[location.name] = start.get(location)
-        if found := {location for location in self.carried.keys() - self.seeds.keys() if is_updated_in_place(location)}:
-            self.answer.written |= {path for path, location in self._reachable() if location in found}
+    def _remember(self, head: Join, but_for: Collection[Location] = ()) -> None:
+        wanted = self.carried.keys() - but_for
+        self.stager.answers[self.site] = {way: head.slotted[each] for way, each in self._reachable() if each in wanted}
 
     def _finish(
         self,
@@ -239,6 +237,10 @@ class _Loop:
         if done:
             ways[ONWARD] = done, self.suspended | dict(self.facts.live_after)
         return {exit: Group(self.stager, slots, each, self.since, changed, live) for exit, (each, live) in ways.items()}
+
+
+def _is_choice_of_objects(value: Any) -> bool:
+    return type(value) is Choice and all(isinstance(each, (Array, Box, Instance)) for each in value.options)
 
 
 def _is_whole(value: Any, buffer: Buffer) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -62,13 +62,13 @@ class Slots:
         return type(value) is not ir.Value or value.region is None or value.region.depth <= self.region.depth
 
     def slot(
-        self, column: dict[Sample, ir.Value], owner: Hashable, name: str | None = None, grows: bool = False
+        self, column: dict[Sample, ir.Value], owner: Hashable, name: str | None = None, varying: Collection[int] = ()
     ) -> Slot:
         values = list(column.values())
         shape = [self._agreed(lengths) for lengths in zip(*(value.shape for value in values), strict=True)]
-        if grows and shape:
-            shape[0] = None
-        type_ = ir.Type(values[0].dtype, tuple(shape))
+        type_ = ir.Type(
+            values[0].dtype, tuple(None if axis in varying else length for axis, length in enumerate(shape))
+        )
         alike = self._by_owner[owner, type_]
         computed = [entry for entry in column.items() if not self.in_scope(entry[1])]
         holders = [self._by_entry[entry] for entry in computed if entry in self._by_entry]
