@@ -127,7 +127,7 @@ def test_indexing(runtime, dtype, free_axes, tmp_path):
     compare(runtime, function, [x, 2, 2, np.array([[2, 0], [2, 1]])], tmp_path, free_axes)
 
 
-@pytest.mark.parametrize("dtype", ["?", "u1", "i4", "i8", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["?", "u1", "u8", "i4", "i8", "f4", "f8"])
 def test_reductions(runtime, dtype, tmp_path):
     def function(x, empty):
         kinds = ["max", "min"] + ["sum", "prod"] * (dtype != "?")
@@ -140,8 +140,8 @@ def test_reductions(runtime, dtype, tmp_path):
     x = rng.integers(0, 4, (3, 6)).astype(dtype)
     if x.dtype.kind == "f":
         x[0, 1], x[0, 3], x[0, 4] = np.nan, np.inf, np.nan
-    if dtype == "i8":
-        x[1] += 2**60
+    if dtype in ("i8", "u8"):
+        x[1] += np.iinfo(dtype).max // 3 * 2
     compare(runtime, function, [x, x[:, :0]], tmp_path)
 
 

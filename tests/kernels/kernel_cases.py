@@ -295,6 +295,7 @@ def reductions() -> None:
     case("DenseBincount", ints([[1, 1], [0, 2]]), 3, reals([]), binary_output=True)
     case("TopKV2", reals([[1, 3, 3, 0], [4, -1, 2, 4]]), 3)
     case("TopKV2", ints([-(2**31), 5, 0]), 3)
+    case("TopKV2", reals([-np.inf, 2, -np.inf]), 3)
     case("TopKV2", x(2), 3)
     case("NthElement", x(2, 4), 1, reverse=True)
     case("InTopKV2", reals([[1, 2, 2], [3, 2, 1], [0, np.nan, 1]]), ints([1, 2, 2]), 1)

@@ -79,3 +79,16 @@ def test_each_draw_is_new_and_has_its_distribution():
 
     draws = backends.compile(ir.trace_graph(function, [ir.Type(ir.INDEX, (2,))]), "reference")(np.array([5, 0]))
     np.testing.assert_allclose(np.cov(draws), np.eye(2), atol=0.08)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda x: call("Split", 0, x, num_split=10**12),
+        lambda x: call("Unpack", x, num=10**12),
+        lambda x: call("Reshape", x, call("Fill", [10**9], 1)),
+    ],
+)
+def test_an_absurd_count_is_refused_at_once(record):
+    with pytest.raises(kernels.KernelError, match="the limit is"):
+        ir.trace_graph(lambda x: [record(x)], [BATCHES])

@@ -124,7 +124,7 @@ class Builder:
 
     def _subgraph(self, inputs: Sequence[tuple[str, Value]], outputs: Sequence[tuple[Any, Value]]) -> Any:
         """The nodes since `_nested`. Each tensor comes with a value of its type, and each output must be a new one."""
-        given = [self._describe(*self.node("Identity", tensor), like) for tensor, like in outputs]
+        given = [self._describe(self.node("Identity", tensor)[0], like) for tensor, like in outputs]
         return self.onnx.helper.make_graph(self.nodes, next(self._fresh), [self._describe(*x) for x in inputs], given)
 
     def _branch(self, op: Op) -> list[str]:

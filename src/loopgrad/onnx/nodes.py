@@ -26,7 +26,7 @@ EXPANSIONS: portable.Rules = {
     ops.update: indexing.update_of_rows,
     ops.fmod: arithmetic.integer_fmod,
     ops.mod: arithmetic.float_mod_from_fmod,
-    ops.reduce: arithmetic.exact_integer_reduction,
+    **arithmetic.INTEGER_REDUCTIONS,
     ops.stop_gradient: lambda x: x,
 }
 
@@ -56,8 +56,6 @@ ELEMENTWISE = {
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
 }
 LOGIC = ("not", "and", "or", "xor")
-# These have no uint64 kernel, and their answer would change if they took the same bits as int64.
-NEED_SIGNED = (ops.reduce, ops.arg_extreme, ops.argsort, ops.cumsum)
 
 
 class Nodes(Builder):
@@ -65,8 +63,7 @@ class Nodes(Builder):
 
     def emit(self, op: Op) -> Sequence[str]:
         name = op.primitive.name
-        is_complex = any(x.dtype.kind == "c" for x in (*op.operands, *op.results))
-        if is_complex or (op.primitive in NEED_SIGNED and op.operands[0].dtype == UINT64):
+        if any(x.dtype.kind == "c" for x in (*op.operands, *op.results)):
             raise portable.refusal(op, "ONNX")
         if name in ELEMENTWISE:
             return self.node(ELEMENTWISE[name], *op.args)

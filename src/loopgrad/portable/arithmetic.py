@@ -92,6 +92,8 @@ def _hypot(a: Value, b: Value) -> Value:
 
 
 def _matmul(a: Value, b: Value) -> Value | None:
+    if a.dtype == np.uint64:
+        return ops.convert(ops.convert(a, ir.INDEX) @ ops.convert(b, ir.INDEX), a.dtype)
     if a.ndim > 1 and b.ndim > 1:
         return None
     rows = a if a.ndim == 2 else ops.reshape(a, (1, *a.shape))
@@ -99,9 +101,19 @@ def _matmul(a: Value, b: Value) -> Value | None:
     return ops.reshape(rows @ columns, a.shape[:-1] + b.shape[1:])
 
 
-def exact_integer_reduction(x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
-    """For a system that takes the sums and products of integers in floating point."""
-    if x.dtype.kind not in "iu" or kind not in ("sum", "prod"):
+def _signed(x: Value) -> Value:
+    """uint64 as int64, in the same order."""
+    return ops.convert(x ^ 2**63, ir.INDEX)
+
+
+def _of_uint64(rule: Callable[..., Value]) -> Callable[..., Value | None]:
+    return lambda x, *rest: rule(x, *rest) if x.dtype == np.uint64 else None
+
+
+def _integer_reduction(x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
+    if x.dtype == np.uint64 and kind in ("max", "min"):
+        return ops.convert(ops.reduce(_signed(x), kind, axes), x.dtype) ^ 2**63
+    if x.dtype.kind not in "iu" or kind in ("max", "min"):
         return None
     others = [axis for axis in range(x.ndim) if axis not in axes]
     rows = flatten(ops.transpose(x, [*axes, *others]), 0, len(axes))
@@ -132,4 +144,12 @@ COMMON: Rules = {
     ops.hypot: _hypot,
     ops.matmul: _matmul,
     ops.convert: _convert,
+}
+
+# For a system that takes the sums and products of integers in floating point, and reduces no uint64.
+INTEGER_REDUCTIONS: Rules = {
+    ops.reduce: _integer_reduction,
+    ops.cumsum: _of_uint64(lambda x, axis: ops.convert(ops.cumsum(ops.convert(x, ir.INDEX), axis), x.dtype)),
+    ops.arg_extreme: _of_uint64(lambda x, kind, axis: ops.arg_extreme(_signed(x), kind, axis)),
+    ops.argsort: _of_uint64(lambda x: ops.argsort(_signed(x))),
 }

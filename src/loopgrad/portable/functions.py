@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from loopgrad import ops
+from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.portable.arithmetic import is_negative
 from loopgrad.portable.rewriting import Rules
@@ -18,8 +19,10 @@ HUGE = 1e15
 
 
 def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    *lower, total = map(float, coefficients)
-    return functools.reduce(lambda total, coefficient: total * x + coefficient, reversed(lower), total)
+    total = ir.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
 
 
 def _gamma(x: Value) -> Value:
@@ -103,7 +106,7 @@ ERF_SERIES = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n +
 def _erfc_coefficients() -> Sequence[float]:
     import scipy.special
 
-    def flattened(t: np.ndarray) -> np.ndarray:
+    def flattened(t: Any) -> Any:
         x = CENTRE * (1 + t) / (1 - t)
         return (1 + 2 * x) * scipy.special.erfcx(x)
 

@@ -27,14 +27,14 @@ def _positions_of(span: Span) -> Value:
 
 def _touches_nothing(x: Value, index: Index) -> bool:
     """Whether the part is empty, or so far out of range that a check has stopped the program before."""
+    return 0 in ops.index_shape(index) or any(map(_is_outside, index, x.shape))
 
-    def is_outside(entry: Dim | Span, n: Dim) -> bool:
-        last = entry.start + entry.step * (entry.length - 1) if isinstance(entry, Span) else entry
-        return isinstance(last, int) and (last < 0 or (isinstance(n, int) and last >= n))
 
-    is_constant = [not ir.values_in(entry) for entry in index]
-    outside = (known and is_outside(*pair) for known, *pair in zip(is_constant, index, x.shape, strict=True))
-    return 0 in ops.index_shape(index) or any(outside)
+def _is_outside(entry: Dim | Span, n: Dim) -> bool:
+    if ir.values_in(entry):
+        return False
+    last = entry.start + entry.step * (entry.length - 1) if isinstance(entry, Span) else entry
+    return bool(last < 0 or (isinstance(n, int) and last >= n))
 
 
 def _read(x: Value, index: Index) -> Value | None:
@@ -50,7 +50,7 @@ def _read(x: Value, index: Index) -> Value | None:
     return result
 
 
-def named_entries(x: Value, index: Index) -> Index:
+def _named_entries(x: Value, index: Index) -> Index:
     """The index without the whole axes at its end."""
     whole = [entry == (0, 1, n) for entry, n in zip(index, x.shape, strict=True)]
     return index[: max((axis + 1 for axis, is_whole in enumerate(whole) if not is_whole), default=0)]
@@ -67,7 +67,7 @@ def _grid(entries: Index) -> list[Value]:
 def _update(accepts: Callable[[Dim | Span], bool], x: Value, index: Index, values: Value) -> Value | None:
     if _touches_nothing(x, index):
         return x
-    entries = named_entries(x, index)
+    entries = _named_entries(x, index)
     if not all(map(accepts, entries)):
         return ops.scatter(x, _grid(entries), values)
     shape = ops.index_shape(index)
@@ -81,7 +81,7 @@ update_of_rows = functools.partial(_update, lambda entry: not isinstance(entry, 
 def _accumulate(x: Value, index: Index, values: Value) -> Value:
     if all(map(_is_plain, index)):
         return ops.update(x, index, ops.read(x, index) + values)
-    return ops.scatter_add(x, _grid(named_entries(x, index)), values)
+    return ops.scatter_add(x, _grid(_named_entries(x, index)), values)
 
 
 def _flat_positions(x: Value, positions: Sequence[Value]) -> Value:

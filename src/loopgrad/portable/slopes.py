@@ -38,7 +38,8 @@ def _shielded(x: Value, is_taken: Value) -> Value:
 
 
 def _arithmetic_before(x: Value) -> list[ir.Op]:
-    found, pending = {}, [x]
+    found: dict[Value, ir.Op] = {}
+    pending = [x]
     for value in pending:
         op = value.op
         is_arithmetic = op and isinstance(op.primitive, ops.Elementwise) and op.primitive is not ops.select

@@ -87,7 +87,8 @@ class Nodes:
 
     def one(self, kind: str, *inputs: Any, **attrs: Any) -> Tensor:
         """A node of one output, whose type `T` is by default that of the op's first operand."""
-        return self.node(kind, *inputs, **{"T": self.dtype} | attrs)[0]
+        attrs.setdefault("T", self.dtype)
+        return self.node(kind, *inputs, **attrs)[0]
 
     def vector(self, lengths: Sequence[Dim]) -> Tensor:
         if not ir.values_in(tuple(lengths)):
@@ -171,8 +172,8 @@ class Nodes:
 
     def emit_gather(self, x: Value, positions: tuple[Value]) -> Tensor:
         # The gradient of Reshape makes that of GatherV2 dense.
-        types = {"Tparams": x.dtype, "Tindices": ir.INDEX, "Taxis": INT32}
-        return self.node("GatherV2", self.reshaped(x, x.shape), *positions, np.int32(0), **types)[0]
+        dense = self.reshaped(x, x.shape)
+        return self.node("GatherV2", dense, *positions, np.int32(0), Tparams=x.dtype, Tindices=ir.INDEX, Taxis=INT32)[0]
 
     def emit_scatter(self, x: Value, positions: tuple[Value], values: Value, kind: str = "Update") -> Tensor:
         column = self.reshaped(positions[0], (*positions[0].shape, 1), ir.INDEX)

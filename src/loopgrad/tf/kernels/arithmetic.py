@@ -11,7 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arrays import alike, leading, together
-from loopgrad.tf.kernels.registry import kernel, require
+from loopgrad.tf.kernels.registry import KernelError, kernel, require
 
 
 def elementwise(meanings: dict[str, Callable[..., Any]]) -> None:
@@ -228,6 +228,8 @@ def bucketize(x: Value, *, boundaries: list[float]) -> Value:
 @kernel("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quantise(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
     """The range is moved a little, so that zero is one of its steps."""
+    if not 2 <= num_bits <= 16:
+        raise KernelError(f"it quantises to between 2 and 16 bits, not {num_bits}")
     steps = 2**num_bits - 1 - narrow_range
     step = (high - low) / steps
     below_zero = ops.floor(ops.minimum(ops.maximum(-low / step, 0), steps) + 0.5)

@@ -80,7 +80,9 @@ def einsum(*operands: Value, equation: str) -> Value:
     hidden = sum(isinstance(label, int) for label in lengths)
     wanted = _labels(output, len(output.replace("...", "")) + hidden)
     first, *others = (_without_repeats(x, labels, lengths) for x, labels in labelled)
-    total = _contract(first, *others, wanted, lengths) if others else first.keeping(wanted)
+    if others[1:]:
+        raise KernelError("it takes one or two tensors")
+    total = _contract(first, others[0], wanted, lengths) if others else first.keeping(wanted)
     distinct, positions = _places(wanted, lengths)
     result = total.arranged(*([label] for label in distinct))
     if distinct == wanted:

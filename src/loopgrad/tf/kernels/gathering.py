@@ -12,7 +12,14 @@ from loopgrad.arranging import coordinate, flatten, move_axis, on_axis, take
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
 from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger, leading
-from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_least_rank
+from loopgrad.tf.kernels.registry import (
+    KernelError,
+    UnsupportedKernel,
+    kernel,
+    require,
+    require_few,
+    require_least_rank,
+)
 from loopgrad.tf.kernels.sizes import axis_of, lengths
 
 Combine = Callable[[Value, Value], Value]
@@ -67,13 +74,14 @@ def scatter_with(combine: Combine, x: Value, positions: Sequence[Value], updates
     return ir.loop(step, [x], count=flat[0].shape[0]).final[0]
 
 
-for _name, _write in {
+_WRITES: dict[str, Callable[..., Value]] = {
     "Update": ops.scatter,
     "Add": ops.scatter_add,
     "Sub": lambda x, positions, updates: ops.scatter_add(x, positions, -updates),
     "Max": functools.partial(scatter_with, arithmetic.maximum),
     "Min": functools.partial(scatter_with, arithmetic.minimum),
-}.items():
+}
+for _name, _write in _WRITES.items():
     kernel(f"TensorScatter{_name}")(functools.partial(_scatter_nd, _write))
 
 
@@ -124,6 +132,7 @@ def dynamic_stitch(*inputs: Value) -> Value:
 
 @kernel("DynamicPartition")
 def dynamic_partition(x: Value, partitions: Value, *, num_partitions: int) -> list[Value]:
+    require_few(num_partitions, "outputs")
     rank = partitions.ndim
     which = flatten(conform(checked_positions(partitions, num_partitions), x.shape[:rank]))
     return [ops.gather(flatten(x, 0, rank), [ops.nonzero(ops.eq(which, k))]) for k in range(num_partitions)]

@@ -154,7 +154,8 @@ def _one_diagonal(k: Value | None) -> int:
     return offsets.pop()
 
 
-def _diagonal_places(rows: Dim, columns: Dim, k: int) -> list[Value]:
+def _diagonal_places(x: Value, k: int) -> list[Value]:
+    rows, columns = x.shape[-2:]
     steps = ops.iota(arrays.larger(smaller(rows + min(k, 0), columns - max(k, 0)), 0))
     return [steps - min(k, 0), steps + max(k, 0)]
 
@@ -167,12 +168,12 @@ def _matrix_axes_first(x: Value) -> Value:
 @kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def diagonal_of(x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
     matrices = _matrix_axes_first(x)
-    return move_axis(ops.gather(matrices, _diagonal_places(*x.shape[-2:], _one_diagonal(k))), 0, -1)
+    return move_axis(ops.gather(matrices, _diagonal_places(x, _one_diagonal(k))), 0, -1)
 
 
 @kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def with_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
-    matrices, places = _matrix_axes_first(x), _diagonal_places(*x.shape[-2:], _one_diagonal(k))
+    matrices, places = _matrix_axes_first(x), _diagonal_places(x, _one_diagonal(k))
     values = move_axis(conform(diagonal, (*x.shape[:-2], *places[0].shape)), -1, 0)
     return ops.transpose(ops.scatter(matrices, places, values), [*range(2, x.ndim), 0, 1])
 

@@ -14,6 +14,9 @@ from loopgrad.tf.kernels.arrays import leading
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import INT32, dim, length
 
+# Up to so many of the greatest elements are found sooner by a pass for each than by sorting.
+MOST_PASSES = 32
+
 
 @kernel("TopKV2", outputs=("values", "indices"))
 def top_k(x: Value, k: Value, *, index_type: np.dtype = INT32) -> list[Value]:
@@ -21,8 +24,26 @@ def top_k(x: Value, k: Value, *, index_type: np.dtype = INT32) -> list[Value]:
     require_least_rank(x, 1)
     count = length(dim(k))
     require(count <= x.shape[-1], "a length of {} has no {} greatest elements", x.shape[-1], count)
-    order = arranging.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
+    if isinstance(count, int) and count <= MOST_PASSES:
+        order = _greatest_in_turn(x, count)
+    else:
+        order = arranging.part(ops.argsort(-x if x.dtype.kind == "f" else ~x), -1, 0, count)
     return [take_along(x, order, -1), ops.convert(order, index_type)]
+
+
+def _greatest_in_turn(x: Value, count: int) -> Value:
+    last, least = x.ndim - 1, ops.reduction_identity("max", x.dtype)
+    keys = ops.select(ops.isnan(x), least, ops.stop_gradient(x)) if x.dtype.kind == "f" else x
+    steps, n = arranging.coordinate(x.shape, last), x.shape[last]
+
+    def find_next(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        order, is_left = carry
+        peak = ops.reduce(ops.select(is_left, keys, least), "max", [last])
+        found = ops.reduce(ops.select(is_left & ops.eq(keys, leading(peak, x.shape)), steps, n), "min", [last])
+        return True, [ops.update(order, [k], found), is_left & ops.ne(steps, leading(found, x.shape))]
+
+    start = [ops.zeros((count, *x.shape[:last]), ir.INDEX), ops.full(x.shape, True)]
+    return arranging.move_axis(ir.loop(find_next, start, count=count).final[0], 0, last)
 
 
 @kernel("NthElement")

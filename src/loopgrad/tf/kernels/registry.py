@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from loopgrad import ir, ops
 from loopgrad.errors import LoopgradError, UnsupportedError
 from loopgrad.ir import Value
+from loopgrad.tf import limits
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -86,3 +87,9 @@ def require_rank(x: Value, *ranks: int) -> None:
 def require_least_rank(x: Value, rank: int) -> None:
     if x.ndim < rank:
         raise KernelError(f"it takes a tensor of rank {rank} or more, and is given rank {x.ndim}")
+
+
+def require_few(count: int, what: str) -> None:
+    """Each of these becomes ops of its own, so a corrupt count must not be believed."""
+    if not 0 <= count <= limits.OP_PARTS:
+        raise KernelError(f"it has {count:,} {what}, and the limit is {limits.OP_PARTS:,}")

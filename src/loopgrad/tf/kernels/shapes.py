@@ -13,7 +13,7 @@ from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arithmetic import conj
 from loopgrad.tf.kernels.arrays import alike, choose, conform, equal, every, larger
-from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_rank
+from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_few, require_rank
 from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, dims, from_dim, from_dims, length, lengths, static
 
 
@@ -217,6 +217,7 @@ def pack(*parts: Value, axis: int = 0) -> Value:
 @kernel("Unpack")
 def unpack(x: Value, *, num: int, axis: int = 0) -> list[Value]:
     axis = axis_of(axis, x.ndim)
+    require_few(num, "outputs")
     x = conform(x, replaced(x.shape, axis, num))
     return [ops.read(x, arranging.on_axis(x, axis, position)) for position in range(num)]
 
@@ -254,6 +255,7 @@ def concat_offset(which: Value, *shapes: Value) -> list[Value]:
 def split(which: Value, x: Value, *, num_split: int) -> list[Value]:
     axis = axis_of(which, x.ndim)
     total = x.shape[axis]
+    require_few(num_split, "outputs")
     require(equal(total % num_split, 0), "a length of {} does not split into {} equal parts", total, num_split)
     return [arranging.part(x, axis, k * (total // num_split), total // num_split) for k in range(num_split)]
 

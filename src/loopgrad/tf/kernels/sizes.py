@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
-from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, require
+from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, require, require_few
 
 INT32 = np.dtype(np.int32)
 LONGEST_SHAPE = 16
@@ -92,6 +92,7 @@ def elements(x: Value) -> list[Value]:
     size = ir.static_size(x.shape)
     if size is None:
         raise UnsupportedKernel("it is given a shape whose rank depends on the data")
+    require_few(size, "lengths")
     if x.is_const:
         return [ir.constant(item) for item in np.ravel(x.const)]
     spread = _spread(x, _DEPTH)

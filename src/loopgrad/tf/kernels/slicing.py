@@ -80,7 +80,8 @@ def _span(n: Dim, begin: Dim | None, end: Dim | None, step: Dim) -> Span:
     start = choose(forwards, low, high) if begin is None else clamped(begin)
     stop = choose(forwards, high, low) if end is None else clamped(end)
     distance = choose(forwards, stop - start, start - stop)
-    return Span(start, step, larger((distance + abs(step) - 1) // abs(step), 0))
+    stride = choose(forwards, step, -step)
+    return Span(start, step, larger((distance + stride - 1) // stride, 0))
 
 
 @kernel("StridedSlice", settings=Masks._fields)

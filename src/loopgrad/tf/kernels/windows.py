@@ -48,7 +48,7 @@ class _Slide(NamedTuple):
     size: Dim
     stride: int
     dilation: int
-    count: Dim
+    places: Dim
     padding: tuple[Dim, Dim]
 
 
@@ -72,7 +72,7 @@ class Windows:
     @property
     def grid(self) -> Shape:
         """The batch, and the number of windows along each axis."""
-        return self.shape[0], *(slide.count for slide in self.slides)
+        return self.shape[0], *(slide.places for slide in self.slides)
 
     @property
     def taps(self) -> Dim:
@@ -82,7 +82,7 @@ class Windows:
         """The contents of each window, in the shape `(*grid, taps, channels)`."""
         padded = arranging.pad(x, [(0, 0), *(slide.padding for slide in self.slides), (0, 0)], fill)
         if self.taps == 1:
-            taken = ops.read(padded, [Span(0, 1, x.shape[0]), *(Span(0, s.stride, s.count) for s in self.slides)])
+            taken = ops.read(padded, [Span(0, 1, x.shape[0]), *(Span(0, s.stride, s.places) for s in self.slides)])
         else:
             taken = ops.gather(padded, self._positions())
         return ops.reshape(taken, (*self.grid, self.taps, x.shape[-1]))
@@ -101,7 +101,7 @@ class Windows:
         shape = (*self.grid, *(slide.size for slide in self.slides))
         positions = [coordinate(shape, 0)]
         for axis, slide in enumerate(self.slides, start=1):
-            plane = (slide.count, slide.size)
+            plane = (slide.places, slide.size)
             places = coordinate(plane, 0) * slide.stride + coordinate(plane, 1) * slide.dilation
             positions.append(ops.broadcast(places, shape, [axis, axis + len(self.slides)]))
         return positions
