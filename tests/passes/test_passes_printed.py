@@ -206,7 +206,7 @@ def test_a_tiny_loop_over_a_small_array_leaves_only_scalars():
 
 
 def test_a_long_loop_stays_a_loop():
-    assert "while" in names(lambda a: total_over(20, lambda i: ops.read(a, [i])), [ir.Type(ir.FLOAT, (20,))])
+    assert "while" in names(lambda a: total_over(12, lambda i: -ops.read(a, [i])), [ir.Type(ir.FLOAT, (12,))])
 
 
 def test_a_small_array_with_a_moving_index_stays_in_memory():
@@ -231,3 +231,14 @@ def test_a_short_loop_gets_a_version_with_no_checks():
     fast, slow = passes.scalarize(ir.trace_graph(function, [VECTOR, INT, INT])).outputs[0].op.regions
     assert [op.primitive.name for op in fast.walk()] == ["while", "add", "read", "add"]
     assert ops.check in [op.primitive for op in slow.walk()]
+
+
+def test_a_loop_that_only_adds_up_a_vector_is_a_reduction():
+    assert names(lambda a: total_over(a.shape[0], lambda i: at(a, i)), [VECTOR]) == ["reduce", "add"]
+
+
+def test_a_side_that_always_fails_is_a_check():
+    def function(x):
+        return ir.cond(x > 0, lambda: [ops.log(x)], lambda: [*ops.check(False, FAILURE), 0.0])
+
+    assert names(function, [SCALAR]) == ["gt", "check", "log"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from loopgrad.passes.facts import ORDERS
 
 MOST_UNROLLED_TRIPS = 8
 MOST_UNROLLED_OPS = 1200
+LONGEST_SUM = 8
 # Arrays of at most so many elements may become scalars, once every position in them is a constant.
 SMALL_ARRAY = 32
 # A longer row is better off as vectors.
@@ -50,6 +52,22 @@ def steps(loop: Loop) -> dict[Value, int]:
     for carried, following in zip(loop.carry, loop.next, strict=True):
         if carried.dtype == ir.INDEX and not carried.shape and affine(following).terms == ((carried, 1),):
             found[carried] = affine(following).offset
+    return found
+
+
+def summed_vectors(loop: Loop) -> dict[Value, Value]:
+    """The carries that only add up the first `count` elements of a vector, as `sum(items)` does, with that vector."""
+    body = loop.body
+    if not loop.is_counted or not loop.options.back_prop or len(body.ops) > LONGEST_SUM or body.has_effect:
+        return {}
+    uses = Counter([*(value for op in body.ops for value in op.uses), *body.results])
+    found = {}
+    for carried, following in zip(loop.carry, loop.next, strict=True):
+        total, term = following.made_by(ops.add) or (None, None)
+        vector, index = (term.made_by(ops.read) if total is carried else None) or (None, None)
+        is_alone = uses[carried] == uses[following] == 1 and not carried.shape
+        if is_alone and index == (loop.index,) and not body.encloses(vector):
+            found[carried] = vector
     return found
 
 

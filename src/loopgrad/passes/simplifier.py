@@ -33,6 +33,7 @@ class Simplifier(LiveCopier):
         self._origins = set(self.unchanged.values())
         self.counters = counter_bounds(region)
         self.steps: dict[Value, int] = {}
+        self.sums: set[Value] = set()
         self._use_counts: dict[Region | None, Counter[Value]] = {}
 
     def value(self, old: Value) -> Value:
@@ -44,7 +45,8 @@ class Simplifier(LiveCopier):
 
     def live_positions(self, values: Sequence[Value]) -> list[int]:
         live = super().live_positions(values)
-        return [k for k in live if values[k] not in self.unchanged and values[k] not in self.steps]
+        known = self.unchanged, self.steps, self.sums
+        return [k for k in live if not any(values[k] in each for each in known)]
 
     def _originals(self, olds: Iterable[Value], news: Iterable[Value]) -> list[Value]:
         """The new values, with what it equals for each one that was left out as unchanged."""
@@ -194,8 +196,14 @@ class Simplifier(LiveCopier):
         if isinstance(count, int) and loops.gains_from_unrolling(old, count):
             return self._unrolled(old, count)
         self.steps.update(loops.steps(old))
+        sums = loops.summed_vectors(old)
+        self.sums.update(sums)
         self._yielded(self.value(old.init[position]) for position in self.live_positions(old.carry))
         trips, *final = self.record_loop(old)
+        for position, carried in enumerate(old.carry):
+            if carried in sums and carried in self.live:
+                items = ops.read(self.value(sums[carried]), [ops.Span(0, 1, ops.maximum(count, 0))])
+                final[position] = self.value(old.init[position]) + ops.reduce(items, "sum")
         return (trips, *self._after(old, trips, self._originals(old.final, final)))
 
     def _after(self, old: Loop, trips: Value, values: Iterable[Value]) -> list[Value]:
@@ -219,10 +227,11 @@ class Simplifier(LiveCopier):
                 self.mapping[carried].bounds = self.counters[carried]
         carry = self._after(old, index, self._originals(old.carry, (self.mapping.get(x, x) for x in old.carry)))
         self.bind_all(old.carry, carry)
+        self.mapping.update((total, ir.constant(0, total.dtype)) for total in old.carry if total in self.sums)
 
     def _unrolled(self, old: Loop, count: int) -> Sequence[Value]:
         self.reshaped = True
-        kept = self.live_positions(old.carry) + [k for k, x in enumerate(old.carry) if self._is_stepped(x)]
+        kept = super().live_positions(old.carry)
         carry = self._originals(old.carry, self.values(old.init))
         for index in range(count):
             self.bind_all(old.body.params, (ir.constant(index), *carry))

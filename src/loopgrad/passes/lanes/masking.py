@@ -103,12 +103,10 @@ class Lockstep(LiveCopier):
         """The buffer grows by as many rows as are added, and an idle lane writes to those."""
         key = self.stacks[stack]
         items = row.op.args[0] if row.shape and row.op else (row,)
-        buffer = self.state[key]
-        start = ops.select(self.mask, length, ir.dim(buffer, 0))
-        buffer = ops.append(buffer, ops.zeros((len(items), *self.shape), buffer.dtype))
-        for offset, item in enumerate(items):
-            buffer = ops.scatter(buffer, (start + offset, self.lanes), self.vector(item))
-        self.state[key] = buffer
+        buffer, rows = self.state[key], ops.pack([self.vector(item) for item in items])
+        start = ops.broadcast(ops.select(self.mask, length, ir.dim(buffer, 0)), rows.shape)
+        positions = start + ops.broadcast(ops.iota(len(items)), rows.shape, [0]), ops.broadcast(self.lanes, rows.shape)
+        self.state[key] = ops.scatter(ops.append(buffer, rows), positions, rows)
         return length + len(items)
 
     def _choose(
