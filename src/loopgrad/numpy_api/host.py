@@ -33,6 +33,9 @@ class Host(Protocol):
     def throw(self, error: type[Exception], message: tuple[Any, ...]) -> NoReturn:
         """The program raises `error` whenever it gets here."""
 
+    def rethrow(self, error: Exception) -> NoReturn:
+        """The program raises one like this error whenever it gets here."""
+
     def refuse(self, why: str, way_out: str) -> NoReturn:
         """The program cannot be compiled. Both parts are sentences in the user's terms."""
 
@@ -108,11 +111,6 @@ def evaluated(function: Callable[..., Any], *args: Any, **named: Any) -> Any:
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return function(*args, **named)
-    except (ArithmeticError, ValueError, TypeError, IndexError) as error:
+    except (ArithmeticError, ValueError, TypeError, LookupError, AttributeError) as error:
         failure = error
-    # NumPy's private subclasses take arguments of their own.
-    throw(next(kind for kind in type(failure).__mro__ if _takes_a_message(kind)), str(failure))
-
-
-def _takes_a_message(kind: type) -> bool:
-    return "._" not in kind.__module__
+    current().rethrow(failure)

@@ -155,20 +155,26 @@ def reshape_copies(array: Array, shape: Shape, contiguous: bool) -> Flag | None:
         return None
     if strides is None:
         return False
-    lengths = tuple(array.shape[axis] for axis in axes)
-    even = views.is_even(lengths, tuple(strides[axis] for axis in axes), 1 if contiguous else None)
-    if even is True:
-        return None
-    # A length of one lets any stride pass, and several axes may be split anew within the even runs of them.
-    decisive = len(wanted) <= 1 or len(axes) == 2
-    return decisive and dims.all_of(dims.negated(even), *(length > 1 for length in lengths))
+    lengths, steps = [array.shape[axis] for axis in axes], [strides[axis] for axis in axes]
+    # Where one axis does not run on into the next, the new shape has to start an axis too.
+    joints = [ops.size(wanted[:k]) for k in range(1, len(wanted))]
+    fitting = [
+        dims.any_of(
+            dims.equal(steps[k - 1], steps[k] * lengths[k]), *(dims.equal(ops.size(lengths[:k]), n) for n in joints)
+        )
+        for k in range(1, len(axes))
+    ]
+    shares = dims.all_of(*fitting, not contiguous or dims.equal(steps[-1], 1))
+    # A length of one lets any stride pass.
+    return None if shares is True else dims.all_of(dims.negated(shares), *(length > 1 for length in lengths))
 
 
 def reshaped(array: Array, shape: Shape, contiguous: bool = False) -> Array:
     """A view in the new shape, or a copy where NumPy makes one. `contiguous` asks for a result without gaps."""
     copied = reshape_copies(array, shape, contiguous)
     if copied is not None:
-        return Array.new(ops.reshape(array.read(), shape)).unless_copied(copied, array)
+        order: views.Order = None if copied is False and not contiguous else "C"
+        return Array.new(ops.reshape(array.read(), shape), order).unless_copied(copied, array)
     kept = [axis for axis, length in enumerate(array.shape) if length != 1]
     if [array.shape[axis] for axis in kept] == [length for length in shape if length != 1]:
         return arranged(array, [None if length == 1 else kept.pop(0) for length in shape])

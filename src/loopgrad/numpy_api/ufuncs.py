@@ -71,9 +71,11 @@ def _compare_signed_with_unsigned(compare: Kernel, a: Value, b: Value) -> Value:
 
 def require_castable(name: str, source: np.dtype, target: np.dtype) -> None:
     if not np.can_cast(source, target, "same_kind"):
-        throw(
-            TypeError, f"Cannot cast ufunc '{name}' output from {source!r} to {target!r} with casting rule 'same_kind'"
-        )
+        # NumPy raises a class of its own, which it does not export.
+        ufunc = getattr(np, name, None)
+        ufunc = ufunc if isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1 else np.add
+        host.evaluated(ufunc, *[np.zeros(1, source)] * ufunc.nin, out=np.zeros(1, target))
+        throw(TypeError, f"Cannot cast ufunc '{name}' output from {source!r} to {target!r}")
 
 
 def stored(name: str, value: Value, out: Any, where: Any = True) -> Any:
