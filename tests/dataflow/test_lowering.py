@@ -33,7 +33,7 @@ def nested_quietly(x, n):
         while y < 10:
             with lg.device("worker:1"):
                 y = math.sin(y) + y * y + 1
-        total = math.sin(total) + y * y
+        total = math.atan(total * y)
     return total
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any
 
 from loopgrad.backends import dataflow
@@ -59,33 +61,43 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     import dask
     from distributed import LocalCluster
 
-    # Each worker is one core's worth. Dask tells its workers so by changing this process's environment.
     environment = {**dask.config.get("distributed.nanny.environ"), "LOOPGRAD_NUM_THREADS": "1"}
-    changed = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    changed["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED")
-    try:
+    # Dask limits its workers' threads by changing this process's environment, whenever it starts one.
+    changed = [*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"]
+    with _restoring(changed), _without_script(), dask.config.set({"distributed.nanny.environ": environment}):
         # With a wildcard host Dask probes a public address, and its default dashboard listens on every interface.
-        with dask.config.set({"distributed.nanny.environ": environment}):
-            cluster = LocalCluster(
-                host="127.0.0.1",
-                protocol="tcp://",
-                processes=True,
-                scheduler_port=0,
-                n_workers=workers,
-                threads_per_worker=1,
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-            )
-        with cluster:
-            _restore(changed)
-            yield cluster
+        cluster = LocalCluster(
+            host="127.0.0.1",
+            protocol="tcp://",
+            processes=True,
+            scheduler_port=0,
+            n_workers=workers,
+            threads_per_worker=1,
+            dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+        )
+    with _restoring(changed), cluster:
+        yield cluster
+
+
+@contextmanager
+def _restoring(variables: Iterable[str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    try:
+        yield
     finally:
-        _restore(changed)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
-def _restore(environment: dict[str, str | None]) -> None:
-    for name, value in environment.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
+@contextmanager
+def _without_script() -> Iterator[None]:
+    """A process spawned meanwhile does not run the user's script again, of which a worker needs nothing."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script

@@ -10,7 +10,7 @@ import functools
 import pickle
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from loopgrad import backends, ir, ops, passes
@@ -33,14 +33,15 @@ class Shipment(Numbering):
     def __init__(self, graph: ir.Graph, backend: str) -> None:
         super().__init__()
         self._callbacks: list[Callable[[tuple[Any, ...]], object]] = []
-        self.payload = pickle.dumps((self.graph(passes.prune(graph)), backend))
+        self._notes: list[Noted] = []
+        self.payload = pickle.dumps((self.graph(passes.prune(graph)), backend, self._notes))
 
     def emit(self, op: ir.Op) -> Sequence[ir.Value]:
         if op.primitive is not ops.callback:
             return super().emit(op)
         function, values = self.values(op.args)
         self._callbacks.append(function)
-        return ops.callback(functools.partial(_note, len(self._callbacks) - 1), values)
+        return ops.callback(functools.partial(_note, self._notes, len(self._callbacks) - 1), values)
 
     def replay(self, outcome: Outcome) -> tuple[Any, ...]:
         """Print, and then raise or give the outputs, as the graph would have here."""
@@ -59,23 +60,35 @@ def run(arguments: Sequence[Any]) -> Outcome:
     """The task that a worker runs for each batch, given the payload and the inputs."""
     payload, *inputs = arguments
     with _compiling:
-        executable = _compile(payload)
-    callbacks: list[Noted] = []
-    _notes.set(callbacks)
-    try:
-        return Outcome(callbacks, None, executable(*inputs))
-    except FailedCheckError as failed:
-        return Outcome(callbacks, failed.with_traceback(None), ())
+        program = _compile(payload)
+    with program.turn:
+        try:
+            failure, outputs = None, program.executable(*inputs)
+        except FailedCheckError as failed:
+            failure, outputs = failed.with_traceback(None), ()
+        finally:
+            callbacks = program.notes.copy()
+            program.notes.clear()
+    return Outcome(callbacks, failure, outputs)
+
+
+class _Program(NamedTuple):
+    """A backend may call back on any thread, so the batches of a program that prints take turns with its notes."""
+
+    executable: backends.Executable
+    notes: list[Noted]
+    turn: AbstractContextManager[Any]
 
 
 _compiling = threading.Lock()
-_notes: ContextVar[list[Noted]] = ContextVar("notes")
 
 
 @functools.lru_cache(KEPT_PROGRAMS)
-def _compile(payload: bytes) -> backends.Executable:
-    return backends.compile(*pickle.loads(payload))
+def _compile(payload: bytes) -> _Program:
+    graph, backend, notes = pickle.loads(payload)
+    prints = any(op.primitive is ops.callback for op in graph.body.walk())
+    return _Program(backends.compile(graph, backend), notes, threading.Lock() if prints else nullcontext())
 
 
-def _note(number: int, values: tuple[Any, ...]) -> None:
-    _notes.get().append((number, copy.deepcopy(values)))
+def _note(notes: list[Noted], number: int, values: tuple[Any, ...]) -> None:
+    notes.append((number, copy.deepcopy(values)))

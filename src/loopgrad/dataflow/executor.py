@@ -204,7 +204,7 @@ class Run:
             self._complete(step, iteration, None)
             return
         del inputs[step.arity :]
-        if step.seconds < SHORT:
+        if step.seconds < SHORT or step.node.attrs.get("stays_on_thread"):
             self._complete(step, iteration, _compute(step, inputs))
         else:
             self._long.append((step, iteration, inputs))

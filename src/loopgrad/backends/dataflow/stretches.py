@@ -124,6 +124,8 @@ class StretchLowering(Lowering):
     def _lower_callback(self, function: Callable[..., object], values: Sequence[ir.Value]) -> None:
         with self.graph.on_device(CALLER), self.graph.control_dependencies(self.order.done):
             call = self.graph.apply(partial(_call, function), *map(self.tensor_of, values), name="callback")
+        # A notebook tells from the thread which cell has printed.
+        call.node.attrs["stays_on_thread"] = True
         self.order = Order(self.order.checked, (call.node,))
 
     def _lower_stretch(self, stretch: list[ir.Op], results: list[ir.Value], needed_later: set[ir.Value]) -> list[Node]:
