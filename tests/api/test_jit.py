@@ -272,3 +272,12 @@ def test_runaway_recursion_is_refused():
 def test_bad_input_is_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_a_caller_who_wants_floating_point_errors_is_refused():
+    compiled = lg.jit(lambda x: 1 / x, backend="reference")
+    compiled(np.ones(2))
+    with np.errstate(all="ignore"):
+        assert np.isinf(compiled(np.zeros(2))).all()
+    with np.errstate(divide="raise"), pytest.raises(lg.UnsupportedError, match="floating-point errors"):
+        compiled(np.zeros(2))

@@ -3,7 +3,7 @@
 import bisect
 import copy
 import heapq
-from collections import defaultdict, namedtuple
+from collections import defaultdict, deque, namedtuple
 
 import numpy as np
 from cpython_oracle import ramp, refused, same, wave
@@ -211,3 +211,36 @@ def test_a_growing_list_of_unlike_items(x):
         items.append(2 * items[-1])
     items.append(x)  # refused
     return len(items)
+
+
+@same((wave(9), 3))
+def test_a_deque_is_a_window_and_a_queue(x, width):
+    window, queue, means = deque(maxlen=width), deque([0]), []
+    for value in x:
+        window.append(value)
+        means.append(np.mean(window) + window[0] - sum(window))
+    while queue and len(queue) < 5:
+        node = queue.popleft()
+        queue.extend((2 * node + 1, 2 * node + 2))
+    return means, list(queue)
+
+
+@same((30, 2))
+def test_arrays_in_a_long_list_are_updated_by_position(count, steps):
+    velocities = [np.zeros(2) for _ in range(count)]
+    for _ in range(steps):
+        for i in range(1, count):
+            velocities[i] += 0.5 * velocities[i - 1] + i
+    return velocities
+
+
+@same(([[0.0, 2.0, 1.0], [4.0, 1.0, 1.0], [1.0, 1.0, 5.0]],))
+def test_rows_of_a_list_of_lists_are_swapped_to_pivot(rows):
+    for k in range(len(rows)):
+        pivot = max(range(k, len(rows)), key=lambda i: abs(rows[i][k]))
+        rows[k], rows[pivot] = rows[pivot], rows[k]
+        for i in range(k + 1, len(rows)):
+            factor = rows[i][k] / rows[k][k]
+            for j in range(k, len(rows)):
+                rows[i][j] -= factor * rows[k][j]
+    return rows[-1][-1]

@@ -294,7 +294,9 @@ def try_program(rng: random.Random, backends: Sequence[str], gradient_backends: 
         for backend in gradient_backends if is_smooth else ():
             compare_gradients(program, backend, calls, numbers)
     except lg.UnsupportedError as refusal:
-        assert str(refusal).startswith(program.__code__.co_filename), refusal
+        if refusal.__cause__ or not str(refusal).startswith(program.__code__.co_filename):
+            refusal.add_note(f"on {backend}:\n{source}")
+            raise
         return f"refused: {str(refusal).splitlines()[-2][:70]}"
     except Exception as error:
         error.add_note(f"on {backend}:\n{source}")

@@ -9,9 +9,10 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, dims, host, operands
-from loopgrad.staging import iteration
+from loopgrad.staging import iteration, prelude
 from loopgrad.staging.layouts import Arrays, Groups, Layout, Lists, Numbers, Stack
-from loopgrad.staging.values import Choice, List, Range
+from loopgrad.staging.series import Series
+from loopgrad.staging.values import Choice, Instance, List, Range
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
@@ -30,6 +31,10 @@ def adopt(stager: Stager, value: Any) -> Any:
         if isinstance(contents, Stack):
             return Array.new(_as_array(stager, contents.layout, [each.read() for each in contents.columns]))
         return [stager.usable(item) for item in contents]
+    if isinstance(value, Instance) and value.python_type is prelude.Deque:
+        return adopt(stager, iteration.as_list(stager, value))
+    if type(value) is Series:
+        return value.values
     if type(value) is Range:
         walk = iteration.RangeWalk(value)
         return Array.new(ops.iota(walk.length()) * walk.step + walk.start)

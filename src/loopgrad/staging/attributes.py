@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array
-from loopgrad.staging import calls, dicts, library, lists, operators, prelude, strings
+from loopgrad.staging import calls, dicts, library, lists, operators, prelude, series, strings
 from loopgrad.staging.exceptions import Raised
 from loopgrad.staging.frames import Closure
 from loopgrad.staging.heap import UNBOUND
@@ -68,6 +68,8 @@ def find(stager: Stager, owner: Any, name: str) -> Any:
         return class_of(owner)
     if isinstance(owner, Instance):
         return _of_instance(stager, owner, name)
+    if type(owner) is series.Series:
+        return series.attribute(stager, owner, name)
     if isinstance(owner, Super):
         order = (owner.instance if isinstance(owner.instance, type) else class_of(owner.instance)).__mro__
         return _from_class(stager, order[order.index(owner.after) + 1 :], owner.instance, name)
@@ -108,7 +110,8 @@ def _of_builtin(stager: Stager, owner: Any, name: str) -> Any:
         return owner.args
     if isinstance(owner, Closure) and name == "__name__":
         return owner.real.__name__ if owner.real else owner.code.name
-    if isinstance(owner, (*library.IMMUTABLE, Intrinsic)) or library.is_constant_object(owner):
+    changes_a_set = isinstance(owner, frozenset) and not hasattr(frozenset, name)
+    if (isinstance(owner, (*library.IMMUTABLE, Intrinsic)) and not changes_a_set) or library.is_constant_object(owner):
         if owner is itertools.chain and name == "from_iterable":
             return prelude.chain_from_iterable
         value = getattr(owner, name, UNBOUND)
@@ -143,6 +146,10 @@ def _of_instance(stager: Stager, instance: Instance, name: str) -> Any:
 
     def or_inherited(own: Any) -> Any:
         found = _from_class(stager, classes, instance, name) if own is UNBOUND else own
+        if found is UNBOUND and instance.python_type is prelude.Deque:
+            stager.refuse(
+                f"`deque.{name}` is not supported.", "Use `append`, `extend`, `pop` and `popleft`, or a list."
+            )
         hook = found is UNBOUND and special(stager, instance, "__getattr__")
         return stager.call(hook, name) if hook else found
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
 import inspect
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import cfg, ir
 from loopgrad import numpy_api as npa
-from loopgrad.staging import attributes, branches, library, operators, stand_ins
+from loopgrad.staging import attributes, branches, library, operators, series, stand_ins
 from loopgrad.staging.exceptions import Raised
 from loopgrad.staging.frames import Closure, Frame
 from loopgrad.staging.heap import UNBOUND, Box
@@ -50,6 +51,8 @@ def call(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
     if native := stand_ins.lookup(function):
         return call(stager, native, args, kwargs)
     if implementation := npa.lookup(function):
+        if any(type(each) is series.Series for each in args):
+            return series.call(stager, function, functools.partial(call_numpy, stager, implementation), args, kwargs)
         return call_numpy(stager, implementation, args, kwargs)
     if isinstance(function, type) and (made := _construct(stager, function, args, kwargs)) is not None:
         return made
@@ -102,6 +105,10 @@ def _call_foreign(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> 
 
 
 def _call_closure(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
+    if any(type(cell) is Choice for cell in closure.cells):
+        return stager.for_each_option(
+            lambda *cells: call(stager, replace(closure, cells=cells), args, kwargs), *closure.cells
+        )
     arguments = _bind(stager, closure, args, kwargs)
     if closure.code.is_generator:
         return _GeneratorCall(tuple(arguments), ir.current_source(), closure, tuple(arguments.values()))

@@ -68,7 +68,7 @@ def _raise_key_error(stager: Stager, key: Any) -> None:
 
 
 def _store(stager: Stager, holder: Dict, entries: Entries, key: Any, value: Any) -> Any:
-    stager.change(holder, entries | {known_key(stager, key): value})
+    stager.store(holder, entries | {known_key(stager, key): value})
     return value
 
 
@@ -103,7 +103,7 @@ def _setdefault(stager: Stager, holder: Dict, key: Any, default: Any = None) -> 
 
 def _pop(stager: Stager, holder: Dict, key: Any, *default: Any) -> Any:
     def found(entries: Entries, key: Any) -> Any:
-        stager.change(holder, {other: value for other, value in entries.items() if other != key})
+        stager.store(holder, {other: value for other, value in entries.items() if other != key})
         return entries[key]
 
     return _look_up(
@@ -117,7 +117,7 @@ def contains(stager: Stager, holder: Dict, key: Any) -> Any:
 
 def update(stager: Stager, holder: Dict, source: Any = (), /, **more: Any) -> None:
     new = entries_of(stager, source) | more
-    opened(stager, holder, lambda entries: stager.change(holder, entries | new))
+    opened(stager, holder, lambda entries: stager.store(holder, entries | new))
 
 
 def _copy(stager: Stager, holder: Dict) -> Dict:
@@ -142,7 +142,7 @@ METHODS: dict[str, Any] = {
     "pop": Native(_pop),
     "update": Native(update),
     "copy": Native(_copy),
-    "clear": Native(lambda stager, holder: stager.change(holder, {})),
+    "clear": Native(lambda stager, holder: stager.store(holder, {})),
     "keys": _view(dict.keys),
     "values": _view(dict.values),
     "items": _view(dict.items),

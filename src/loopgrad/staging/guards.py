@@ -17,7 +17,7 @@ MISS = object()
 
 class Guards:
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.lines: dict[str, None] = {}
         # An expression for each input of the graph, and for each object that the call may change or give back.
         self.inputs: list[str] = []
         self.objects: list[str] = []
@@ -36,11 +36,11 @@ class Guards:
         if expression.isidentifier():
             return expression
         local = f"v{next(self._locals)}"
-        self.lines.append(f"{local} = {expression}")
+        self.lines[f"{local} = {expression}"] = None
         return local
 
     def require(self, *conditions: str) -> None:
-        self.lines.append(f"if not ({' and '.join(conditions)}): return MISS")
+        self.lines[f"if not ({' and '.join(conditions)}): return MISS"] = None
 
     def function(self, body: Iterable[str]) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
         """A function of the arguments that runs these lines if every guard holds."""

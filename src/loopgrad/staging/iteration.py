@@ -15,6 +15,7 @@ from loopgrad.staging import branches, prelude, stacks
 from loopgrad.staging.heap import Box
 from loopgrad.staging.layouts import Stack
 from loopgrad.staging.loops import LoopFacts, stage_loop
+from loopgrad.staging.series import Series
 from loopgrad.staging.values import Choice, Dict, Instance, List, Range, Record, is_number, type_name
 
 if TYPE_CHECKING:
@@ -107,6 +108,11 @@ class _ArrayWalk(Walk):
         return npa.row(self.array, position)
 
 
+class _SeriesWalk(_ArrayWalk):
+    def item(self, position: ir.Dim) -> Any:
+        return npa.attribute(super().item(position), "item")()
+
+
 class _ItemsWalk(Walk):
     def __init__(self, stager: Stager, holder: List | tuple[Any, ...]) -> None:
         self.stager, self.holder = stager, holder
@@ -171,15 +177,19 @@ class _CombinedWalk(Walk):
 
 
 def has_positions(value: Any) -> bool:
-    return isinstance(value, (tuple, str, range, frozenset, Range, Array, List, Dict, Combined))
+    return isinstance(value, (tuple, str, range, frozenset, Range, Array, List, Dict, Combined, Series))
 
 
 def walk_of(stager: Stager, value: Any) -> Walk:
-    """For a value that `has_positions`."""
+    value = stager.usable(value)
+    if not has_positions(value):
+        stager.refuse("What is iterated here depends on the path taken.", "Give it one type on every path.")
     if isinstance(value, (range, Range)):
         return RangeWalk(value)
     if type(value) is Array:
         return _ArrayWalk(value)
+    if type(value) is Series:
+        return _SeriesWalk(value.values)
     if type(value) is Combined:
         spend(stager, value)
         return _CombinedWalk(stager, value)
@@ -244,8 +254,8 @@ def _walk(stager: Stager, walk: Walk, body: Callable[[Any], None], facts: LoopFa
     else:
         try:
             _repeat(stager, walk, body, facts, 0)
-        except UnsupportedError:
-            if not is_known or stager.unrolled_trips + length > MOST_UNROLLED_TRIPS:
+        except UnsupportedError as refusal:
+            if refusal.__cause__ or not is_known or stager.unrolled_trips + length > MOST_UNROLLED_TRIPS:
                 raise
             _unroll(stager, walk, body, facts)
     walk.finish()

@@ -91,13 +91,20 @@ def setitem(stager: Stager, target: List, key: Any, value: Any) -> None:
     length = contents.length if isinstance(contents, Stack) else len(contents)
     position = _position(stager, target, key, length, "assignment ")
     if isinstance(contents, tuple) and isinstance(position, int):
-        return stager.change(target, (*contents[:position], value, *contents[position + 1 :]))
+        return stager.store(target, (*contents[:position], value, *contents[position + 1 :]))
+    if isinstance(contents, Stack) and type(value) is Array and _is_same_view(contents.item(position), value):
+        return None
     layout = stacks.layout_of_all(stager, contents, value)
     if isinstance(contents, tuple) and (layout is None or (layout.has_identity and stager.hints.unroll_lists)):
         return _one_of(stager, position, range(len(contents)), lambda k: setitem(stager, target, k, value))  # type: ignore[arg-type]
     if layout is None:
         return stager.split(value, lambda option: _store(stager, target, position, option))
     _store(stager, target, position, value)
+
+
+def _is_same_view(item: Any, array: Array) -> bool:
+    """Whether an assignment puts an item back where it is, as `items[i] += x` does."""
+    return type(item) is Array and item.buffer is array.buffer and item.view == array.view
 
 
 def _store(stager: Stager, target: List, position: ir.Dim, value: Any) -> None:
@@ -109,7 +116,7 @@ def _store(stager: Stager, target: List, position: ir.Dim, value: Any) -> None:
         _own_contents(stager, target)
     stack = stacks.with_item(stager, stack, position, value)
     if stack is not contents:
-        stager.change(target, stack)
+        stager.store(target, stack)
 
 
 def _splice(stager: Stager, target: List, key: Any, value: Any) -> None:
@@ -119,11 +126,11 @@ def _splice(stager: Stager, target: List, key: Any, value: Any) -> None:
     if isinstance(contents, tuple) and isinstance(new, tuple) and is_known(key):
         items = list(contents)
         stager.evaluated(*((operator.delitem, items, key) if value is UNBOUND else (operator.setitem, items, key, new)))
-        stager.change(target, tuple(items))
+        stager.store(target, tuple(items))
     elif type(key) is not slice:
         pop(stager, target, key)
     elif key.step is None:
-        stager.change(target, stager.contents(stager.call(prelude.spliced, target, key.start, key.stop, List(new))))
+        stager.store(target, stager.contents(stager.call(prelude.spliced, target, key.start, key.stop, List(new))))
     else:
         stager.refuse("Assigning to a slice with a step needs a list of known length.", "Use an array, or a loop.")
 
@@ -131,19 +138,19 @@ def _splice(stager: Stager, target: List, key: Any, value: Any) -> None:
 def append(stager: Stager, target: List, item: Any) -> None:
     contents = _own_contents(stager, target)
     if isinstance(contents, tuple):
-        stager.change(target, (*contents, item))
+        stager.store(target, (*contents, item))
     elif stacks.layout_of(stager, item) is None:
-        stager.split(item, lambda option: stager.change(target, stacks.appended(stager, contents, option)))
+        stager.split(item, lambda option: stager.store(target, stacks.appended(stager, contents, option)))
     else:
-        stager.change(target, stacks.appended(stager, contents, item))
+        stager.store(target, stacks.appended(stager, contents, item))
 
 
 def extend(stager: Stager, target: List, items: Any) -> None:
     contents, more = _own_contents(stager, target), iteration.as_list(stager, items)
     if contents == ():
-        stager.change(target, more.value)
+        stager.store(target, more.value)
     elif isinstance(contents, tuple) and isinstance(more.value, tuple):
-        stager.change(target, contents + more.value)
+        stager.store(target, contents + more.value)
     else:
         stager.call(prelude.append_each, target, more)
 
@@ -155,15 +162,15 @@ def pop(stager: Stager, target: List, index: Any = -1) -> Any:
     is_last = is_known(index) and index == -1
     position = ir.as_dim(length - 1) if is_last else npa.position(index, length, "pop index out of range")
     if isinstance(contents, tuple) and isinstance(position, int):
-        stager.change(target, contents[:position] + contents[position + 1 :])
+        stager.store(target, contents[:position] + contents[position + 1 :])
         return contents[position]
     stack = stacks.as_stack(stager, contents)
     item, shorter = stacks.item_at(stager, stack, position), dims.greatest(length - 1, 0)
     if is_last:
-        stager.change(target, stacks.truncated(stager, stack, shorter))
+        stager.store(target, stacks.truncated(stager, stack, shorter))
     else:
         kept = ops.iota(shorter)
-        stager.change(target, stacks.gathered(stager, stack, ops.select(kept < position, kept, kept + 1)))
+        stager.store(target, stacks.gathered(stager, stack, ops.select(kept < position, kept, kept + 1)))
     return item
 
 
@@ -173,17 +180,17 @@ def insert(stager: Stager, target: List, index: Any, item: Any) -> None:
 
 def _clear(stager: Stager, target: List) -> None:
     _own_contents(stager, target)
-    stager.change(target, ())
+    stager.store(target, ())
 
 
 def _reverse(stager: Stager, target: List) -> None:
     _own_contents(stager, target)
-    stager.change(target, getitem(stager, target, slice(None, None, -1)).value)
+    stager.store(target, getitem(stager, target, slice(None, None, -1)).value)
 
 
 def _sort(stager: Stager, target: List, **options: Any) -> None:
     _own_contents(stager, target)
-    stager.change(target, stager.contents(stager.call(sorted, target, **options)))
+    stager.store(target, stager.contents(stager.call(sorted, target, **options)))
 
 
 def permuted(stager: Stager, items: List, order: Array) -> List:
@@ -235,7 +242,7 @@ def inplace(stager: Stager, op: Any, target: List, operand: Any) -> List:
         extend(stager, target, operand)
     else:
         _own_contents(stager, target)
-        stager.change(target, repeated(stager, target, operand).value)
+        stager.store(target, repeated(stager, target, operand).value)
     return target
 
 

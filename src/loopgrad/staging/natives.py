@@ -39,6 +39,7 @@ from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.iteration import Combined
 from loopgrad.staging.layouts import Numbers, members
 from loopgrad.staging.loops import LoopFacts, stage_loop
+from loopgrad.staging.series import Series
 from loopgrad.staging.stand_ins import native, stand_in
 from loopgrad.staging.structure import Text
 from loopgrad.staging.values import (
@@ -190,6 +191,8 @@ def _sorted(stager: Stager, iterable: Any, /, *, key: Any = None, reverse: Any =
 @native(isinstance)
 def _isinstance(stager: Stager, value: Any, classes: Any, /) -> Any:
     stager.evaluated(isinstance, None, classes)
+    if isinstance(value, Series):
+        return isinstance(Series(np.zeros(0), None).realized(), classes)
     return npa.instance_of(value, classes) if type(value) is Scalar else issubclass(class_of(value), classes)
 
 
@@ -401,6 +404,7 @@ for _function, _replacement in (
     (itertools.count, prelude.count_from),
     (np.ndindex, prelude.ndindex),
     (np.ndenumerate, prelude.ndenumerate),
+    (collections.deque, prelude.Deque),
     (markers.cond, prelude.cond),
     *((getattr(itertools, name), getattr(prelude, name)) for name in ("repeat", "chain", "islice", "takewhile")),
     *(

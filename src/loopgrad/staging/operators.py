@@ -12,7 +12,7 @@ from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, Scalar, dims, indexing
 from loopgrad.numpy_api.dims import Flag
-from loopgrad.staging import attributes, dicts, iteration, library, lists, prelude, strings
+from loopgrad.staging import attributes, dicts, iteration, library, lists, prelude, series, strings
 from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.structure import Text
 from loopgrad.staging.values import (
@@ -130,7 +130,7 @@ def truth(stager: Stager, value: Any) -> Flag:
         return truth(stager, length(stager, value))
     if _is_inspectable(value):
         return bool(value)
-    if type(value) is Text or not (isinstance(value, (Instance, Record)) or callable(value)):
+    if isinstance(value, (Text, series.Series)) or not (isinstance(value, (Instance, Record)) or callable(value)):
         stager.refuse(f"The truth of this `{type_name(value)}` is not known to compiled code.", "Test it outside.")
     return True
 
@@ -140,7 +140,7 @@ def length(stager: Stager, value: Any) -> Any:
         return stager.call(method)
     if isinstance(value, Dict):
         return dicts.opened(stager, value, len)
-    if isinstance(value, (List, Range)):
+    if isinstance(value, (List, Range, series.Series)):
         return npa.number(iteration.walk_of(stager, value).length())
     if isinstance(value, tuple) or _is_inspectable(value):
         return stager.evaluated(len, value)
@@ -152,6 +152,8 @@ def length(stager: Stager, value: Any) -> Any:
 def unary(stager: Stager, op: Operator, operand: Any) -> Any:
     if type(operand) is Choice:
         return stager.split(operand, lambda option: unary(stager, op, option))
+    if type(operand) is series.Series:
+        return series.operate(stager, op, operand)
     if (result := npa.unary(op, operand)) is not NotImplemented:
         return result
     if method := attributes.special(stager, operand, f"__{op.__name__}__"):
@@ -184,6 +186,8 @@ def _equals_known(stager: Stager, left: Any, right: Any) -> Flag | None:
 
 
 def _binary(stager: Stager, op: Operator, left: Any, right: Any) -> Any:
+    if series.Series in (type(left), type(right)):
+        return series.operate(stager, op, left, right)
     name = op.__name__.rstrip("_")
     mirrored = MIRRORED.get(name, f"r{name}")
     for owner, method_name, other in ((left, name, right), (right, mirrored, left)):
@@ -216,6 +220,8 @@ def _compare_objects(stager: Stager, op: Operator, left: Any, right: Any) -> Any
 
 def inplace(stager: Stager, op: Operator, left: Any, right: Any) -> Any:
     def settled(left: Any, right: Any) -> Any:
+        if isinstance(left, (series.Series, frozenset)):
+            stager.refuse(f"Changing a `{type_name(left)}` in place is not supported.", "Bind the name to a new one.")
         if (result := npa.inplace(op, left, right)) is not NotImplemented:
             return result
         if method := attributes.special(stager, left, f"__i{op.__name__.rstrip('_')}__"):
@@ -271,6 +277,8 @@ def contains(stager: Stager, container: Any, item: Any) -> Flag:
             return settle(stager, lambda each: npa.contains(container, each), item)
         if are_inspectable(container, item):
             return stager.evaluated(operator.contains, container, item)
+        if type(container) is series.Series:
+            stager.refuse("`in` looks among the labels of a Series, which is not supported.", series.WAY_OUT)
         if isinstance(container, (str, Text)):
             return stager.for_each_option(
                 lambda each: stager.call(strings.METHODS["__contains__"], container, each), item
@@ -286,6 +294,8 @@ def getitem(stager: Stager, owner: Any, key: Any) -> Any:
             return stager.own(npa.getitem(owner, key))
         if method := attributes.special(stager, owner, "__getitem__"):
             return stager.call(method, key)
+        if isinstance(owner, (series.Series, series.ByPosition)):
+            return series.getitem(stager, owner, key) if isinstance(owner, series.Series) else owner.item(key)
         if isinstance(owner, Dict):
             return dicts.getitem(stager, owner, key)
         if are_inspectable(owner, key):

@@ -18,7 +18,7 @@ import numpy as np
 from loopgrad import cfg, ir
 from loopgrad.ir.builder import SMALL_CONSTANT
 from loopgrad.numpy_api import Array, Buffer, Scalar
-from loopgrad.staging import library, packing
+from loopgrad.staging import library, packing, series
 from loopgrad.staging.frames import Closure, Namespace, Variable, code_of
 from loopgrad.staging.guards import Guards
 from loopgrad.staging.heap import OUTSIDE, UNBOUND, Box, Location
@@ -70,12 +70,11 @@ class Outside:
         self.inputs: dict[Buffer, int] = {}
         self._translated: dict[int, tuple[Any, str, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
+        self._labels: list[series.Labels] = []
         self._lengths: dict[int, tuple[ir.Value, str]] = {}
 
     def held(self, thing: Any) -> Any:
         """Translate an object that needs no finding, such as the function that is being compiled."""
-        if id(thing) in self._translated:
-            return self._translated[id(thing)][2]
         label = getattr(thing, "__name__", type(thing).__name__)
         key = library.qualified_name(thing) if callable(thing) else str(id(thing))
         return self.translate(thing, Place(self.guards.name(thing), key, label, True))
@@ -87,18 +86,22 @@ class Outside:
         place = place._replace(code=self.guards.let(place.code))
         if id(thing) in self._translated:
             _, code, staged = self._translated[id(thing)]
-            self.guards.require(f"{place.code} is {code}")
+            if code != place.code:
+                self.guards.require(f"{place.code} is {code}")
             return staged
         translator = self._translator(thing)
         if translator is None:
             return self._known(thing, place)
-        self.guards.require(f"type({place.code}) is {self.guards.name(kind)}")
+        if place.code not in self.guards.namespace:
+            self.guards.require(f"type({place.code}) is {self.guards.name(kind)}")
         return translator(thing, place)
 
     def _translator(self, thing: Any) -> Any:
         kind = type(thing)
         if kind is np.ndarray:
             return self._array if packing.is_supported(thing.dtype) else None
+        if series.is_series(thing):
+            return self._series
         if isinstance(thing, library.IMMUTABLE):
             return None
         if isinstance(thing, tuple):
@@ -213,6 +216,17 @@ class Outside:
             length.bounds = (2, ir.dim_op.LONGEST)
             self._lengths.setdefault(shape[axis], (length, f"{place.code}.shape[{axis}]"))
 
+    def _series(self, real: Any, place: Place) -> Any:
+        guards, by_position = self.guards, series.has_positions_for_labels(real)
+        guards.require(f"{guards.name(series.has_positions_for_labels)}({place.code}) is {by_position}")
+        labels = series.POSITIONS
+        if not by_position:
+            labels = next((each for each in self._labels if each.index.equals(real.index)), series.Labels(real.index))
+            self._labels.append(labels)
+            guards.require(f"{place.code}.index.equals({guards.name(labels.index)})")
+        values = self.translate(real.to_numpy(), place._replace(code=f"{place.code}.to_numpy()"))
+        return series.Series(values, labels) if type(values) is Array else values
+
     def _items(self, items: Any, place: Place) -> tuple[Any, ...]:
         self.guards.require(f"len({place.code}) == {len(items)}")
         return tuple(self.translate(item, place.within(f"{place.code}[{k}]", k)) for k, item in enumerate(items))
@@ -308,7 +322,8 @@ class Outside:
         except cfg.SourceNotFound:
             return self._known(function, place)
         guards, code = self.guards, place.code
-        guards.require(f"{code}.__code__ is {guards.name(function.__code__)}")
+        if function.__module__ not in library.PRELUDES:
+            guards.require(f"{code}.__code__ is {guards.name(function.__code__)}")
         if code != guards.name(function):
             guards.require(f"{code}.__globals__ is {guards.name(function.__globals__)}")
         names, place = function.__code__.co_freevars, place._replace(is_constant=True)

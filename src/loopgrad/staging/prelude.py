@@ -177,6 +177,46 @@ class Cursor:
         return self.items[self.position - 1]
 
 
+class Deque:
+    """`collections.deque`. Items that leave by the front stay in the list, so each step takes constant time."""
+
+    def __init__(self, iterable: Iterable[Any] = (), maxlen: int | None = None) -> None:
+        self.items: list[Any] = []
+        self.first, self.maxlen = 0, maxlen
+        self.extend(iterable)
+
+    def __len__(self) -> int:
+        return len(self.items) - self.first
+
+    def __iter__(self) -> Iterator[Any]:
+        return (item for item in self.items[self.first :])
+
+    def __getitem__(self, position: int) -> Any:
+        if not -len(self) <= position < len(self):
+            raise IndexError("deque index out of range")
+        return self.items[position if position < 0 else self.first + position]
+
+    def append(self, item: Any) -> None:
+        self.items.append(item)
+        if self.maxlen is not None and len(self) > self.maxlen:
+            self.first += 1
+
+    def extend(self, iterable: Iterable[Any]) -> None:
+        for item in iterable:
+            self.append(item)
+
+    def pop(self) -> Any:
+        if not self:
+            raise IndexError("pop from an empty deque")
+        return self.items.pop()
+
+    def popleft(self) -> Any:
+        if not self:
+            raise IndexError("pop from an empty deque")
+        self.first += 1
+        return self.items[self.first - 1]
+
+
 def next_(iterator: Any, default: Any = MISSING, /) -> Any:
     if not hasattr(type(iterator), "__next__"):
         for item in iterator:

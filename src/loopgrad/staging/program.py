@@ -7,6 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.errors import UnsupportedError
@@ -51,12 +53,12 @@ def stage(request: Request, hints: Hints) -> Program:
     try:
         return _stage_until_settled(request, hints, attempts, constant_integers=False)
     except UnsupportedError as refusal:
-        if request.bake or not attempts[-1].outside.has_integer_inputs:
+        if request.bake or refusal.__cause__ or not attempts[-1].outside.has_integer_inputs:
             raise
         try:
             return _stage_until_settled(request, hints, attempts, constant_integers=True)
         except UnsupportedError:
-            raise refusal from None
+            raise refusal from refusal.__cause__
 
 
 def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager], constant_integers: bool) -> Program:
@@ -73,6 +75,7 @@ def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager],
 def _stage_once(stager: Stager, request: Request) -> Program:
     root, start = stager.paths.current, definition_of(request.function)
     stager.locate(start)
+    _guard_error_state(stager)
     args, kwargs = _arguments(stager, request)
     stager.locate(None)
     stager.paths.run(lambda: stager.call(request.function, *args, **kwargs))
@@ -88,6 +91,22 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     stager.graph.body.results = tuple(snapshot.leaves)
     effects.guard_identities(stager)
     return Program(stager.graph, stager.outside.guards, result, result_count, changes, _donated(stager, changes))
+
+
+def _ignores_or_warns() -> bool:
+    return all(action in ("ignore", "warn") for action in np.geterr().values())
+
+
+def _guard_error_state(stager: Stager) -> None:
+    """`np.geterr` is slow, so it is asked only once the context variable behind it has changed."""
+    if not _ignores_or_warns():
+        stager.refuse(
+            "NumPy has been told to raise or report floating-point errors, which compiled code does not detect.",
+            'Make the call inside `with np.errstate(all="ignore"):`, and test the result with `np.isfinite`.',
+        )
+    guards, state = stager.outside.guards, getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+    is_unchanged = f"{guards.name(state.get)}() is {guards.name(state.get())}" if state else "False"
+    guards.require(f"{is_unchanged} or {guards.name(_ignores_or_warns)}()")
 
 
 def definition_of(function: Any) -> ir.Source | None:

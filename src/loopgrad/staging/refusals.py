@@ -5,8 +5,15 @@ from __future__ import annotations
 import ast
 import itertools
 import linecache
+import traceback
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from loopgrad import ir
+from loopgrad.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from loopgrad.staging.stager import Stager
 
 MOST_CALLERS = 4
 
@@ -31,5 +38,14 @@ def describe_place(source: ir.Source | None, node: ast.AST | None) -> str:
     return f"{shown}    {' ' * (start - indent)}{'^' * (end - start)}\n"
 
 
-def _callers(source: ir.Source) -> "itertools.chain[ir.Source]":
-    return itertools.chain([source.caller], _callers(source.caller)) if source.caller else itertools.chain()
+def _callers(source: ir.Source) -> Iterator[ir.Source]:
+    while source.caller:
+        yield (source := source.caller)
+
+
+def explain_fault(stager: Stager, fault: Exception) -> None:
+    """A use of Python that staging did not foresee is refused like any other, with the fault as its cause."""
+    *_, (frame, _) = traceback.walk_tb(fault.__traceback__)
+    if frame.f_globals.get("__name__", "").startswith(("loopgrad.staging", "loopgrad.numpy_api", "loopgrad.ops")):
+        why = f"This could not be compiled ({type(fault).__name__}: {fault})."
+        raise UnsupportedError(f"{stager.where()}{why}\nWrite it in another way, and please report this.") from fault

@@ -141,13 +141,12 @@ class Stager:
     def throw(self, error: type[Exception], message: tuple[Any, ...]) -> NoReturn:
         exceptions.throw(self, exceptions.with_message(self, error, message))
 
+    def rethrow(self, error: Exception) -> NoReturn:
+        exceptions.throw(self, exceptions.Raised(type(error), error.args, source=cursor.source))
+
     def evaluated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a pure function on known arguments. What it raises, the program raises."""
-        try:
-            return host.evaluated(function, *args, **kwargs)
-        except (LookupError, AttributeError) as error:
-            failure = exceptions.Raised(type(error), error.args, source=cursor.source)
-        exceptions.throw(self, failure)
+        return host.evaluated(function, *args, **kwargs)
 
     def usable(self, value: Any) -> Any:
         """The value, as far as this path settles a choice. One that was lost where paths met is refused."""
@@ -190,11 +189,8 @@ class Stager:
     def store(self, box: Box, value: Any) -> None:
         if box.born == OUTSIDE:
             self.written_outside.setdefault(box, cursor.source)
+        self._doubt_partners(box)
         self.paths.write(box, value)
-
-    def change(self, holder: List | Dict, contents: Any) -> None:
-        self._doubt_partners(holder)
-        self.store(holder, contents)
 
     def set_field(self, instance: Instance, name: str, value: Any) -> None:
         self._doubt_partners(instance, name)

@@ -17,11 +17,11 @@ from loopgrad.staging import (
     iteration,
     operators,
     patterns,
+    refusals,
     repetition,
 )
 from loopgrad.staging.heap import UNBOUND
 from loopgrad.staging.paths import Exit
-from loopgrad.staging.values import List
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
@@ -31,7 +31,11 @@ def block(stager: Stager, body: Sequence[ast.stmt]) -> None:
     root = stager.paths.current
     for node in body:
         stager.mark(node)
-        STATEMENTS.get(type(node), _unsupported)(stager, node)
+        try:
+            STATEMENTS.get(type(node), _unsupported)(stager, node)
+        except (AttributeError, AssertionError, LookupError, TypeError) as fault:
+            refusals.explain_fault(stager, fault)
+            raise
         if stager.paths.current is not root:
             branches.flatten(stager, root)
 
@@ -94,10 +98,7 @@ def _augmented(stager: Stager, node: ast.AugAssign) -> None:
     read, write = _locate(stager, node.target)
     old, operand = read(), stager.eval(node.value)
     stager.mark(node)
-    new = operators.inplace(stager, operators.BINARY[type(node.op)], old, operand)
-    is_same_list = type(new) is List and new is old and not isinstance(node.target, ast.Name)
-    if not is_same_list:
-        write(new)
+    write(operators.inplace(stager, operators.BINARY[type(node.op)], old, operand))
 
 
 def _delete(stager: Stager, node: ast.Delete | ast.Tuple | ast.List) -> None:

@@ -17,10 +17,11 @@ import numpy as np
 from loopgrad import ir
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, Scalar
-from loopgrad.staging import layouts
+from loopgrad.staging import layouts, library
 from loopgrad.staging.frames import Closure
 from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.layouts import Layout, Stack
+from loopgrad.staging.series import WAY_OUT, Series
 from loopgrad.staging.values import Choice, Dict, Instance, List, Record, is_number
 
 if TYPE_CHECKING:
@@ -209,6 +210,8 @@ class Snapshot:
     ) -> None:
         self.lift_numbers = lift_numbers
         self.stager, self.outside, self.for_copy = stager, outside or {}, for_copy
+        # It has met an object that staging does not understand.
+        self.may_change = False
         self.leaves: list[ir.Value] = []
         self._shared: dict[Any, Structure | None] = {}
 
@@ -237,7 +240,10 @@ class Snapshot:
             return Group(type(value), None, tuple(map(self.of, value)))
         if type(value) is slice:
             return Group(slice, None, tuple(map(self.of, (value.start, value.stop, value.step))))
-        return self._record(value) if isinstance(value, (Record, Box)) else Known(value)
+        if isinstance(value, (Record, Box)):
+            return self._record(value)
+        self.may_change |= not (is_number(value) or isinstance(value, library.IMMUTABLE) or callable(value))
+        return Known(value)
 
     def _mutable(self, key: Any, describe: Callable[[], Structure]) -> Structure:
         if key in self.outside:
@@ -249,6 +255,8 @@ class Snapshot:
 
     def contents(self, holder: List | Dict | Instance) -> Structure:
         if isinstance(holder, Instance):
+            if holder.python_type.__module__ in library.PRELUDES and not self.for_copy:
+                self.stager.refuse("An iterator or a deque cannot leave compiled code.", "Make a list of it.")
             fields = {name: box.value for name, box in holder.all_fields().items() if box.value is not UNBOUND}
             return Group(holder.python_type, tuple(fields), tuple(map(self.of, fields.values())))
         return self._held(holder, self.stager.usable(holder.value))
@@ -265,6 +273,8 @@ class Snapshot:
     def _record(self, record: Any) -> Structure:
         if isinstance(record, Closure) and record.real is not None and not self.for_copy:
             return Known(record.real)
+        if not self.for_copy and isinstance(record, Series) and record.labels is None:
+            self.stager.refuse("A part of a Series cannot leave compiled code.", WAY_OUT)
         if hasattr(record, "realized"):
             parts = record.parts()
             return Parts(record.rebuilt([None] * len(parts)), record.kind(), tuple(map(self.of, parts)))
@@ -293,7 +303,7 @@ class Text(Record):
     def of(stager: Stager, function: Callable[..., str], *arguments: Any) -> Text | str:
         snapshot = Snapshot(stager)
         text = Text(function, snapshot.of(arguments), tuple(snapshot.leaves))
-        if not all(leaf.is_const for leaf in text.leaves):
+        if snapshot.may_change or not all(leaf.is_const for leaf in text.leaves):
             return text
         return stager.evaluated(replace(text, leaves=tuple(leaf.const for leaf in text.leaves)).realized)
 
