@@ -145,6 +145,13 @@ def test_a_comparison_with_nan_stays_false(exported):
     assert exported.write(lambda x: not x < 1, 0.0)(x=math.nan) == [True]
 
 
+def test_scalar_arithmetic_stays_as_written(exported):
+    def fragile(x, big):
+        return int(x / 49.0), x * 1e200 * 1e-300 * 1e-100, x + 1e20 - 1e20, big + x + -big
+
+    assert exported.write(fragile, 1.0, 1.0)(x=49.0, big=1e20) == list(fragile(49.0, 1e20))
+
+
 def test_results_and_tuples_are_flattened_in_order(exported):
     def spread(x, bounds):
         kept = [value for value in x if bounds[0] < value < bounds[1]]

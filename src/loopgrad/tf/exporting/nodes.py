@@ -103,11 +103,19 @@ class Nodes:
         if dtype == ir.BOOL and name == "not":
             # TensorFlow's optimiser turns `LogicalNot` of `a < b` into `a >= b`, which differs for NaN.
             return self.one("Equal", *operands, False)
+        if dtype.kind == "f" and name in ("add", "sub", "mul", "div"):
+            return self.as_written(ELEMENTWISE[name], *operands)
         if dtype == ir.BOOL and name in LOGIC:
             return self.node(LOGIC[name], *operands)[0]
         if dtype.kind == "c" and name in COMPLEX:
             return self.one(COMPLEX[name], *operands, Tout=ops.real_dtype(dtype))
         return self.one("NotEqual" if dtype == ir.BOOL and name == "xor" else ELEMENTWISE[name], *operands, T=dtype)
+
+    def as_written(self, kind: str, a: Value, b: Value) -> Tensor:
+        """TensorFlow's optimiser would regroup sums and products, and multiply by a constant divisor's reciprocal."""
+        if kind == "RealDiv" and b.is_const and b.const.all():
+            kind = "DivNoNan"
+        return self.one(kind, a, b, _grappler_do_not_remove=True)
 
     def emit_convert(self, x: Value, dtype: np.dtype) -> Tensor:
         return self.node("Cast", x, SrcT=x.dtype, DstT=dtype)[0]
