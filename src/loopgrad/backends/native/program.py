@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.backends.native import slots
+from loopgrad.backends.native import rounding, slots
 from loopgrad.backends.native.code import Code
 from loopgrad.backends.native.memory import Block, Event, Memory, Storage
 from loopgrad.backends.native.regions import write_ops
@@ -41,7 +41,9 @@ def _translate(graph: ir.Graph, donated: Collection[int], serial: set[ir.Op]) ->
     listed = list(graph.body.walk())
     code = Code(Module())
     memory = Memory(code, array_count=sum(bool(result.shape) for op in listed for result in op.results))
-    scope = Scope(Program(memory, serial=serial))
+    scope = Scope(
+        Program(memory, serial=serial, reorderable=rounding.reorderable(graph), fusable=rounding.fusable(graph))
+    )
     used = [*graph.outputs, *(value for op in listed for value in op.operands)]
     used += [value for op in listed for region in op.regions for value in region.results]
     bound = [value for value in dict.fromkeys(used) if value.is_const and value.const.nbytes > LARGEST_EMBEDDED]

@@ -35,7 +35,9 @@ class Program:
     constants: dict[Value, Block] = field(default_factory=dict)
     sites: list[Site] = field(default_factory=list)
     # Sums that only feed an accumulator, which may be taken in any order.
-    reorderable: set[ir.Op] = field(default_factory=set)
+    reorderable: Collection[ir.Op] = ()
+    # Derivative code, in which a product and a sum may share one rounding.
+    fusable: Collection[ir.Op] = ()
     # Loops that have to stay on one thread.
     serial: Collection[ir.Op] = ()
 

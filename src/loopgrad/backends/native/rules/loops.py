@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import Any
 
 from loopgrad import ir, ops
@@ -25,7 +24,6 @@ def _loop(scope: Scope, op: Op, *args: Any) -> None:
     loop = Loop.of(op)
     first = _enter(scope, loop)
     scope.memory.looping.add(op)
-    scope.program.reorderable.update(_accumulations(loop))
     roles = chunks.roles_if_worthwhile(scope, op)
     if roles is not None:
         return chunks.write_chunks(scope, op, roles, first)
@@ -70,21 +68,3 @@ def _cheaper_to_recompute(scope: Scope, loop: Loop, values: list[Value]) -> set[
     saved = len(candidates) - len({node.block for node in nodes if isinstance(node, Stored)})
     arithmetic = sum(isinstance(node, Applied) for node in nodes)
     return set(candidates) if arithmetic <= OPS_PER_STREAM * saved else set()
-
-
-def _accumulations(loop: Loop) -> list[Op]:
-    """The additions to float totals that nothing else in the loop reads."""
-    users = {value: op for op in loop.body.ops for value in op.uses}
-    uses = Counter([*(value for op in loop.body.ops for value in op.uses), *loop.body.results])
-    found = []
-    for total, last in zip(loop.carry, loop.next, strict=True):
-        chain = []
-        while not total.shape and total.dtype.kind == "f" and uses[total] == 1 and total in users:
-            op = users[total]
-            if not (op.primitive is ops.add or (op.primitive is ops.sub and op.args[0] is total)):
-                break
-            chain.append(op)
-            total = op.result
-        if total is last and uses[total] == 1:
-            found += chain
-    return found

@@ -1,15 +1,13 @@
-"""Ops that only build an expression: arithmetic, reading, rearranging and gathering."""
+"""Ops that only build an expression: reading, rearranging and gathering."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from loopgrad import ir, ops
-from loopgrad.backends.native import arrays, scalars
+from loopgrad.backends.native import arrays
 from loopgrad.backends.native.arrays import Applied, Axis, Gathered, Node, Ramp, Splat, Stored
-from loopgrad.backends.native.lanes import Lanes
 from loopgrad.backends.native.memory import Storage
 from loopgrad.backends.native.overlap import Part
 from loopgrad.backends.native.regions import rule
@@ -20,21 +18,6 @@ from loopgrad.ops.indexing import Index
 
 # A larger expression would run out of registers, and keep too many arrays alive.
 MOST_NODES, MOST_STREAMS = 96, 16
-
-
-@rule(ops.Elementwise)
-def _elementwise(scope: Scope, op: Op, *args: Any) -> None:
-    result, name = op.result, op.primitive.name
-    if op in scope.program.reorderable:
-        a, b = map(scope.scalar, op.operands)
-        return scope.define(result, scope.code.fn.value(f"f{name} reassoc {scalars.llvm_type(result.dtype)} {a}, {b}"))
-    if not result.shape:
-        dtypes, operands = [value.dtype for value in op.operands], list(map(scope.scalar, op.operands))
-        return scope.define(result, scalars.emit(scope.code.fn, name, dtypes, result.dtype, operands))
-    node: Node = Applied(result.dtype, name, tuple(map(scope.node, op.operands)))
-    if all(isinstance(operand, Splat) for operand in node.children):
-        node = Splat(result.dtype, Lanes(scope.memory).evaluate(node))
-    return give(scope, result, node)
 
 
 def give(scope: Scope, result: Value, node: Node) -> None:

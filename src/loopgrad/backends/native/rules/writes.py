@@ -12,6 +12,7 @@ from loopgrad.backends.native.lanes import Lanes
 from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.overlap import Part
 from loopgrad.backends.native.regions import rule
+from loopgrad.backends.native.rules.arithmetic import in_any_order
 from loopgrad.backends.native.rules.views import gathered, part_of
 from loopgrad.backends.native.runs import Run
 from loopgrad.backends.native.schedule import Kernel, Sink
@@ -48,6 +49,11 @@ def _update(scope: Scope, op: Op, x: Value, index: Index, values: Value) -> None
         return _rebuild(scope, op.result, x, index, values)
     array = scope.take(x, last, may_stay=may_stay)
     target, source = part_of(scope, array, x.shape, index), scope.node(values)
+    if kind and x.dtype.kind == "f" and not index_shape(index):
+        assert isinstance(target, Stored)
+        lane = Lanes(scope.memory)
+        lane.store(target, in_any_order(scope, "add", x.dtype, lane.evaluate(target), lane.evaluate(source)))
+        return scope.give(op.result, array)
     scope.retire()
     # A step that is not known may be zero.
     ordered = any(isinstance(entry, Span) and isinstance(entry.step, Value) for entry in index)

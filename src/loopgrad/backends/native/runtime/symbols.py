@@ -87,7 +87,7 @@ _REDUCTIONS = "add mul and or xor smax smin umax umin fmax fmin fmaximum fminimu
 
 # The result and then the parameters. T and U are the first and last type in the name; E is a lane and M a mask of T.
 _INTRINSICS = {
-    "T T": "fabs sqrt floor ceil trunc rint roundeven ctpop bswap vector.reverse",
+    "T T": "fabs sqrt floor ceil trunc rint roundeven ctpop bswap vector.reverse arithmetic.fence",
     "T T T": "copysign smax smin umax umin maximum minimum maxnum minnum sadd.sat ssub.sat uadd.sat expect",
     "T T T T": "fma fmuladd",
     "T T i1": "abs ctlz cttz",
