@@ -33,8 +33,10 @@ def assert_refused(path, cause, named=None, checkpoint=None):
         (b"PK\x03\x04" + bytes(64), "zip"),
         (b"\x80\x04cos\nsystem\n", "pickle"),
         (b"<!DOCTYPE html><html>", "web page"),
+        (b"node { attr { value { func {" + b" attr { value { func {" * 2000, "truncated or malformed"),
         (b"Dear reader", "not a TensorFlow graph"),
     ],
+    ids=lambda each: each if isinstance(each, str) else "",
 )
 def test_what_is_not_a_graph(tmp_path, data, cause):
     (tmp_path / "model.pb").write_bytes(data)
@@ -144,6 +146,8 @@ def test_the_limits_hold_before_anything_is_allocated(tmp_path):
     assert_refused(written(tmp_path, *call, functions=calls(limits.NESTING, 1)), "calls nest deeper than the limit")
     assert_refused(written(tmp_path, *call, functions=calls(40, 2)), "more nodes than the limit")
     assert_refused(written(tmp_path, *call, functions=[itself]), "'f0' calls itself")
+    wide = [each for k in range(9) for each in (placeholder(f"x{k}"), node(f"y{k}", "Neg", f"x{k}:999999"))]
+    assert_refused(written(tmp_path, *wide), "more outputs than the limit")
     deepest = tf.load(written(tmp_path, *call, functions=calls(limits.NESTING - 1, 1)))
     assert deepest.run("y", {"x": 3.0}, "reference") == 3.0
 

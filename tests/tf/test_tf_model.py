@@ -72,6 +72,12 @@ def test_gradients_for_a_feed_a_constant_and_a_result_that_lies_between(scaled):
         scaled.gradients("z", ["n"], {"x": x, "n": 1}, "reference")
 
 
+def test_gradients_for_the_results_of_a_branch_and_of_a_loop():
+    [slope] = CASES["cond_nested"].load().gradients("y", "outer/block/cond/Merge", {"x": [3, 4], "flag": True})
+    np.testing.assert_allclose(slope, [6 / 7, 8 / 7])
+    assert CASES["while_newton"].load().gradients("root", "while/Exit", {"a": 2.0}, "reference") == [1.0]
+
+
 def test_a_length_that_keeps_changing_stops_costing_a_compilation(scaled, monkeypatch):
     compiled, compile_ = [], backends.compile
     monkeypatch.setattr(backends, "compile", lambda *args: compiled.append(args) or compile_(*args))

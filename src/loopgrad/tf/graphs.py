@@ -12,7 +12,7 @@ from loopgrad import protos
 from loopgrad.dataflow import CondContext, DataflowError, Graph, Node, Tensor, WhileContext, XLAControlFlowContext
 from loopgrad.dataflow.contexts import ControlFlowContext
 from loopgrad.tf.interpreter.registry import output_names
-from loopgrad.tf.validation import FUNCTION_ATTRIBUTES, check_graph
+from loopgrad.tf.validation import FUNCTION_ATTRIBUTES, check_graph, check_outputs
 
 _COLLECTIONS: dict[str, tuple[type[ControlFlowContext], Any]] = {
     "cond_context": (CondContext, protos.CondContextDef),
@@ -131,6 +131,7 @@ def _add_nodes(
         (graph.insert(Node(graph, each.name, each.op, attrs=Attributes(each), device=each.device)), each)
         for each in node_defs
     ]
+    check_outputs(name for _, node_def in pairs for name in node_def.input)
     for node, node_def in pairs:
         for name in node_def.input:
             try:

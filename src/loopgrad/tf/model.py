@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from loopgrad.tf.endpoints import Endpoints
 from loopgrad.tf.errors import naming
 from loopgrad.tf.feeds import forget_legacy_scalars
 from loopgrad.tf.interpreter import MissingOps
-from loopgrad.tf.programs import Differentiator, Runner
+from loopgrad.tf.programs import Differentiator, Outcome, Runner
 from loopgrad.tf.reading import find_model_file, read_model
 from loopgrad.tf.signatures import Signature, read_signatures
 from loopgrad.tf.tracing import Request, Source
@@ -53,7 +54,7 @@ class Model:
     def __init__(self, file: Path, saved: protos.Message, checkpoint: Checkpoint) -> None:
         self.path, self._saved = file, saved
         meta = saved.meta_graphs[0]
-        with naming(file):
+        with naming(file), _collector_paused():
             check_size(meta.graph_def)
             self.graph: Graph = graphs.from_meta_graph(meta, str(file))
             if 0 < meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES:
@@ -95,12 +96,7 @@ class Model:
         with naming(self.path):
             fed, arrays = self._endpoints.feeds(feeds or {})
             wanted = [self._endpoints.fetch(name) for name in _listed(fetches)]
-            request = _request(wanted, fed)
-            runner = self._runners.get((request, backend))
-            if runner is None:
-                runner = self._runners[request, backend] = Runner(self._source, request, backend)
-            with self._naming_missing_ops(request):
-                results, written = runner(arrays)
+            results, written = self._compute(_request(wanted, fed), arrays, backend)
         self._store(written)
         values = iter(results)
         outputs = [np.asarray(next(values)) if isinstance(each, Tensor) else None for each in wanted]
@@ -109,7 +105,7 @@ class Model:
     def gradients(
         self, of: str | Sequence[str], wrt: str | Sequence[str], feeds: Feeds | None = None, backend: str = "native"
     ) -> list[np.ndarray]:
-        """The gradients of the sum of `of`. `wrt` may name feeds, variables, or any tensor outside a loop."""
+        """The gradients of the sum of `of`. `wrt` may name feeds, variables, or results outside a loop."""
         backends.require_known(backend)
         with naming(self.path):
             fed, arrays = self._endpoints.feeds(feeds or {})
@@ -118,7 +114,8 @@ class Model:
             runner = self._runners.get(key)
             if not isinstance(runner, Differentiator):
                 runner = self._runners[key] = Differentiator(self._source, *key)
-            nudged = self.run([each.name for each in runner.nudged], feeds, backend) if runner.nudged else []
+            between = Request(tuple(runner.nudged), (), fed)
+            nudged = self._compute(between, arrays, backend)[0] if runner.nudged else []
             with self._naming_missing_ops(request):
                 slopes, _ = runner([*arrays, *map(np.zeros_like, nudged)])
         return [np.asarray(slope) for slope in slopes]
@@ -165,6 +162,13 @@ class Model:
     def __repr__(self) -> str:
         return f"<Model {self.path}: {len(self.graph.nodes):,} nodes>"
 
+    def _compute(self, request: Request, feeds: Sequence[np.ndarray], backend: str) -> Outcome:
+        runner = self._runners.get((request, backend))
+        if runner is None:
+            runner = self._runners[request, backend] = Runner(self._source, request, backend)
+        with self._naming_missing_ops(request):
+            return runner(feeds)
+
     def _store(self, written: Mapping[str, np.ndarray]) -> None:
         values = self._source.weights.values
         if any(name not in values or values[name].shape != value.shape for name, value in written.items()):
@@ -177,6 +181,18 @@ class Model:
             yield
         except MissingOps:
             raise self._source.missing_ops_error(request) from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes no garbage, and searching a large graph for some again and again would take most of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _restored(file: Path, data: bytes, checkpoint: Checkpoint) -> Model:

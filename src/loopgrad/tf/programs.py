@@ -17,6 +17,7 @@ import numpy as np
 from loopgrad import autodiff, backends, ir
 from loopgrad.dataflow import DataflowError, Tensor
 from loopgrad.dataflow.lifting import NotLiftable
+from loopgrad.dataflow.lifting.liveness import SWITCHES
 from loopgrad.errors import UnsupportedError
 from loopgrad.tf import fallback
 from loopgrad.tf.interpreter.variables import variable_name
@@ -28,6 +29,8 @@ FIXED_PROGRAMS = 2
 KEPT_PROGRAMS = 64
 
 Types: TypeAlias = tuple[ir.Type, ...]
+# The results, and the new contents of the variables that were written.
+Outcome: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 
 
 class NotLiftedWarning(RuntimeWarning):
@@ -51,8 +54,7 @@ class Runner:
         self._seen: list[Types] = []
         self._lock = threading.Lock()
 
-    def __call__(self, feeds: Sequence[np.ndarray]) -> tuple[Sequence[Any], dict[str, Any]]:
-        """The results, and the new contents of the variables that were written."""
+    def __call__(self, feeds: Sequence[np.ndarray]) -> Outcome:
         types = tuple([ir.Type(feed.dtype, feed.shape) for feed in feeds])
         with self._lock:
             program = self._programs[types] if types in self._programs else self._prepare(types)
@@ -95,7 +97,7 @@ class Runner:
 
     def _cannot_lift(self, reason: UnsupportedError) -> None:
         message = f"{self.source.graph.name}: the graph runs op by op, which is slow, because {reason}"
-        warnings.warn(message, NotLiftedWarning, stacklevel=5)
+        warnings.warn(message, NotLiftedWarning, stacklevel=6)
 
 
 class Differentiator(Runner):
@@ -108,6 +110,9 @@ class Differentiator(Runner):
         super().__init__(source, request, backend)
         self.wrt = wrt
         self.nudged = [each for each in dict.fromkeys(wrt) if each not in request.fed and not is_variable(each.node)]
+        for tensor in self.nudged:
+            if tensor.node.kind in SWITCHES:
+                raise DataflowError(f"{tensor.name!r} only passes a tensor into a branch, so name that tensor in `wrt`")
 
     def _trace(self, types: Types) -> Traced:
         fed, source = self.request.fed, self.source

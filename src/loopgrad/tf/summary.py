@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from loopgrad.dataflow import DataflowError, Graph, Node
 from loopgrad.dataflow.lifting import NotLiftable, plan
 from loopgrad.dataflow.lifting.frames import outside_loops
@@ -67,13 +69,7 @@ class _Tree:
                 case Apply(node, _):
                     entries += self._of_call(node)
                 case Loop():
-                    inside = self._of_steps([*step.header, *step.body])
-                    options = loop_options(step)
-                    settings = {key: getattr(options, key) for key in _SETTINGS}
-                    context = step.context
-                    if context and context.maximum_iterations and options.maximum_iterations is None:
-                        settings["maximum_iterations"] = context.maximum_iterations.name
-                    entries.append(_loop(step.name, step.enter, inside) | settings)
+                    entries.append(self._of_loop(step))
                 case Branch(pred=pred):
                     if pred.name not in branches:
                         branches[pred.name] = _branch(pred.name, pred.name, [[] for _ in step.arms])
@@ -81,6 +77,14 @@ class _Tree:
                     for arm, block in zip(branches[pred.name]["arms"], step.arms, strict=True):
                         arm["inside"] += self._of_steps(block)
         return entries
+
+    def _of_loop(self, loop: Loop) -> Entry:
+        """A limit that is not a constant goes by its tensor's name."""
+        options = loop_options(loop, np.asarray(loop.limit.node.attrs.get("value"))[()] if loop.limit else None)
+        settings = {key: getattr(options, key) for key in _SETTINGS}
+        if loop.limit and options.maximum_iterations is None:
+            settings["maximum_iterations"] = loop.limit.name
+        return _loop(loop.name, loop.enter, self._of_steps([*loop.header, *loop.body])) | settings
 
     def _of_call(self, node: Node) -> list[Entry]:
         called = {key: self._of_function(function) for key, function in self.library.called_by(node).items()}

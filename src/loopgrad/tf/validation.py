@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from loopgrad import protos
 from loopgrad.dataflow import DataflowError, Graph, Node
@@ -33,6 +33,17 @@ def check_graph(graph: Graph) -> None:
 
 def _arriving(merge: Node) -> int:
     return sum(tensor.node.kind != "NextIteration" for tensor in merge.inputs)
+
+
+def check_outputs(inputs: Iterable[str]) -> None:
+    """An input that names a node's millionth output would make all those before it."""
+    highest: dict[str, int] = {}
+    for name in inputs:
+        node, _, index = name.rpartition(":")
+        if node and index.isdecimal():
+            highest[node] = max(highest.get(node, 0), int(index[:20]))
+    if sum(highest.values()) > limits.NODES:
+        raise DataflowError(f"its nodes have more outputs than the limit of {limits.NODES:,}")
 
 
 def check_size(graph_def: protos.Message) -> None:

@@ -49,6 +49,7 @@ class Weights:
     def update(self, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():
             self.values[name] = np.array(value, order="C")
+            self.values[name].flags.writeable = False
             self._changed.add(name)
 
     def checkpoint(self) -> Checkpoint:
@@ -71,6 +72,7 @@ class Weights:
                 f"the variable {node.name!r} is {declared}, but the checkpoint {self._checkpoint.prefix} "
                 f"has {value.dtype} of shape {value.shape} for it"
             )
+        value.flags.writeable = False
         return value
 
 

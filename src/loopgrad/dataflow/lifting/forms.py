@@ -55,6 +55,12 @@ class Composite(ABC):
 class Unknown:
     """A value that cannot be computed. Whatever it meets becomes unknown too, which is no fault if nothing needs it."""
 
+    arrays: Sequence[ir.Dim] = ()
+
+    def blurred(self) -> Unknown:
+        """Without what is known of it on this path alone."""
+        return self
+
 
 class Record(dict[Hashable, Any]):
     """Values by key, each of which passes through a branch by itself. A path need not have every key."""
@@ -121,8 +127,9 @@ def join(a: Form, b: Form, what: object) -> Form:
     """The least form that holds the values of both. `what` is named if there is none."""
     for this, other in ((a, b), (b, a)):
         if isinstance(this, _Static) and isinstance(this.value, Unknown):
-            return this
-        if isinstance(other, _Static) and other.value is UNDEFINED:
+            return this if this == other else _Static(this.value.blurred())
+    for this, other in ((a, b), (b, a)):
+        if other == _Static(UNDEFINED):
             return this
     joined = a.joined(b) or b.joined(a)
     if joined is None:
@@ -134,7 +141,7 @@ def arrays_in(value: Any) -> Sequence[ir.Dim]:
     """All the graph values that a value holds."""
     if isinstance(value, Record):
         return [array for each in value.values() for array in arrays_in(each)]
-    return value.arrays if isinstance(value, Composite) else [value] if isinstance(value, ir.Value) else []
+    return value.arrays if isinstance(value, Composite | Unknown) else [value] if isinstance(value, ir.Value) else []
 
 
 def stand_ins(parts: Sequence[ir.Value], is_outer: IsOuter) -> list[ir.Value]:

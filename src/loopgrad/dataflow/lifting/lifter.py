@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
@@ -42,6 +44,7 @@ class _Values(dict[Tensor, Any]):
     def __init__(self, outer: _Values | None, own: Mapping[Tensor, Any] | None = None) -> None:
         super().__init__(own or {})
         self.outer = outer
+        self.feeds: Collection[Tensor] = set(self) if outer is None else outer.feeds
 
     def __missing__(self, tensor: Tensor) -> Any:
         if self.outer is None:
@@ -82,6 +85,10 @@ class Lifter:
         if node.op == "Placeholder":
             raise DataflowError(f"the placeholder {node.name!r} is needed, and is not among the graph's inputs")
         raise NotLiftable(f"{node.name!r} is a {node.op}, which has no kernel")
+
+    def produced(self, tensor: Tensor, value: Any) -> Any:
+        """What a tensor holds, given what its node has computed for it."""
+        return value
 
     def contents(self, value: Any) -> Any:
         """The value itself, if it is only a reference to one."""
@@ -134,7 +141,7 @@ class Lifter:
                     self._apply(node, [values[tensor] for tensor in inputs], values)
                 case Deliver(merge, position, source):
                     outputs = self._passed(merge, values[source]), ir.constant(position, "int32")
-                    values.update(zip(merge.outputs, outputs, strict=False))
+                    self._store(merge.outputs, outputs, values)
                 case Branch():
                     arms = [functools.partial(self._arm, arm, step.exports, values) for arm in step.arms]
                     with self._at(step.pred.node):
@@ -145,9 +152,12 @@ class Lifter:
 
     def _apply(self, node: Node, inputs: list[Any], values: _Values) -> None:
         with self._at(node):
-            outputs = self.apply(node, inputs)
-        for tensor, value in zip(node.outputs, outputs, strict=False):
-            values.setdefault(tensor, value)  # A feed wins over the output that it replaces.
+            self._store(node.outputs, self.apply(node, inputs), values)
+
+    def _store(self, tensors: Iterable[Tensor], outputs: Iterable[Any], values: _Values) -> None:
+        for tensor, value in zip(tensors, outputs, strict=False):
+            if tensor not in values.feeds:  # A node still runs if only one of its outputs is fed.
+                values[tensor] = self.produced(tensor, value)
 
     @contextmanager
     def _at(self, node: Node) -> Iterator[None]:
@@ -184,11 +194,12 @@ class Lifter:
 
         go, first = test(outer, (variable.first for variable in loop.variables))
         moving = [each.merge.output() for each in loop.variables if each.moves and each.merge.output() in first]
-        last = self.memory.loop(go, first, lambda state: self.attempt(lambda: trip(state)), moving, loop_options(loop))
+        limit = outer.if_written(loop.limit) if loop.limit else None
+        options = loop_options(loop, limit.const if isinstance(limit, ir.Value) else None)
+        last = self.memory.loop(go, first, lambda state: self.attempt(lambda: trip(state)), moving, options)
         values = _Values(outer, {**last, loop.pred: ir.constant(False)})
         self._block(loop.epilogue, values)
-        for tensor, source in loop.exits.items():
-            outer.setdefault(tensor, values[source])
+        self._store(loop.exits, [values[source] for source in loop.exits.values()], outer)
 
     def _fetch(self, fetch: Fetch, values: _Values) -> Any:
         message = f"{fetch.tensor.name!r} {_NOT_TAKEN}"
@@ -217,15 +228,14 @@ def _fail_unless(ok: Any, kind: type[BaseException], message: str) -> None:
     ops.check(ok, ops.Failure(kind, message.replace("{", "{{").replace("}", "}}")))
 
 
-def loop_options(loop: Loop) -> ir.LoopOptions:
+def loop_options(loop: Loop, limit: object = None) -> ir.LoopOptions:
     """A stored context adds the settings that the nodes do not hold."""
     context = loop.context
     width = loop.enter.attrs.get("parallel_iterations")
-    limit = context.maximum_iterations if context else None
     return ir.LoopOptions(
         parallel_iterations=width if isinstance(width, int) and width > 0 else ir.LoopOptions.parallel_iterations,
         back_prop=context.back_prop if context else True,
         swap_memory=context.swap_memory if context else False,
-        maximum_iterations=int(limit.node.attrs["value"]) if limit and limit.node.op == "Const" else None,
+        maximum_iterations=int(limit) if isinstance(limit, np.integer) else None,
         name=loop.name,
     )

@@ -65,6 +65,11 @@ class Loop:
         context = self.pred.node.context
         return context.while_context() if context else None
 
+    @property
+    def limit(self) -> Tensor | None:
+        """The stored context's `maximum_iterations`."""
+        return self.context.maximum_iterations if self.context else None
+
 
 Step: TypeAlias = Apply | Deliver | Branch | Loop
 Block: TypeAlias = list[Step]

@@ -83,7 +83,7 @@ class Checkpoint:
         index = _beside(prefix, _INDEX)
         with blaming(index):
             header, entries = _read_index(read_bytes(index))
-        records = {}
+        records: dict[bytes, _Record] = {}
         for number in sorted({entry.shard_id for entry in entries.values()}):
             shard = _beside(prefix, _shard_suffix(number, header.num_shards))
             with blaming(shard):

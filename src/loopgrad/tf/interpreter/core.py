@@ -94,12 +94,13 @@ class Interpreter(Lifter):
             first = next(iter(outputs), None)
             if isinstance(first, Missing) and isinstance(first.error, MissingOps):
                 raise first.error
-        if not self.nudges or self.nudges.keys().isdisjoint(node.outputs):
-            return outputs
-        return [
-            self.array(value, tensor.name) + self.nudges[tensor] if tensor in self.nudges else value
-            for tensor, value in zip(node.outputs, outputs, strict=False)
-        ]
+        return outputs
+
+    def produced(self, tensor: Tensor, value: Any) -> Any:
+        if tensor not in self.nudges:
+            return value
+        array = self.array(value, tensor.name)
+        return array + kernels.conform(self.nudges[tensor], array.shape)
 
     def _outputs(self, node: Node, inputs: list[Any]) -> Iterable[Any]:
         if node.op in self.library:

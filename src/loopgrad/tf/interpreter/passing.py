@@ -61,6 +61,12 @@ def snapshot(run: Interpreter, node: Node, value: Any) -> list[Any]:
     return [value]
 
 
+@meaning("DeviceIndex")
+def device_index(run: Interpreter, node: Node) -> list[Any]:
+    """It picks the branch of a `Case` that was written for this kind of device, or else the last."""
+    return [ir.constant([*node.attrs["device_names"], "CPU"].index("CPU"), "int32")]
+
+
 @meaning("FakeParam")
 def no_value(run: Interpreter, node: Node) -> list[Any]:
     return [UNDEFINED]

@@ -24,6 +24,10 @@ class Text(Missing):
     def __init__(self, name: str, pieces: Sequence[str | ir.Value]) -> None:
         super().__init__(UnsupportedError(f"{name!r} holds strings, and loopgrad computes only with numbers"))
         self.pieces = pieces
+        self.arrays = [piece for piece in pieces if isinstance(piece, ir.Value)]
+
+    def blurred(self) -> Missing:
+        return Missing(self.error)
 
 
 class Variable(Cell):
