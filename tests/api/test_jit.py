@@ -281,3 +281,17 @@ def test_a_caller_who_wants_floating_point_errors_is_refused():
         assert np.isinf(compiled(np.zeros(2))).all()
     with np.errstate(divide="raise"), pytest.raises(lg.UnsupportedError, match="floating-point errors"):
         compiled(np.zeros(2))
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_a_result_does_not_share_memory_with_a_changed_argument(backend, as_list):
+    def exchange(x, y):
+        before = x + 0
+        x[:], y[:] = y * 2, before
+        results = x.copy(), before
+        return list(results) if as_list else results
+
+    x, y = np.ones(500), np.full(500, 3.0)
+    after, before = lg.jit(exchange, backend=backend)(x, y)
+    assert [each[0] for each in (x, y, after, before)] == [6, 1, 6, 1]
+    assert not any(np.shares_memory(result, argument) for result in (after, before) for argument in (x, y))

@@ -22,7 +22,6 @@ def make_entry(program: staging.Program, backend: str) -> Entry:
     graph = passes.prune(program.graph) if backend == "reference" else program.graph
     call = f"outputs = {guards.name(backends.compile(graph, backend, program.donated))}({', '.join(guards.inputs)})"
     objects = as_tuple(guards.objects)
-    result = None if program.changes.changes else _expression(program, program.result, set())
     return guards.function(
         [
             "try:",
@@ -30,9 +29,30 @@ def make_entry(program: staging.Program, backend: str) -> Entry:
             "except BaseException as error:",
             f"    {guards.name(programs.keep_earlier_writes)}(error, {objects})",
             "    raise",
-            f"return {result or f'{guards.name(functools.partial(programs.finish, program))}(outputs, {objects})'}",
+            *_direct_ending(program),
+            f"return {guards.name(functools.partial(programs.finish, program))}(outputs, {objects})",
         ]
     )
+
+
+def _direct_ending(program: staging.Program) -> list[str]:
+    """Lines that do the work of `finish`, where the result is simple and only arrays have changed."""
+    result, changes = _expression(program, program.result, set()), program.changes.changes
+    if result is None or not all(isinstance(change.value, structure.Elements) for change in changes):
+        return []
+    homes = {change.value.leaf: program.guards.objects[change.position] for change in changes}  # type: ignore[attr-defined]
+    arrays = [leaf for leaf, value in enumerate(program.graph.outputs) if value.ndim]
+    apart = [
+        f"outputs[{leaf}] is not outputs[{own}] and outputs[{leaf}] is not {home}"
+        for own, home in homes.items()
+        for leaf in arrays
+        if leaf != own
+    ]
+    return [
+        f"if {' and '.join([*apart, *(f'{home}.flags.writeable' for home in homes.values())]) or True}:",
+        *(f"    if outputs[{leaf}] is not {home}: {home}[...] = outputs[{leaf}]" for leaf, home in homes.items()),
+        f"    return {result}",
+    ]
 
 
 def _expression(program: staging.Program, part: structure.Structure, seen: set[int]) -> str | None:
@@ -40,6 +60,8 @@ def _expression(program: staging.Program, part: structure.Structure, seen: set[i
     match part:
         case structure.Known(value):
             return program.guards.name(value)
+        case structure.FromOutside(position):
+            return program.guards.objects[position]
         case structure.Number(leaf, python, False):
             convert = PYTHON_TYPES[program.graph.outputs[leaf].dtype.kind].__name__
             plain, converted = f"outputs[{leaf}]", f"{convert}(outputs[{leaf}])"

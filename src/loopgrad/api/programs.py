@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from loopgrad import ir, passes, staging
 from loopgrad.errors import LoopgradError
@@ -33,10 +36,22 @@ class StagedCall:
 
 def finish(program: staging.Program, outputs: Sequence[Any], objects: Sequence[Any]) -> Any:
     """Make the call's changes to what it was given, and give its result."""
-    source = Rebuilding(outputs, objects)
+    source = Rebuilding(_disentangled(program, outputs, objects) if program.donated else outputs, objects)
     result = program.result.real(source)
     program.changes.apply(source)
     return result
+
+
+def _disentangled(program: staging.Program, outputs: Sequence[Any], objects: Sequence[Any]) -> list[Any]:
+    """A backend may leave any output in the memory of a changed argument. Only that argument's own may stay there."""
+    homes = {getattr(change.value, "leaf", None): objects[change.position] for change in program.changes.changes}
+    uses = Counter(map(id, (*outputs, *objects)))
+    return [
+        output.copy()
+        if isinstance(output, np.ndarray) and uses[id(output)] > 1 and output is not homes.get(leaf)
+        else output
+        for leaf, output in enumerate(outputs)
+    ]
 
 
 def keep_earlier_writes(error: BaseException, objects: Sequence[Any]) -> None:

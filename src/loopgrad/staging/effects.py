@@ -36,10 +36,6 @@ class Changes:
     def apply(self, source: Rebuilding) -> None:
         values = [change.value.real(source) for change in self.changes]
         targets = [source.outside[change.position] for change in self.changes]
-        # A backend may leave one argument's new contents in the memory of another.
-        for k, (target, value) in enumerate(zip(targets, values, strict=True)):
-            if value is not target and any(value is other for other in targets if isinstance(other, np.ndarray)):
-                values[k] = value.copy() if isinstance(target, np.ndarray) else value
         for change, target, value in zip(self.changes, targets, values, strict=True):
             if change.name is not None:
                 _set(target, change.name, value)
@@ -110,10 +106,14 @@ def guard_identities(stager: Stager) -> None:
                 "This changes an array that overlaps itself, or overlaps another that the function was given.",
                 "Pass a `.copy()` of one of them, or pass the whole array and take the parts inside the function.",
             )
+        first, second = ([code for code, _ in group] for group in (written, others))
         guards.require(
-            f"{guards.name(are_apart)}({as_tuple(code for code, _ in written)}, {as_tuple(code for code, _ in others)})"
+            f"{_are_distinct_owners(first, second)} or {guards.name(are_apart)}({as_tuple(first)}, {as_tuple(second)})"
         )
-        guards.require(f"all([each.flags.writeable for each in {as_tuple(code for code, _ in written)}])")
+        for code in first:
+            guards.require(
+                f"all([each.flags.writeable for each in {code[1:]}])" if code[0] == "*" else f"{code}.flags.writeable"
+            )
     containers = [location for location in stager.written_outside if not isinstance(location, Buffer)]
     if stager.compared_identities or containers:
         codes = [guards.objects[position] for position in outside.positions.values()]
@@ -124,6 +124,15 @@ def guard_identities(stager: Stager) -> None:
             if len(set(map(id, items))) < len(items):
                 stager.hints.add(stager.hints.fixed_lists, home.key)
             guards.require(f"len(set(map(id, {code}))) == len({code})")
+
+
+def _are_distinct_owners(written: list[str], others: list[str]) -> str:
+    """A quick test that is enough for arrays to be apart. It does not look into lists of them, which are starred."""
+    arrays = [*written, *others]
+    if any(code[0] == "*" for code in arrays):
+        return "False"
+    pairs = (f"{code} is not {other}" for k, code in enumerate(written) for other in arrays[k + 1 :])
+    return " and ".join([*(f"{code}.base is None" for code in arrays), *pairs])
 
 
 def _arrays_in_use(stager: Stager, written: bool) -> list[tuple[str, Sequence[np.ndarray]]]:

@@ -63,16 +63,12 @@ def as_tuple(expressions: Iterable[str]) -> str:
 def are_apart(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
     """Whether no written array shares memory with itself or with another."""
     arrays = (*written, *others)
-    if all(array.base is None for array in arrays):
-        return len(set(map(id, arrays))) == len(arrays) or not any(map(_occurs_twice(arrays), written))
+    if all(array.base is None for array in arrays) and len(set(map(id, arrays))) == len(arrays):
+        return True
     return not any(
         _overlaps_itself(array) or any(_overlap(array, other) for other in arrays[position + 1 :])
         for position, array in enumerate(written)
     )
-
-
-def _occurs_twice(arrays: Sequence[np.ndarray]) -> Callable[[np.ndarray], bool]:
-    return lambda array: sum(other is array for other in arrays) > 1
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> bool:
