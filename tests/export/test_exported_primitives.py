@@ -174,3 +174,14 @@ def test_what_only_tensorflow_has(runtime, tmp_path):
 
 def test_a_product_is_scaled_in_full_precision(runtime, tmp_path):
     compare(runtime, lambda a: [(a * 0.1) @ a, (a @ a) / 3], [rng.standard_normal((3, 3))], tmp_path, free_axes=False)
+
+
+def test_nesting_past_what_protobuf_reads_is_refused(runtime, tmp_path):
+    def nested(x, depth):
+        if not depth:
+            return [x]
+        return ir.cond(x > 1, lambda: nested(ops.log(x), depth - 1), lambda: [x])
+
+    compare(runtime, lambda x: nested(x, 30), [1e9], tmp_path)
+    with pytest.raises(UnsupportedError, match="cannot nest"):
+        compare(runtime, lambda x: nested(x, 49), [1e9], tmp_path)

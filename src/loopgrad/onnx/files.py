@@ -11,6 +11,8 @@ from loopgrad.files import PathLike, write_file
 from loopgrad.onnx import nodes
 
 OPSET, IR_VERSION = 18, 8
+# Protobuf reads messages 100 deep, and each region takes three levels.
+DEEPEST = 30
 
 
 def export(
@@ -35,6 +37,7 @@ def save(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str
     """Write a graph as an ONNX model. An output that has an input's name is that input."""
     onnx = import_extra("onnx", "onnx")
     plain = portable.rewritten(passes.optimize(graph), nodes.GUARDS, nodes.EXPANSIONS)
+    portable.require_shallow(plain, DEEPEST, "ONNX")
     body = nodes.Nodes(onnx, [*input_names, *output_names]).main(plain, input_names, output_names)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="loopgrad")

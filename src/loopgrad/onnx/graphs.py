@@ -14,8 +14,6 @@ from loopgrad import ir, ops, portable
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Op, Value
 
-# Protobuf reads messages 100 deep, and each region takes three levels.
-DEEPEST = 30
 # No message is larger than 2 GiB, and the nodes need room too.
 MOST_CONSTANT_BYTES = 2**31 - 2**26
 
@@ -90,10 +88,10 @@ class Builder:
 
     def _fill(self, region: ir.Region) -> None:
         for op in region.ops:
-            if op.regions and region.depth >= DEEPEST:
-                raise UnsupportedError(f"{op.source}: ONNX cannot nest loops and branches more than {DEEPEST} deep")
             if op.primitive is ops.check:
                 self._check(op.args[0], portable.describe_check(op))
+            elif not op.results and not op.has_effect:
+                continue
             elif op.regions:
                 results = self._branch(op) if op.primitive is ir.cond_op else self._loop(ir.Loop.of(op))
                 self._passed = results.pop() if op.has_effect else self._passed

@@ -5,9 +5,9 @@ replaces an op with simpler ones, and is applied until none is left. Each export
 """
 
 from loopgrad.portable import arithmetic, functions, guards, indexing
-from loopgrad.portable.rewriting import Rules, describe_check, refusal, rewritten
+from loopgrad.portable.rewriting import Rules, describe_check, refusal, require_shallow, rewritten
 
 GUARDS: Rules = guards.COMMON
 EXPANSIONS: Rules = arithmetic.COMMON | functions.COMMON | indexing.COMMON
 
-__all__ = ["EXPANSIONS", "GUARDS", "Rules", "describe_check", "refusal", "rewritten"]
+__all__ = ["EXPANSIONS", "GUARDS", "Rules", "describe_check", "refusal", "require_shallow", "rewritten"]

@@ -85,6 +85,13 @@ def refusal(op: Op, target: str) -> UnsupportedError:
     return UnsupportedError(f"{where}{target} cannot express {op.primitive.name} on {dtype}. {way_out}")
 
 
+def require_shallow(graph: ir.Graph, deepest: int, target: str) -> None:
+    for op in graph.body.walk():
+        if op.regions and op.regions[0].depth > deepest:
+            reason = f"{target} cannot nest loops and branches more than {deepest} deep, and each `elif` is one more"
+            raise UnsupportedError(f"{op.source}: {reason}. Look the cases up in an array, or halve them with an `if`.")
+
+
 def describe_check(op: Op) -> str:
     """What the other system reports when a check fails. It names the file, but not the folders that lead to it."""
     failure, source = op.args[1], op.source

@@ -15,6 +15,8 @@ from loopgrad.tf.writing import write_model
 
 # The GraphDef version of TensorFlow 2.15. It decides which old behaviours TensorFlow keeps for a graph.
 PRODUCER = 1645
+# Protobuf reads messages 100 deep, and each context takes two levels.
+DEEPEST = 48
 COLLECTIONS = {dataflow.CondContext: "cond_context", dataflow.WhileContext: "while_context"}
 FORWARDING = ("Identity", "Switch", "Merge", "Enter", "Exit", "NextIteration")
 
@@ -38,8 +40,9 @@ def export(
 
 
 def save(graph: ir.Graph, input_names: Sequence[str], path: PathLike) -> None:
-    node_names = [node_name(name) for name in input_names]
-    lowered = _Lowering(portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS), nodes.emit).build(node_names)
+    plain = portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS)
+    portable.require_shallow(plain, DEEPEST, "TensorFlow")
+    lowered = _Lowering(plain, nodes.emit).build([node_name(name) for name in input_names])
     saved = protos.SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
     meta.meta_info_def.tags.append("serve")
