@@ -123,7 +123,7 @@ def test_a_while_with_a_counter_gets_a_count():
     def function(a):
         def body(_, carry):
             ops.check(~ops.add_overflows(carry[0], 1), FAILURE)
-            return carry[0] + 1 < a.shape[0], [carry[0] + 1, carry[1] + at(a, carry[0])]
+            return carry[0] + 1 < a.shape[0], [carry[0] + 1, carry[1] * at(a, carry[0])]
 
         return ir.loop(body, [0, 0.0], go=ops.lt(0, a.shape[0])).final
 
@@ -131,7 +131,7 @@ def test_a_while_with_a_counter_gets_a_count():
         %1: i64 = dim %0, 0
         %2: i64, %3: f64 = while %4 < %1 (%5 = 0.0) {
           %6: f64 = read %0, (%4)
-          %7: f64 = add %5, %6
+          %7: f64 = mul %5, %6
           yield True, %7
         }
         return %1, %3
@@ -234,7 +234,7 @@ def test_a_short_loop_gets_a_version_with_no_checks():
 
 
 def test_a_loop_that_only_adds_up_a_vector_is_a_reduction():
-    assert names(lambda a: total_over(a.shape[0], lambda i: at(a, i)), [VECTOR]) == ["reduce", "add"]
+    assert names(lambda a: total_over(a.shape[0], lambda i: ops.read(a, [i])), [VECTOR]) == ["reduce", "add"]
 
 
 def test_a_side_that_always_fails_is_a_check():

@@ -21,6 +21,7 @@ from loopgrad.backends.native.memory import Block, Memory, Storage
 from loopgrad.backends.native.runtime import Site
 from loopgrad.backends.native.schedule import Kernel, Sink
 from loopgrad.ir import Dim, Value
+from loopgrad.passes.loops import SMALL_ARRAY, is_small
 
 # An expression that costs no more than this is computed again rather than stored and loaded.
 RECOMPUTED = 4.5
@@ -261,7 +262,7 @@ class Scope:
             self.owned.remove(taken.block)
             self.move(each for each in self.holders(taken.block) if not (may_stay and may_stay(each, taken.block)))
             return taken
-        if arrays.is_whole(self.node(value)):
+        if arrays.is_whole(self.node(value)) and not is_small(value, SMALL_ARRAY):
             self.memory.note("copy")
         taken = self.new_like(value, storage)
         self.owned.remove(taken.block)

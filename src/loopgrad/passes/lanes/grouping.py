@@ -21,6 +21,8 @@ from loopgrad.passes.liveness import LiveCopier, Liveness
 # Two of AVX2's registers, so that one half can work while the other waits for a result.
 WIDTH = 8
 MOST_OPS = 2500
+# Stacks are read lane by lane, and in a longer trip the registers run out as well. Then little is gained.
+MOST_OPS_WITH_STACKS = 250
 # Rough cycles, by which arithmetic is weighed against the reads and writes that lanes make one by one.
 USUAL_TRIPS, SLOW_OP, MEMORY_OP = 16, 20, 4
 LEAST_WORK = 40
@@ -138,6 +140,8 @@ def _plan(loop: Loop) -> _Plan | None:
             cells[position] = found
     carried = {version for position in cells for version in threads[position].versions}
     stacks = _stacks(loop.body, flow, carried)
+    if stacks and len(flow.ops) > MOST_OPS_WITH_STACKS:
+        return None
     fits = all(_runs_in_lanes(op, loop, carried, stacks) for op in flow.ops) and _are_private(loop, flow, stacks)
     return _Plan(flow, threads, cells) if fits else None
 

@@ -21,6 +21,8 @@ from loopgrad.passes.loops import conjuncts
 from loopgrad.passes.rules import is_constant
 
 FAILED = "failed"
+# A buffer starts with a row that is in no stack, so that there is always a position to clamp to.
+SPARE_ROWS = 1
 # A side of a branch with more quick ops than this is skipped when no lane takes it.
 MOST_UNGUARDED_OPS = 12
 # These have a slow path for unusual operands, which idle lanes are kept off.
@@ -38,8 +40,10 @@ class Lockstep(LiveCopier):
         super().__init__(live)
         self.stacks, self.mask, self.shape = stacks, mask, mask.shape
         self.lanes = ops.iota(self.shape[0])
-        # What is threaded through every region. A buffer has a spare row, so that a clamped position exists.
-        self.state: dict[Hashable, Value] = {key: ops.zeros((1, *self.shape), key.dtype) for key in stacks.values()}
+        # What is threaded through every region.
+        self.state: dict[Hashable, Value] = {
+            key: ops.zeros((SPARE_ROWS, *self.shape), key.dtype) for key in stacks.values()
+        }
         self.state[FAILED] = ops.zeros(self.shape, ir.BOOL)
 
     @property
@@ -89,24 +93,30 @@ class Lockstep(LiveCopier):
         return functools.reduce(ops.and_, sorted(map(self.value, unusual), key=lambda part: part.ndim)) & self.mask
 
     def _read(self, x: Value, index: tuple[Dim, ...]) -> Value:
-        array = self.state[self.stacks[x]] if x in self.stacks else x
-        positions = [
-            _clamped(ir.as_value(at), length) for at, length in zip(self.values(index), array.shape, strict=False)
-        ]
+        array, wanted = x, [ir.as_value(at) for at in self.values(index)]
         if x in self.stacks:
-            positions.append(self.lanes)
+            array = self.state[self.stacks[x]]
+            positions = [_clamped(wanted[0] + SPARE_ROWS, array.shape[0]), self.lanes]
+        else:
+            positions = list(map(_clamped, wanted, array.shape))
         if not any(position.shape for position in positions):
             return ops.read(array, positions)
         return ops.gather(array, [ops.broadcast(position, self.shape) for position in positions])
 
     def _append(self, stack: Value, length: Value, row: Value) -> Value:
-        """The buffer grows by as many rows as are added, and an idle lane writes to those."""
-        key = self.stacks[stack]
-        items = row.op.args[0] if row.shape and row.op else (row,)
-        buffer, rows = self.state[key], ops.pack([self.vector(item) for item in items])
-        start = ops.broadcast(ops.select(self.mask, length, ir.dim(buffer, 0)), rows.shape)
-        positions = start + ops.broadcast(ops.iota(len(items)), rows.shape, [0]), ops.broadcast(self.lanes, rows.shape)
-        self.state[key] = ops.scatter(ops.append(buffer, rows), positions, rows)
+        """Whole rows are appended. Unless every lane's stack ended just there, they are then moved lane by lane."""
+        key, items = self.stacks[stack], row.op.args[0] if row.shape and row.op else (row,)
+        rows, end = ops.pack([self.vector(item) for item in items]), ir.dim(self.state[key], 0)
+        grown, starts = ops.append(self.state[key], rows), length + SPARE_ROWS
+
+        def move() -> list[Value]:
+            first = ops.broadcast(ops.select(self.mask, starts, end), rows.shape)
+            offsets = ops.broadcast(ops.iota(len(items)), rows.shape, [0])
+            moved = ops.scatter(grown, (first + offsets, ops.broadcast(self.lanes, rows.shape)), rows)
+            reached = ops.reduce(ops.select(self.mask, starts + len(items), end), "max")
+            return [ops.truncate(moved, ops.maximum(reached, end))]
+
+        (self.state[key],) = ir.cond(any_lane(self.mask & ops.ne(starts, end)), move, lambda: [grown])
         return length + len(items)
 
     def _choose(
