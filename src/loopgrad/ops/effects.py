@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from loopgrad import ir
 from loopgrad.ir import Type, Value
@@ -20,6 +20,9 @@ class Failure:
 
     def error(self, details: tuple[Any, ...]) -> BaseException:
         return self.kind(self.message.format(*details))
+
+    def __call__(self, details: tuple[Any, ...]) -> NoReturn:
+        raise self.error(details)
 
     def __str__(self) -> str:
         return self.kind.__name__

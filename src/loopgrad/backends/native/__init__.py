@@ -11,16 +11,25 @@ from loopgrad import ir, passes
 from loopgrad.backends.native import runtime, slots
 from loopgrad.backends.native.memory import Event
 from loopgrad.backends.native.program import translate
+from loopgrad.backends.native.recall import Built, Entry
 
 # A graph with no loop, and no array larger than this, is over before the GIL could have been handed on.
 BRIEF_SIZE = 256
 
 
 def compile(graph: ir.Graph, donated: Collection[int] = ()) -> Callable[..., tuple[Any, ...]]:
-    graph = passes.scalarize(graph)
-    made = translate(graph, donated)
+    entry = Entry(graph, donated)
+    built = entry.recall()
+    if built is None:
+        built = _build(passes.scalarize(graph), donated)
+        entry.remember(built)
     inputs, outputs = slots.kinds(graph.inputs), slots.kinds(graph.outputs)
-    return runtime.link(made.module, inputs, outputs, made.sites, made.bound, brief=_is_brief(graph))
+    return runtime.link(built.code, inputs, outputs, built.sites, built.bound, built.brief)
+
+
+def _build(graph: ir.Graph, donated: Collection[int]) -> Built:
+    made = translate(graph, donated)
+    return Built(runtime.object_code(made.module), made.sites, made.bound, _is_brief(graph))
 
 
 def memory_events(graph: ir.Graph, donated: Collection[int] = ()) -> list[Event]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from loopgrad import ops
 from loopgrad.backends.native import slots
@@ -15,10 +14,6 @@ from loopgrad.ir import Op, Value
 
 # Rough cycles for a call into Python.
 VISIT = 10_000
-
-
-def _raise(failure: ops.Failure, details: tuple[Any, ...]) -> NoReturn:
-    raise failure.error(details)
 
 
 def _visit(scope: Scope, function: Callable[[tuple[Any, ...]], object], values: Sequence[Value]) -> str:
@@ -34,7 +29,7 @@ def _visit(scope: Scope, function: Callable[[tuple[Any, ...]], object], values: 
 @rule(ops.check)
 def _check(scope: Scope, op: Op, ok: Value, failure: ops.Failure, details: tuple[Value, ...]) -> None:
     with scope.code.unless(scope.scalar(ok), returns=True):
-        _visit(scope.inner(details), functools.partial(_raise, failure), details)
+        _visit(scope.inner(details), failure, details)
         scope.code.fn.do(f"ret i32 {RAISED}")
 
 

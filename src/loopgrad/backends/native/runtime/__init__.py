@@ -7,7 +7,15 @@ and cached like any program, which finds them by name.
 from loopgrad.backends.native.runtime.layout import NO_MEMORY, NOT_FACTORISED, OK, RAISED, counters
 from loopgrad.backends.native.runtime.linking import Site, link, slot_count
 from loopgrad.backends.native.runtime.pool import set_thread_count, thread_count
-from loopgrad.backends.native.runtime.toolchain import Effort, assembly, has_feature
+from loopgrad.backends.native.runtime.toolchain import (
+    Effort,
+    ObjectCode,
+    assembly,
+    has_feature,
+    object_code,
+    recall_code,
+    remember_code,
+)
 from loopgrad.backends.native.runtime.writer import Function, Module, Slot
 
 __all__ = [
@@ -18,12 +26,16 @@ __all__ = [
     "Effort",
     "Function",
     "Module",
+    "ObjectCode",
     "Site",
     "Slot",
     "assembly",
     "counters",
     "has_feature",
     "link",
+    "object_code",
+    "recall_code",
+    "remember_code",
     "set_thread_count",
     "slot_count",
     "thread_count",

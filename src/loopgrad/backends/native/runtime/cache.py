@@ -8,6 +8,8 @@ import os
 import sys
 from pathlib import Path
 
+import numpy as np
+
 from loopgrad import files
 
 MOST_BYTES = 512 << 20
@@ -24,6 +26,16 @@ def folder() -> Path:
 
 def key_of(*ingredients: str) -> str:
     return hashlib.sha256("\0".join(ingredients).encode()).hexdigest()
+
+
+def compiler_digest() -> str:
+    """Of the source of all that stands between a graph and its machine code, and of the versions that it runs on."""
+    digest, root = hashlib.sha256(f"{sys.version} {np.__version__}".encode()), Path(files.__file__).parent
+    for package in ("ir", "ops", "passes", "backends/native"):
+        for path in sorted((root / package).rglob("*.py")):
+            with contextlib.suppress(OSError):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def _seal(key: str, code: bytes) -> bytes:

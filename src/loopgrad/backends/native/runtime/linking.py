@@ -1,4 +1,4 @@
-"""Turns a module with a `main` into a Python builtin. `entry` has the slots in which arguments and results travel."""
+"""Turns object code with a `main` into a Python builtin. `entry` has the slots in which arguments and results travel."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from loopgrad.backends.native.runtime import entry, spill, toolchain
 from loopgrad.backends.native.runtime.layout import CORE, HOT
 from loopgrad.backends.native.runtime.symbols import find
 from loopgrad.backends.native.runtime.terms import WORD
-from loopgrad.backends.native.runtime.writer import Module
 
 # A dtype and a rank.
 Kind = tuple[np.dtype, int]
@@ -83,7 +82,7 @@ class Host:
         return 1
 
     def locate(self, name: int, *unused: int) -> int:
-        return toolchain.address_of(find(ctypes.string_at(name).decode()))
+        return toolchain.address_of(ctypes.string_at(name).decode())
 
     def spill(self, context: int, data: int, needed: int, *unused: int) -> int:
         return spill.spill(context, data, needed)
@@ -100,7 +99,7 @@ class _MethodDefinition(ctypes.Structure):
 
 @functools.cache
 def _definition() -> _MethodDefinition:
-    definition = _MethodDefinition(b"compiled", toolchain.address_of(find(entry.lg_enter)), METH_FASTCALL, None)
+    definition = _MethodDefinition(b"compiled", toolchain.address_of(entry.lg_enter), METH_FASTCALL, None)
     # Builtins point to it for as long as they live, which may be longer than this module does.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition
@@ -127,22 +126,21 @@ def _canonical(kinds: Sequence[Kind]) -> list[Kind]:
 
 
 def link(
-    module: Module,
+    code: toolchain.ObjectCode,
     inputs: Sequence[Kind],
     outputs: Sequence[Kind],
     sites: Sequence[Site] = (),
     bound: Sequence[np.ndarray] = (),
     brief: bool = False,
-    effort: toolchain.Effort | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
     """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL."""
-    code = toolchain.load(module, ["main"], effort or toolchain.Effort())
+    loaded = toolchain.load(code, ["main"])
     inputs, outputs = _canonical(inputs), _canonical(outputs)
     bound = [np.require(array, requirements=["C", "ALIGNED"]) for array in bound]
     # A pool thread that needed the GIL would wait for ever on a caller that kept it.
-    keeps_gil = brief and all(symbol.library in (None, CORE, HOT, "growth") for symbol in module.imports)
+    keeps_gil = brief and all(find(name).library in (None, CORE, HOT, "growth") for name in code.imports)
     slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
-    header = [code["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
+    header = [loaded["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
     words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]
-    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (code, bound))
+    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (loaded, bound))
     return _new_builtin(ctypes.addressof(_definition()), program, None)

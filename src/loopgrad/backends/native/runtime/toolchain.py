@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import os
 import threading
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad.backends.native.runtime import cache
-from loopgrad.backends.native.runtime.symbols import SYMBOLS, Symbol
+from loopgrad.backends.native.runtime.symbols import SYMBOLS
 from loopgrad.backends.native.runtime.writer import Module
 
 
@@ -33,6 +34,7 @@ VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
 
+_COMPILER = cache.compiler_digest()
 _lock = threading.RLock()
 _serials = itertools.count()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -99,44 +101,79 @@ def assembly(module: Module, effort: Effort | None = None) -> str:
         return _machine(effort.codegen).emit_assembly(_optimized(module.text(), effort))
 
 
-def _object_code(text: str, effort: Effort) -> bytes:
-    key = cache.key_of(text, repr(effort), *_cpu(), llvm.get_process_triple(), llvmlite.__version__)
-    code = cache.fetch(key)
-    if code is None:
-        code = _machine(effort.codegen).emit_object(_optimized(text, effort))
-        cache.store(key, code)
-    return code
+class ObjectCode(NamedTuple):
+    """`imports` are the symbols that the process itself does not have."""
+
+    image: bytes
+    imports: list[str]
 
 
-def load(module: Module, exports: Sequence[str], effort: Effort) -> Any:
+def _key(*ingredients: str) -> str:
+    return cache.key_of(*ingredients, *_cpu(), llvm.get_process_triple(), llvmlite.__version__)
+
+
+def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
+    text, effort = module.text(), effort or Effort()
+    key = _key(text, repr(effort))
+    image = cache.fetch(key)
+    if image is None:
+        with _lock:
+            image = _machine(effort.codegen).emit_object(_optimized(text, effort))
+        cache.store(key, image)
+    return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
+
+
+def remember_code(name: str, code: ObjectCode, notes: Any = None) -> None:
+    """Keep code, and notes that JSON can hold, under a name that tells what this version of loopgrad made it from."""
+    # If the files have changed, some of what made the code may be newer than the key says.
+    if cache.compiler_digest() == _COMPILER:
+        cache.store(_key(name, _COMPILER), json.dumps([code.imports, notes]).encode() + b"\n" + code.image)
+
+
+def recall_code(name: str) -> tuple[ObjectCode, Any] | None:
+    entry = cache.fetch(_key(name, _COMPILER))
+    if entry is None:
+        return None
+    header, _, image = entry.partition(b"\n")
+    imports, notes = json.loads(header)
+    return ObjectCode(image, imports), notes
+
+
+def load(code: ObjectCode, exports: Sequence[str]) -> Any:
     """The addresses of the exports, by name. The code is unloaded when what this gives is dropped."""
-    builder = llvm.JITLibraryBuilder().add_current_process()
-    for symbol in module.imports:
-        if symbol.library or symbol.locate:
-            builder.import_symbol(symbol.name, address_of(symbol))
+    builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code.image)
+    for name in code.imports:
+        builder.import_symbol(name, address_of(name))
     for name in exports:
         builder.export_symbol(name)
     with _lock:
-        builder.add_object_img(_object_code(module.text(), effort))
         return builder.link(_engine(), f"loopgrad.{next(_serials)}")
 
 
 _libraries: dict[str, Any] = {}
 
 
-def address_of(symbol: Symbol) -> int:
+def address_of(name: str) -> int:
+    symbol = SYMBOLS[name]
     if symbol.locate is not None:
         return symbol.locate()
     assert symbol.library is not None
     if symbol.library not in _libraries:
         # Two threads may both get here. The first to finish wins, and the other's copy is never used.
         _libraries.setdefault(symbol.library, _load_library(symbol.library))
-    return _libraries[symbol.library][symbol.name]
+    return _libraries[symbol.library][name]
 
 
 def _load_library(library: str) -> Any:
-    module = Module(library)
     names = [name for name, symbol in list(SYMBOLS.items()) if symbol.library == library]
+    # Writing a routine for one dtype is what defines the symbols that it imports, so that is never skipped.
+    family, _, dtype = library.partition(".")
+    if not dtype and (found := recall_code(library)):
+        return load(found[0], names)
+    module = Module(library)
     for name in names:
         module.require(name)
-    return load(module, names, _LIBRARY_EFFORTS.get(library.partition(".")[0], PLAIN))
+    code = object_code(module, _LIBRARY_EFFORTS.get(family, PLAIN))
+    if not dtype:
+        remember_code(library, code)
+    return load(code, names)

@@ -7,6 +7,7 @@ and inputs are left as they were. Each routine is a library of its own for each 
 from __future__ import annotations
 
 import importlib
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -21,7 +22,18 @@ _HOMES = {
 }
 
 
+def _define(name: str, dtype: np.dtype) -> str:
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)(dtype)
+
+
 def routine(module: Module, name: str, dtype: np.dtype) -> str:
     """Declare the routine in the module, and give its name for `Function.call`."""
-    home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
-    return module.require(getattr(home, name)(np.dtype(dtype))).name
+    return module.require(_define(name, np.dtype(dtype))).name
+
+
+def define_all(symbols: Iterable[str]) -> None:
+    """Define those of these symbols that are routines of this package, for code that another process compiled."""
+    for symbol in symbols:
+        name, _, dtype = symbol.removeprefix("lg_").partition(".")
+        if name in _HOMES:
+            _define(name, np.dtype(dtype))

@@ -1,0 +1,94 @@
+"""A program that was compiled before is taken from the disk, and one that differs in anything never is."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+from loopgrad import backends, ir, ops
+from loopgrad.backends import native
+from loopgrad.backends.native.runtime import cache, toolchain
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """With an empty cache: a list that gains an entry each time a graph is translated."""
+    monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "compiler_digest", lambda: toolchain._COMPILER)
+    seen, translate = [], native.translate
+    monkeypatch.setattr(native, "translate", lambda *args: seen.append(args) or translate(*args))
+    return seen
+
+
+def weighing(weights, log, message="negative", step=1.0):
+    def body(x):
+        ops.check(x >= 0, ops.Failure(ValueError, message + " {}"), [x])
+        ops.callback(log.extend, [x])
+        return [ir.constant(weights) * (x + step)]
+
+    return backends.compile(ir.trace_graph(body, [ir.Type(ir.FLOAT)]))
+
+
+def test_recalled_code_uses_this_graphs_messages_callbacks_and_arrays(builds):
+    first, second, weights = [], [], np.arange(1000.0)
+    weighing(weights, first)
+    weights_again = weights.copy()
+    weights[:] = np.nan
+    recalled = weighing(weights_again, second, "below zero")
+    np.testing.assert_array_equal(recalled(1.0)[0], 2 * weights_again)
+    with pytest.raises(ValueError, match="below zero -1"):
+        recalled(-1.0)
+    assert (len(builds), first, second) == (1, [], [1.0])
+
+
+def test_any_change_of_a_constant_is_seen(builds):
+    weights = np.arange(1000.0)
+    changed = np.where(weights == 500, 0.0, weights)
+    for table, step in [(weights, 1.0), (changed, 1.0), (changed, 1.0 + 2e-16), (changed.reshape(2, 500), 1.0)]:
+        np.testing.assert_array_equal(weighing(table, [], step=step)(0.0)[0], table * step, strict=True)
+    assert len(builds) == 4
+
+
+def test_another_version_of_loopgrad_recalls_nothing(builds, monkeypatch):
+    weighing(np.ones(2), [])
+    monkeypatch.setattr(toolchain, "_COMPILER", "another")
+    weighing(np.ones(2), [])
+    assert len(builds) == 2
+
+
+def test_nothing_is_remembered_once_loopgrads_files_have_changed(builds, monkeypatch):
+    monkeypatch.setattr(cache, "compiler_digest", lambda: "upgraded")
+    weighing(np.ones(2), []), weighing(np.ones(2), [])
+    assert len(builds) == 2
+
+
+def test_a_changed_helper_is_seen_and_a_gradient_is_recalled(builds):
+    def iterate(x):
+        while x < 10:
+            x = helper(x)
+        return x
+
+    slopes = []
+    for helper in (lambda x: x * x, lambda x: x + x, lambda x: x * x):  # noqa: B007
+        slopes.append(lg.grad(iterate)(2.0))
+    assert (slopes, len(builds)) == ([32.0, 8.0, 32.0], 2)
+
+
+SCRIPT = """
+import numpy as np, loopgrad as lg
+from loopgrad.backends import native
+
+def spectrum(a):
+    return np.exp(np.linalg.eigh(a @ a.T / 100)[0]).sum()
+
+translate, native.translate = native.translate, lambda *args: print("translated") or translate(*args)
+a = np.random.default_rng(0).random((30, 40))
+assert np.isclose(lg.jit(spectrum)(a), spectrum(a))
+"""
+
+
+def test_a_second_process_finds_the_routines_that_recalled_code_needs(builds, tmp_path):
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    assert [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)] == ["translated\n", ""]
