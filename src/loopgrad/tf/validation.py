@@ -81,8 +81,10 @@ def _called(nodes: Sequence[protos.Message]) -> Iterator[str]:
 
 
 def _constant_bytes(node: protos.Message) -> int:
-    if node.op != "Const" or "value" not in node.attr:
+    if node.op != "Const":
         return 0
+    if "value" not in node.attr or not node.attr["value"].HasField("tensor"):
+        raise DataflowError(f"the constant {node.name!r} holds no tensor")
     tensor = node.attr["value"].tensor
     data_type = protos.DataType(tensor.dtype)
     lengths = [max(dim.size, 0) for dim in tensor.tensor_shape.dim[:MAX_RANK]]

@@ -14,6 +14,7 @@ from loopgrad.dataflow.lifting.guards import Facts, Guard, both, partition, shar
 
 SWITCHES = ("Switch", "_SwitchN")
 _ARITY = {"Switch": 2, "_SwitchN": 2, "Enter": 1, "Exit": 1, "NextIteration": 1, "LoopCond": 1, "Identity": 1}
+_ENTER_SETTINGS = ("is_constant", "parallel_iterations")
 _MOST_WAYS = 1 << 12
 
 
@@ -35,6 +36,8 @@ def is_loop_variable(node: Node) -> bool:
 def check_control_node(node: Node) -> None:
     if node.kind == "Enter" and not isinstance(node.attrs.get("frame_name"), str):
         raise DataflowError(f"the Enter {node.name!r} names no frame")
+    if node.kind == "Enter" and any(not isinstance(node.attrs.get(key, 0), int) for key in _ENTER_SETTINGS):
+        raise DataflowError(f"the settings of the Enter {node.name!r} are not whole numbers")
     if len(node.inputs) != _ARITY.get(node.kind, len(node.inputs)) or (node.kind == "Merge" and not node.inputs):
         raise DataflowError(f"the {node.op} {node.name!r} cannot have {len(node.inputs)} inputs")
 

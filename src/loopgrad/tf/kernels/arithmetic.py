@@ -11,7 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arrays import alike, leading, together
-from loopgrad.tf.kernels.registry import KernelError, kernel, require
+from loopgrad.tf.kernels.registry import kernel, require
 
 
 def elementwise(meanings: dict[str, Callable[..., Any]]) -> None:
@@ -21,6 +21,9 @@ def elementwise(meanings: dict[str, Callable[..., Any]]) -> None:
 
 
 def _broadcasting(meaning: Callable[..., Any], *inputs: Value) -> Any:
+    # A primitive takes any number of operands, and NumPy would write into one too many.
+    if len(inputs) != getattr(getattr(meaning, "meaning", None), "nin", len(inputs)):
+        raise KernelError(f"it cannot take {len(inputs)} inputs")
     return meaning(*together(*inputs))
 
 
@@ -223,22 +226,3 @@ def bucketize(x: Value, *, boundaries: list[float]) -> Value:
     edges = ops.broadcast(ir.constant(boundaries, x.dtype if x.dtype.kind == "f" else np.float32), shape)
     passed = ~(leading(ops.convert(x, edges.dtype), shape) < edges)
     return ops.reduce(ops.convert(passed, np.int32), "sum", [x.ndim])
-
-
-@kernel("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantise(x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False) -> Value:
-    """The range is moved a little, so that zero is one of its steps."""
-    if not 2 <= num_bits <= 16:
-        raise KernelError(f"it quantises to between 2 and 16 bits, not {num_bits}")
-    steps = 2**num_bits - 1 - narrow_range
-    step = (high - low) / steps
-    below_zero = ops.floor(ops.minimum(ops.maximum(-low / step, 0), steps) + 0.5)
-    ends = with_slope_of(low, -below_zero * step), with_slope_of(high, (steps - below_zero) * step)
-    x, low, high, step = together(x, *ends, step)
-    clipped = maximum(minimum(x, high), low)
-    return with_slope_of(clipped, ops.floor((clipped - low) * (1 / step) + 0.5) * step + low)
-
-
-@kernel("FakeQuantWithMinMaxArgs", settings=["num_bits", "narrow_range"])
-def fake_quantise_by_attributes(x: Value, *, min: float = -6.0, max: float = 6.0, **settings: Any) -> Value:
-    return fake_quantise(x, ir.constant(min, x.dtype), ir.constant(max, x.dtype), **settings)
