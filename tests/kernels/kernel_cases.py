@@ -146,6 +146,10 @@ def arithmetic() -> None:
     case("FakeQuantWithMinMaxArgs", edges, num_bits=4)
     case("FakeQuantWithMinMaxVars", edges, reals(-1.1), reals(2.3), narrow_range=True)
     case("FakeQuantWithMinMaxVarsPerChannel", x(3, 2), reals([-1, -0.3]), reals([0.4, 2]))
+    case("FakeQuantWithMinMaxArgsGradient", x(8), edges, differentiated=None)
+    case("FakeQuantWithMinMaxVarsGradient", x(8), edges, reals(-1), reals(2), differentiated=None)
+    limits = reals([-1, -0.3]), reals([0.4, 2])
+    case("FakeQuantWithMinMaxVarsPerChannelGradient", x(4, 2), edges.reshape(4, 2), *limits, differentiated=None)
     case("Bucketize", edges, boundaries=[-1.0, 0.0, 6.0])
     case("BiasAdd BiasAddV1", x(2, 1, 3), x(3))
     case("BiasAdd", x(2, 3, 2), x(3), data_format="NCHW")
@@ -205,6 +209,7 @@ def shapes() -> None:
     case("SplitV", x(6), [1, 2], 0, num_split=2)
     case("SpaceToBatchND", x(1, 3, 4, 2), [2, 3], [[1, 0], [1, 1]])
     case("BatchToSpaceND", x(6, 2, 1, 1), [2, 3], [[1, 0], [0, 1]])
+    case("SpaceToBatch BatchToSpace", x(4, 3, 2, 1), [[1, 0], [1, 1]], block_size=2)
     case("SpaceToDepth DepthToSpace", x(1, 2, 4, 4), block_size=2)
 
 
@@ -254,6 +259,8 @@ def gathering() -> None:
     case("TensorScatterAdd TensorScatterSub TensorScatterMax TensorScatterMin", x(3, 2), [[2], [0], [2]], x(3, 2))
     case("TensorScatterUpdate", x(3, 2), [[2, 1], [0, 0]], x(2))
     case("TensorScatterUpdate", x(3), [[3]], x(1))
+    case("InplaceUpdate InplaceAdd InplaceSub", x(3, 2), ints([2, 0]), x(2, 2))
+    case("SparseReshape", ints([[0, 5], [1, 2]], i64), ints([2, 6], i64), ints([-1, 2, 2], i64))
     case("ScatterNd", [[1], [1], [0]], x(3, 2), [4, 2])
     case("SparseToDense", [[0, 1], [1, 0]], [2, 2], x(2), reals(9))
     case("SparseToDense", [0, 2], [3], reals(1), reals(0))
@@ -313,7 +320,7 @@ def reductions() -> None:
 
 
 def linear_algebra() -> None:
-    case("MatMul", x(2, 3), x(3, 4))
+    case("MatMul SparseMatMul", x(2, 3), x(3, 4))
     case("MatMul", x(3, 2), x(4, 3), transpose_a=True, transpose_b=True)
     case("MatMul", x(2, 3), x(2, 3))
     case("MatMul", x(2, 0), x(0, 3))
@@ -401,6 +408,10 @@ def networks() -> None:
     volumes = x(1, 2, 2, 2, 1)
     peak = volumes.max(keepdims=True)
     case("MaxPool3DGrad", volumes, peak, x(1, 1, 1, 1, 1), ksize=pool, padding="VALID", strides=[1] * 5)
+    whole_volume = {"padding": "VALID", "differentiated": None}
+    case("MaxPool3DGradGrad", volumes, peak, x(1, 2, 2, 2, 1), ksize=pool, strides=[1] * 5, **whole_volume)
+    image = volumes.reshape(1, 4, 2, 1)
+    case("MaxPoolGradGrad", image, peak[0], x(1, 4, 2, 1), ksize=[1, 4, 2, 1], strides=[1] * 4, **whole_volume)
     for training in (False, True):
         names = "FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3"
         settings = {"is_training": training, "epsilon": 0.01}

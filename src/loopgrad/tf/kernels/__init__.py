@@ -11,6 +11,7 @@ from loopgrad.tf.kernels import (  # noqa: F401  Importing a family registers it
     linalg,
     normalization,
     ordering,
+    quantising,
     randomness,
     recurrent,
     reductions,

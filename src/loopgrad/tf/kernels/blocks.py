@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from loopgrad import arranging, ops
+from loopgrad import arranging, ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays
@@ -45,6 +45,16 @@ def batch_to_space(x: Value, block_shape: Value, crops: Value) -> Value:
     whole = _shuffled(x, [*blocks, batch, *x.shape[1:]], order, [batch, *space, *x.shape[rank + 1 :]])
     kept = [Span(before, 1, length(n - before - after)) for n, (before, after) in zip(space, pairs(crops), strict=True)]
     return ops.read(whole, [Span(0, 1, batch), *kept])
+
+
+@kernel("SpaceToBatch")
+def squares_to_batch(x: Value, paddings: Value, *, block_size: int) -> Value:
+    return space_to_batch(x, ir.constant([block_size] * 2), paddings)
+
+
+@kernel("BatchToSpace")
+def batch_to_squares(x: Value, crops: Value, *, block_size: int) -> Value:
+    return batch_to_space(x, ir.constant([block_size] * 2), crops)
 
 
 def _image_layout(x: Value, data_format: str) -> Layout:

@@ -152,6 +152,13 @@ def max_pool_grad(x: Value, y: Value, dy: Value, *, ksize: Sequence[Dim], **sett
     return layout.restored(windows.summed(ops.select(is_peak, shares, 0)))
 
 
+@kernel("MaxPoolGradGrad", "MaxPool3DGradGrad", settings=LAYOUT)
+def max_pool_tangent(x: Value, y: Value, dx: Value, *, ksize: list[int], **settings: Any) -> Value:
+    layout = Layout(**settings)
+    windows, _, first = _peaks(x, ksize, layout)
+    return layout.restored(_at_taps(windows.of(layout.channels_last(conform(dx, x.shape))), first))
+
+
 @kernel("MaxPoolWithArgmax", settings=LAYOUT, outputs=("output", "argmax"))
 def max_pool_with_positions(
     x: Value, *, ksize: list[int], Targmax: np.dtype = ir.INDEX, include_batch_in_index: bool = False, **settings: Any

@@ -20,7 +20,8 @@ from loopgrad.tf.kernels.registry import (
     require_few,
     require_least_rank,
 )
-from loopgrad.tf.kernels.sizes import axis_of, lengths
+from loopgrad.tf.kernels.shapes import reshape
+from loopgrad.tf.kernels.sizes import axis_of, from_dims, lengths
 
 Combine = Callable[[Value, Value], Value]
 
@@ -63,6 +64,10 @@ def _scatter_nd(write: Callable[..., Value], x: Value, indices: Value, updates: 
     return write(x, positions, conform(updates, (*indices.shape[:-1], *x.shape[len(positions) :])))
 
 
+def _scatter_rows(write: Callable[..., Value], x: Value, rows: Value, updates: Value) -> Value:
+    return _scatter_nd(write, x, ops.reshape(rows, (*rows.shape, 1)), updates)
+
+
 def scatter_with(combine: Combine, x: Value, positions: Sequence[Value], updates: Value) -> Value:
     """`x` with each update in turn combined into its place."""
     flat, rows = [flatten(each) for each in positions], flatten(updates, 0, positions[0].ndim)
@@ -83,6 +88,8 @@ _WRITES: dict[str, Callable[..., Value]] = {
 }
 for _name, _write in _WRITES.items():
     kernel(f"TensorScatter{_name}")(functools.partial(_scatter_nd, _write))
+for _name in ("Update", "Add", "Sub"):
+    kernel(f"Inplace{_name}")(functools.partial(_scatter_rows, _WRITES[_name]))
 
 
 @kernel("ScatterNd")
@@ -148,6 +155,14 @@ def where(x: Value) -> Value:
 def unravel_index(indices: Value, shape: Value) -> Value:
     sizes = lengths(shape)
     return ops.convert(_unravelled(checked_positions(indices, ops.size(sizes)), sizes), indices.dtype)
+
+
+@kernel("SparseReshape", outputs=("output_indices", "output_shape"))
+def sparse_reshape(indices: Value, old: Value, new: Value) -> list[Value]:
+    before = lengths(old)
+    after = reshape(ops.zeros(before), new).shape
+    flat = sum(column * ops.size(before[axis + 1 :]) for axis, column in enumerate(_columns(indices, before)))
+    return [ops.transpose(_unravelled(ir.as_value(flat), after)), from_dims(after, ir.INDEX)]
 
 
 def _unravelled(flat: Value, shape: Sequence[Dim]) -> Value:

@@ -35,7 +35,7 @@ def _stacked(x: Value, batch: Sequence[Dim]) -> Value:
     return flatten(arrays.broadcast_to(x, (*batch, *x.shape[-2:])), 0, len(batch))
 
 
-@kernel("MatMul")
+@kernel("MatMul", "SparseMatMul")
 def matmul(a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     require_rank(a, 2)
     require_rank(b, 2)

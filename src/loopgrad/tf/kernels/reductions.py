@@ -14,7 +14,7 @@ from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, larger, leading
 from loopgrad.tf.kernels.gathering import gather, scatter_with
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
-from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, elements, length, static
+from loopgrad.tf.kernels.sizes import COMBINERS, INT32, axis_of, dim, elements, length, static
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
@@ -103,14 +103,13 @@ def _segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:
     # Rows that are left out go to one more segment, which is then cut off.
     places = [ops.select(ids < 0, count, ids)]
     start = ops.full((count + 1, *x.shape[ids.ndim :]), _of_no_rows(kind, x.dtype))
-    combiners = {"prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
-    combined = ops.scatter_add(start, places, x) if kind == "sum" else scatter_with(combiners[kind], start, places, x)
+    combined = ops.scatter_add(start, places, x) if kind == "sum" else scatter_with(COMBINERS[kind], start, places, x)
     return arranging.part(combined, 0, 0, count)
 
 
 def _of_no_rows(kind: str, dtype: np.dtype) -> np.generic:
-    identity = ops.reduction_identity(kind, dtype)
-    return np.nan_to_num(identity)
+    """Unlike a reduction's, an empty segment's extreme is finite."""
+    return np.nan_to_num(ops.reduction_identity(kind, dtype))
 
 
 def _unsorted_segments(kind: str, x: Value, ids: Value, count: Value) -> Value:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,12 @@ LONGEST_SHAPE = 16
 # How many ops of one kernel may lie between its result and the packs that it was given.
 _DEPTH = 5
 _REARRANGING = (ops.read, ops.reshape, ops.broadcast, ops.transpose, ops.concatenate, ops.pack)
-_COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
+# These give the same on int64 as on int32, while the numbers fit in both.
+_ON_LENGTHS = {
+    *(ops.add, ops.sub, ops.neg, ops.mul, ops.floordiv, ops.mod, ops.minimum, ops.maximum, ops.absolute),
+    *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.select, ops.convert),
+}
+COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
 # The conversions that lose nothing, because TensorFlow's lengths fit in int32. A user's own cast may wrap.
 _narrowed: weakref.WeakSet[Value] = weakref.WeakSet()
 
@@ -130,25 +135,30 @@ def _spread(x: Value, depth: int) -> np.ndarray | None:
         return None
     if any(spread is None and operand.shape and not operand.is_const for operand, spread in spreads.items()):
         return None
-    return _evaluate(op, lambda v: spread if (spread := spreads[v]) is not None else _objects(elements(v), v.shape))
+
+    def scalars_of(operand: Value) -> np.ndarray:
+        spread = spreads[operand]
+        return _objects(elements(operand), operand.shape) if spread is None else spread
+
+    return _evaluate(op, scalars_of)
 
 
-def _evaluate(op: ir.Op, spread: Any) -> np.ndarray | None:
+def _evaluate(op: ir.Op, scalars_of: Callable[[Value], np.ndarray]) -> np.ndarray | None:
     """Apply the op to arrays of scalar values."""
     primitive, first = op.primitive, op.args[0]
     if isinstance(primitive, ops.Elementwise):
         settings = op.args[len(op.operands) :]
-        each = np.broadcast(*map(spread, op.operands))
+        each = np.broadcast(*map(scalars_of, op.operands))
         return _objects([_scalar_op(primitive, scalars, settings) for scalars in each], each.shape)
     if primitive is ops.reduce:
-        scalars = list(spread(first).flat)
+        scalars = list(scalars_of(first).flat)
         if op.result.shape or not scalars:
             return None
-        return _objects([functools.reduce(lambda a, b: _scalar_op(_COMBINERS[op.args[1]], (a, b)), scalars)], ())
+        return _objects([functools.reduce(lambda a, b: _scalar_op(COMBINERS[op.args[1]], (a, b)), scalars)], ())
     if any(not value.is_const for value in ir.values_in(op.args[1:])):
         return None
     try:
-        moved = primitive.evaluate(ir.substitute(first, spread), *ir.substitute(op.args[1:], lambda v: v.const))
+        moved = primitive.evaluate(ir.substitute(first, scalars_of), *ir.substitute(op.args[1:], lambda v: v.const))
     except (IndexError, ValueError):  # A check stops the program before this op.
         return None
     items = moved.flat if isinstance(moved, np.ndarray) else [moved]
@@ -162,12 +172,6 @@ def _scalar_op(primitive: ops.Elementwise, scalars: Sequence[Any], settings: Seq
         return primitive(*scalars, *settings)
     result = primitive(*(x if x.dtype == ir.BOOL else _widened(x) for x in scalars), *settings)
     return from_dim(result) if result.dtype == ir.INDEX and not settings else result
-
-
-_ON_LENGTHS = {
-    *(ops.add, ops.sub, ops.neg, ops.mul, ops.floordiv, ops.mod, ops.minimum, ops.maximum, ops.absolute),
-    *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.select, ops.convert),
-}
 
 
 def _objects(scalars: Sequence[Value], shape: Any) -> np.ndarray:
