@@ -178,3 +178,20 @@ def test_an_array_in_a_growing_list_is_written_later(x, steps):
         x += 1.0  # refused
         history.append(x)
     return np.array(history)
+
+
+@same((wave(12),))
+def test_instances_from_a_comprehension_are_changed(x):
+    bodies = [Body(np.full(2, value), 0.0) for value in x]
+    for _ in range(3):
+        for body in bodies:
+            body.speed -= 0.1 * body.position[0]
+            body.position += body.speed
+    return bodies
+
+
+@same((3,), (0,))
+def test_a_repeated_list_holds_one_object_many_times(n):
+    table, arrays = [[0.0] * 2] * 3, [np.zeros(2)] * 3
+    table[n - 1][1] = arrays[n - 1][0] = 5.0
+    return table, arrays

@@ -223,7 +223,7 @@ def test_a_call_with_the_wrong_arguments_raises_a_type_error(x):
 
 @same((2.5, 3, wave(2)))
 def test_every_way_of_formatting(x, n, y):
-    print("%5.2f|%d" % (x, n), "{0} {k!r}".format(x, k=n), str(n) + "x", "-" * n, repr(y[0]), y, [x, y[1]], (n,))  # noqa: UP030, UP031, UP032
+    print("%5.2f|%d" % (x, n), "{0} {k!r}".format(x, k=n), str(n) + "x", "-" * n, repr(y[0]), y, [x, y[1]], (n,))  # noqa: UP031, UP032
     return ", ".join(f"{value:.{n}f}" for value in y)
 
 

@@ -244,3 +244,10 @@ def test_rows_of_a_list_of_lists_are_swapped_to_pivot(rows):
             for j in range(k, len(rows)):
                 rows[i][j] -= factor * rows[k][j]
     return rows[-1][-1]
+
+
+@same((2,), (0,))
+def test_an_empty_list_makes_a_vector_of_floats(n):
+    rows = np.array([np.full(3, 0.5) * i for i in range(n)])
+    total = sum(rows[i][1] for i in range(len(rows)))
+    return rows, rows.sum(axis=0), total, np.array(list(range(n))), np.asarray([(i, 0.5) for i in range(n)])

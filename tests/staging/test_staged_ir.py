@@ -20,7 +20,7 @@ def loops_of(graph):
 
 def test_a_for_loop_is_counted_and_carries_only_what_is_live():
     def smooth(x, y):
-        for i, (left, right) in enumerate(zip(x[:-1], x[1:], strict=True)):
+        for i, (left, right) in enumerate(zip(x[:-1], x[::-1], strict=False)):
             middle = 0.5 * (left + right)
             y[i] = min(middle, 1.0)
 

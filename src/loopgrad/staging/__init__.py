@@ -5,7 +5,11 @@
 `effects` are the border with the caller. `program.stage` is the way in.
 """
 
-from loopgrad.staging import natives  # noqa: F401  # Importing it registers the builtins.
+from loopgrad.staging import (  # noqa: F401  # Importing them registers their stand-ins.
+    builtin_functions,
+    library_functions,
+    marker_functions,
+)
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.program import Program, Request, stage
 from loopgrad.staging.stager import Stager

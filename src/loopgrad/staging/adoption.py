@@ -9,7 +9,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, dims, host, operands
-from loopgrad.staging import iteration, prelude
+from loopgrad.staging import calls, iteration, prelude
 from loopgrad.staging.layouts import Arrays, Groups, Layout, Lists, Numbers, Stack
 from loopgrad.staging.series import Series
 from loopgrad.staging.values import Choice, Instance, List, Range
@@ -41,6 +41,23 @@ def adopt(stager: Stager, value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(value)
     return stager.own(value) if type(value) is np.ndarray else value
+
+
+def array_from(function: Any, stager: Stager, *args: Any, **kwargs: Any) -> Any:
+    """`np.array` or `np.asarray`. Of an empty list they make a vector of floats, whatever its items would have been.
+
+    A list of ints is let keep its dtype, unless the array is being returned: two dtypes would slow every later use.
+    """
+
+    def make(*source: Any) -> Any:
+        return calls.call_library(stager, function, (*source, *args[1:]), kwargs)
+
+    stack = stager.contents(args[0]) if args and type(args[0]) is List else None
+    if isinstance(stack, Stack) and not (stack.is_filled or stager.outside.bake):
+        layout = stack.layout
+        if not isinstance(layout, Numbers) or (layout.dtype != ir.FLOAT and stager.frame.is_returning):
+            return stager.branch(dims.equal(stack.length, 0), lambda: make([]), lambda: make(args[0]))
+    return make(*args[:1])
 
 
 def _as_array(stager: Stager, layout: Layout, columns: list[ir.Value]) -> ir.Value:

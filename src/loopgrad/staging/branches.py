@@ -197,7 +197,7 @@ def close(path: Path, rows: Mapping[Path, Row], width: int) -> Row:
 
 
 def _passed_around(region: ir.Region, first: ir.Value | None, second: ir.Value | None) -> ir.Value | None:
-    """The value, where it needs no result of the `cond`. An array is not kept alive across a branch that may reuse it."""
+    """The value, where it needs no result of the `cond`. An array is not kept alive across a branch."""
     if first is second:
         return first
     only = first if second is None else second if first is None else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
 
 Args, Kwargs = tuple[Any, ...], dict[str, Any]
-DEEPEST_CALL, MOST_CALLS = 64, 50_000
+DEEPEST_CALL, MOST_CALLS = 64, 20_000
 RECURSION = (
     "This recursion is too deep to follow, or its depth depends on the data.",
     "Write it as a loop, with a list for a stack if it needs one.",
@@ -50,10 +49,8 @@ def call(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
         return function.stage(stager, *args, **kwargs)
     if native := stand_ins.lookup(function):
         return call(stager, native, args, kwargs)
-    if implementation := npa.lookup(function):
-        if any(type(each) is series.Series for each in args):
-            return series.call(stager, function, functools.partial(call_numpy, stager, implementation), args, kwargs)
-        return call_numpy(stager, implementation, args, kwargs)
+    if npa.lookup(function):
+        return call_library(stager, function, args, kwargs)
     if isinstance(function, type) and (made := _construct(stager, function, args, kwargs)) is not None:
         return made
     if isinstance(function, Instance):
@@ -61,9 +58,15 @@ def call(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
     return _call_foreign(stager, function, args, kwargs)
 
 
-def call_numpy(stager: Stager, implementation: Callable[..., Any], args: Args, kwargs: Kwargs) -> Any:
+def call_library(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
+    """Call a function that `numpy_api` knows."""
+    implementation: Any = npa.lookup(function)
+
     def settled(positional: Args, keywords: Args) -> Any:
-        return stager.own(implementation(*positional, **dict(zip(kwargs, keywords, strict=True))))
+        named = dict(zip(kwargs, keywords, strict=True))
+        if any(type(each) is series.Series for each in positional):
+            return series.call(stager, function, positional, named)
+        return stager.own(implementation(*positional, **named))
 
     return operators.settle(stager, settled, args, tuple(kwargs.values()))
 

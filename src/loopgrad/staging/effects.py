@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Change(NamedTuple):
-    """The object at `position` gets new contents, or a new value under `name`. A list may keep its items, `in_place`."""
+    """The object at `position` gets new contents, or a new value under `name`. A list `in_place` keeps its items."""
 
     position: int
     name: Any

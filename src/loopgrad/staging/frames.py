@@ -118,7 +118,7 @@ class Frame:
         self.variables: dict[str, Variable] = {}
         # Tells this call from other calls of the function, and is the same if a loop around it is staged again.
         self.context = context
-        self.finished = self.captured = False
+        self.finished = self.captured = self.is_returning = False
         self.consumer: Callable[[Any], None] | None = None
         # The loops that are being staged, and how many `try` and `with` statements are.
         self.loops: list[object] = []

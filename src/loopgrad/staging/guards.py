@@ -8,11 +8,25 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 MISS = object()
+
+
+class Place(NamedTuple):
+    """Where an object was found: an expression of the guards, a key for the hints, and a name for people."""
+
+    code: str
+    key: str
+    label: str
+    is_constant: bool
+    # It stays a constant even once it has been seen to change.
+    is_static: bool = False
+
+    def within(self, code: str, step: Any) -> Place:
+        return self._replace(code=code, key=f"{self.key}/{step!r}", label=f"{self.label}_{step}")
 
 
 class Guards:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # A tuple or list up to this long is unrolled, and so is any comprehension with no more than so many items.
 SHORT_SEQUENCE, SHORT_COMPREHENSION = 8, 4
+# A comprehension up to this long is unrolled if the items of lists have to keep their identities.
+LONGEST_LIST_OF_OBJECTS = 128
 # A loop with a known count is unrolled if it cannot be compiled otherwise, within a budget for the whole function.
 MOST_UNROLLED_TRIPS = 2000
 
@@ -249,6 +251,8 @@ def _walk(stager: Stager, walk: Walk, body: Callable[[Any], None], facts: LoopFa
     length = walk.length()
     is_known = isinstance(length, int) and facts.most_trips is None
     most = max(facts.unroll_up_to, SHORT_SEQUENCE if walk.is_spelled_out else 0)
+    if facts.unroll_up_to and stager.hints.unroll_lists:
+        most = LONGEST_LIST_OF_OBJECTS
     if is_known and (length <= most or not walk.is_uniform()):
         _unroll(stager, walk, body, facts)
     else:

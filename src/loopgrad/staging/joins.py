@@ -73,7 +73,7 @@ class Join:
     def locations(
         self, changed: Iterable[Location], live: Live, guesses: Mapping[Location, Guess] = NO_GUESSES
     ) -> None:
-        """Join what these held. What is guessed gets slots even where all agree, and so does what is updated in place."""
+        """Join what these held. What is guessed, or updated in place, gets slots even where all agree."""
         for location in changed:
             if is_dead(location, live):
                 self._writes.append((location, fixed(DEAD)))

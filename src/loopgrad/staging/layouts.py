@@ -294,10 +294,12 @@ class Lists(Layout):
 class Stack(Record):
     """The contents of a list, in columns. Those of a list that is an item of another are `borrowed` from that."""
 
-    static = ("layout", "borrowed")
+    static = ("layout", "borrowed", "is_filled")
     layout: Layout
     columns: tuple[Array, ...]
     borrowed: bool = False
+    # It is known to have an item.
+    is_filled: bool = False
 
     @property
     def length(self) -> ir.Dim:

@@ -1,8 +1,4 @@
-"""Translates what exists before the call, the arguments and the globals, and guards all that staging learns of it.
-
-Numbers among the arguments are inputs of the graph. Those among the globals are constants, and so are small arrays,
-until a call shows one to change. An array's lengths are constants until a call shows one to vary.
-"""
+"""Translates what exists before the call, the arguments and the globals, and guards all that staging learns of it."""
 
 from __future__ import annotations
 
@@ -15,14 +11,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from loopgrad import cfg, ir
-from loopgrad.ir.builder import SMALL_CONSTANT
-from loopgrad.numpy_api import Array, Buffer, Scalar
+from loopgrad import cfg
+from loopgrad.numpy_api import Array
 from loopgrad.staging import library, packing, series
 from loopgrad.staging.frames import Closure, Namespace, Variable, code_of
-from loopgrad.staging.guards import Guards
+from loopgrad.staging.guards import Guards, Place
 from loopgrad.staging.heap import OUTSIDE, UNBOUND, Box, Location
-from loopgrad.staging.kinds import same
+from loopgrad.staging.inputs import Inputs
 from loopgrad.staging.layouts import Stack
 from loopgrad.staging.values import Conflict, Dict, Instance, List, Partial, tuple_like
 
@@ -31,22 +26,6 @@ if TYPE_CHECKING:
 
 # A list of up to so many arrays is taken for a few named things, and a constant list of so many numbers for a table.
 FEW_ARRAYS, FEW_NUMBERS = 4, 16
-# An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
-LARGEST_SIZE = 2**31
-
-
-class Place(NamedTuple):
-    """Where an object was found: an expression of the guards, a key for the hints, and a name for people."""
-
-    code: str
-    key: str
-    label: str
-    is_constant: bool
-    # It stays a constant even once it has been seen to change.
-    is_static: bool = False
-
-    def within(self, code: str, step: Any) -> Place:
-        return self._replace(code=code, key=f"{self.key}/{step!r}", label=f"{self.label}_{step}")
 
 
 class Home(NamedTuple):
@@ -61,17 +40,14 @@ class Home(NamedTuple):
 class Outside:
     def __init__(self, stager: Stager, bake: bool, constant_integers: bool) -> None:
         self.stager, self.hints, self.guards = stager, stager.hints, Guards()
-        self.bake, self.constant_integers = bake, constant_integers
-        self.has_integer_inputs = False
+        self.bake, self.inputs = bake, Inputs(stager, self.guards, bake, constant_integers)
         # The real objects, and the position among them of each mutable staged one.
         self.objects: list[Any] = []
         self.positions: dict[Any, int] = {}
         self.homes: dict[Location, Home] = {}
-        self.inputs: dict[Buffer, int] = {}
         self._translated: dict[int, tuple[Any, str, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
         self._labels: list[series.Labels] = []
-        self._lengths: dict[int, tuple[ir.Value, str]] = {}
 
     def held(self, thing: Any) -> Any:
         """Translate an object that needs no finding, such as the function that is being compiled."""
@@ -82,7 +58,7 @@ class Outside:
     def translate(self, thing: Any, place: Place) -> Any:
         kind = type(thing)
         if packing.number_dtype(kind) is not None:
-            return self._number(thing, place)
+            return self.inputs.number(thing, place)
         place = place._replace(code=self.guards.let(place.code))
         if id(thing) in self._translated:
             _, code, staged = self._translated[id(thing)]
@@ -148,73 +124,11 @@ class Outside:
             self.positions[location] if position is None else position, name, location.value, place.key
         )
 
-    def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
-        self.guards.inputs.append(code)
-        with ir.inside(self.stager.graph.body), ir.placed(ir.Placement()):
-            return ir.parameter(dtype, shape, label)
-
-    def _number(self, number: Any, place: Place) -> Any:
-        kind, guards = type(number), self.guards
-        code, own = guards.let(place.code), guards.name(number)
-        is_integer = isinstance(number, (int, np.integer, np.bool_))
-        is_constant = place.is_constant and (self.bake or place.is_static or self._stays(repr(number), place))
-        if is_constant or (is_integer and self.constant_integers) or (kind is int and abs(number) >= 2**63):
-            guards.require(f"({code} is {own} or {guards.name(same)}({code}, {own}))")
-            return number
-        self.has_integer_inputs |= is_integer
-        value = self._input(code, packing.number_dtype(kind), (), place.label)  # type: ignore[arg-type]
-        guards.require(f"type({code}) is {guards.name(kind)}")
-        if value.dtype == ir.INDEX:
-            is_size = self.hints.sizes_are_small and self._stays(0 <= number < LARGEST_SIZE, place.within(code, "size"))
-            value.bounds = (0, LARGEST_SIZE) if is_size and 0 <= number < LARGEST_SIZE else None
-            guards.require("{} <= {code} <= {}".format(*ir.bounds(value), code=code))
-        return Scalar(value, kind in packing.PYTHON_NUMBERS)
-
     def _array(self, array: np.ndarray, place: Place) -> Array:
-        guards, code, flags = self.guards, place.code, array.flags
-        order: Any = "C" if flags.c_contiguous else "F" if flags.f_contiguous else None
-        guards.require(f"{code}.dtype == {guards.name(array.dtype)}", f"{code}.flags.c_contiguous is {order == 'C'}")
-        if order != "C":
-            guards.require(f"{code}.flags.f_contiguous is {order == 'F'}")
-        dtype = array.dtype.newbyteorder("=")
-        is_small = array.size <= SMALL_CONSTANT
-        if place.is_constant and (self.bake or (is_small and not self.hints.varies(place.key, array.tobytes()))):
-            guards.require(f"{code}.shape == {array.shape}", f"{code}.tobytes() == {guards.name(array.tobytes())}")
-            buffer = Buffer(ir.constant(array.astype(dtype, order="C")), order, flags.writeable)
-        else:
-            usable = (
-                code if order == "C" and dtype == array.dtype else f"ascontiguousarray({code}, {guards.name(dtype)})"
-            )
-            shape = self._shape(array.shape, place)
-            buffer = Buffer(self._input(usable, dtype, shape, place.label), order, flags.writeable)
-            self._name_lengths(array.shape, buffer.value, place)
-            self.inputs[buffer] = len(guards.inputs) - 1
-        if not flags.writeable:
-            guards.require(f"not {code}.flags.writeable")
-        self.stager.heap.register(buffer, OUTSIDE)
-        self._adopt(array, place, Array(buffer), buffer)
-        self._settle(buffer, place)
-        return self._translated[id(array)][2]
-
-    def _shape(self, shape: tuple[int, ...], place: Place) -> list[ir.Dim | None]:
-        """Lengths that vary and are equal now are taken to stay equal, but one of 0 or 1 to stay as it is."""
-        varying = [self.hints.varies((place.key, len(shape), axis), n) and n > 1 for axis, n in enumerate(shape)]
-        if not any(varying):
-            self.guards.require(f"{place.code}.shape == {shape}")
-            return list(shape)
-        self.guards.require(f"{place.code}.ndim == {len(shape)}")
-        lengths: list[ir.Dim | None] = []
-        for axis, (length, varies) in enumerate(zip(shape, varying, strict=True)):
-            known, code = self._lengths.get(length, (None, "")) if varies else (length, str(length))
-            self.guards.require(f"{place.code}.shape[{axis}] {'> 1' if known is None else f'== {code}'}")
-            lengths.append(known)
-        return lengths
-
-    def _name_lengths(self, shape: tuple[int, ...], value: ir.Value, place: Place) -> None:
-        for axis in value.free_axes:
-            length = ir.dim(value, axis)
-            length.bounds = (2, ir.dim_op.LONGEST)
-            self._lengths.setdefault(shape[axis], (length, f"{place.code}.shape[{axis}]"))
+        staged = Array(self.inputs.buffer(array, place))
+        self._adopt(array, place, staged, staged.buffer)
+        self._settle(staged.buffer, place)
+        return staged
 
     def _series(self, real: Any, place: Place) -> Any:
         guards, by_position = self.guards, series.has_positions_for_labels(real)
@@ -255,33 +169,21 @@ class Outside:
         widens = self.hints.floats_in_inner_lists
         packed = None if place.key in self.hints.fixed_lists else packing.pack(items, widens)
         if packed is None or (
-            type(items[0]) is np.ndarray and len(items) <= FEW_ARRAYS and self._stays(len(items), place)
+            type(items[0]) is np.ndarray and len(items) <= FEW_ARRAYS and self.inputs.stays(len(items), place)
         ):
             return None
-        if place.is_constant and (self.bake or (len(items) <= FEW_NUMBERS and self._stays(repr(items), place))):
+        if place.is_constant and (self.bake or (len(items) <= FEW_NUMBERS and self.inputs.stays(repr(items), place))):
             return None
         layout, guards = packed[0], self.guards
         code = guards.let(f"{guards.name(packing.columns_in)}({guards.name(layout)}, {place.code}, {widens})")
         guards.require(code)
-        columns = [self._column(each, place.within(f"{code}[{k}]", k)) for k, each in enumerate(packed[1])]
-        return Stack(layout, tuple(columns))
+        columns = [self.inputs.column(each, place.within(f"{code}[{k}]", k)) for k, each in enumerate(packed[1])]
+        return Stack(layout, tuple(columns), is_filled=True)
 
     def fix_length(self, items: Any) -> None:
         """Stage again with a list from outside taken item by item, if this is one."""
         if isinstance(items, List) and items in self.homes:
             self.hints.add(self.hints.fixed_lists, self.homes[items].key)
-
-    def _stays(self, now: Any, place: Place) -> bool:
-        return not self.hints.varies(place.key, now)
-
-    def _column(self, column: np.ndarray, place: Place) -> Array:
-        rows = [None if self.hints.varies((place.key, axis), n) else n for axis, n in enumerate(column.shape[1:])]
-        for axis, length in enumerate(rows, 1):
-            if length is not None:
-                self.guards.require(f"{place.code}.shape[{axis}] == {length}")
-        buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
-        self.stager.heap.register(buffer, OUTSIDE)
-        return Array(buffer)
 
     def _dict(self, entries: dict[Any, Any], place: Place) -> Dict:
         staged = Dict(UNBOUND, OUTSIDE, type(entries), getattr(entries, "default_factory", None))

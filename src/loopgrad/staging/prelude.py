@@ -156,7 +156,7 @@ def zip_around(before: list[Any], driver: Iterable[Any], after: list[Any]) -> It
         if after is not None and position == len(after):
             return
         yield (*(() if before is None else before[position]), item, *(() if after is None else after[position]))
-        position += 1
+        position += 1  # noqa: SIM113
         if before is not None and position == len(before):
             return
 

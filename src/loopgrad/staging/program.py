@@ -14,9 +14,8 @@ from loopgrad import numpy_api as npa
 from loopgrad.errors import UnsupportedError
 from loopgrad.staging import branches, effects
 from loopgrad.staging.exceptions import Raise
-from loopgrad.staging.guards import Guards
+from loopgrad.staging.guards import Guards, Place
 from loopgrad.staging.hints import Hints, Restage
-from loopgrad.staging.outside import Place
 from loopgrad.staging.paths import PathEnded
 from loopgrad.staging.stager import Stager
 from loopgrad.staging.structure import Known, Snapshot, Structure
@@ -53,7 +52,7 @@ def stage(request: Request, hints: Hints) -> Program:
     try:
         return _stage_until_settled(request, hints, attempts, constant_integers=False)
     except UnsupportedError as refusal:
-        if request.bake or refusal.__cause__ or not attempts[-1].outside.has_integer_inputs:
+        if request.bake or refusal.__cause__ or not attempts[-1].outside.inputs.has_integers:
             raise
         try:
             return _stage_until_settled(request, hints, attempts, constant_integers=True)
@@ -149,7 +148,7 @@ def _donated(stager: Stager, changes: effects.Changes) -> tuple[int, ...]:
     outside, changed = stager.outside, {change.position for change in changes.changes}
     homes = {
         position: outside.homes[buffer]
-        for buffer, position in outside.inputs.items()
+        for buffer, position in outside.inputs.positions.items()
         if buffer in stager.written_outside
     }
     homes = {position: home for position, home in homes.items() if home.position in changed}

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -79,17 +78,15 @@ def operate(stager: Stager, op: Any, *operands: Any) -> Any:
     return result if op is operator.matmul else _like(stager, operands, result)
 
 
-def call(
-    stager: Stager, function: Any, stage: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
+def call(stager: Stager, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A NumPy function that is given a Series."""
     name, plain = getattr(function, "__name__", ""), tuple(map(_plain, args))
-    is_dispatched = type(args[0]) is Series and not isinstance(function, Partial)
+    is_dispatched = type(args[0]) is Series
     if is_dispatched and name in SKIP_NAN and getattr(np, name) is function:
         return stager.call(SKIP_NAN[name], *plain, **kwargs)
     if is_dispatched and name in NEED_LABELS:
         stager.refuse(f"`{name}` of a Series is not supported.", WAY_OUT)
-    result = stage(plain, kwargs)
+    result = stager.call(function, *plain, **kwargs)
     keeps_labels = (isinstance(function, np.ufunc) and function is not np.matmul) or (
         is_dispatched and name in KEEP_LABELS
     )

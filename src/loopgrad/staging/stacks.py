@@ -156,7 +156,8 @@ def renewed(stager: Stager, stack: Stack, columns: Sequence[ir.Value], *items: A
 
 def appended(stager: Stager, contents: Contents, item: Any) -> Stack:
     stack = as_stack(stager, contents, item)
-    return renewed(stager, stack, layouts.pushed(stack.layout, [each.read() for each in stack.columns], item), item)
+    columns = layouts.pushed(stack.layout, [each.read() for each in stack.columns], item)
+    return replace(renewed(stager, stack, columns, item), is_filled=True)
 
 
 def with_item(stager: Stager, stack: Stack, position: ir.Dim, item: Any) -> Stack:
@@ -207,11 +208,12 @@ def made_alike(stager: Stager, column: dict[Sample, Contents], region: ir.Region
     if layout is None:
         return None
     borrowed = any(isinstance(contents, Stack) and contents.borrowed for contents in column.values())
+    is_filled = all(each.is_filled if isinstance(each, Stack) else each for each in column.values())
     alike = {}
     for sample in found:
         with sample.entered():
             stack = _holding(stager, layouts.stack_of(column[sample], layout), column[sample])
-            alike[sample] = replace(stack, borrowed=borrowed)
+            alike[sample] = replace(stack, borrowed=borrowed, is_filled=is_filled)
             model = [ir.Type(each.dtype, (0, *each.shape[1:])) for each in stack.columns]
     for sample in column.keys() - found.keys():
         with sample.entered():

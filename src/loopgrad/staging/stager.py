@@ -254,7 +254,7 @@ class Stager:
         return result
 
     def flatten(self, value: Any) -> tuple[list[ir.Value], Structure]:
-        """A snapshot of a value, from which `unflatten` makes a copy. Flags and lengths are leaves that are not floats."""
+        """A snapshot, from which `unflatten` makes a copy. Flags and lengths are leaves, but not floats."""
         snapshot = Snapshot(self, for_copy=True, lift_numbers=True)
         structure = snapshot.of(value)
         return snapshot.leaves, structure

@@ -125,7 +125,11 @@ def _if(stager: Stager, node: ast.If) -> None:
 
 def _return(stager: Stager, node: ast.Return) -> None:
     frame = stager.frame
-    value = stager.eval(node.value) if node.value else None
+    frame.is_returning = stager.call_depth == 1
+    try:
+        value = stager.eval(node.value) if node.value else None
+    finally:
+        frame.is_returning = False
     stager.jump(Exit("return", frame), value, None if frame.guarded or frame.captured else stager.live(frozenset))
 
 

@@ -197,8 +197,8 @@ class Parts(Structure):
 class Snapshot:
     """Collects the leaves of any number of values.
 
-    With `lift_numbers`, known numbers become leaves too. In one `for_copy`, functions stay as they are. Otherwise the structure is for run
-    time, and `outside` gives the positions of the objects that are not to be made again.
+    With `lift_numbers`, known numbers become leaves too. Unless it is `for_copy`, the structure is for run time, and
+    `outside` gives the positions of the objects that are not to be made again.
     """
 
     def __init__(

@@ -1,18 +1,10 @@
-"""Python's builtins, and the functions of the standard library and of loopgrad, that staging does itself."""
+"""Python's builtins. Those that only iterate are in the prelude."""
 
 from __future__ import annotations
 
-import bisect
 import collections
-import contextlib
-import copy
-import dataclasses
 import functools
-import heapq
-import itertools
-import math
 import operator
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,19 +18,15 @@ from loopgrad.staging import (
     dicts,
     iteration,
     lists,
-    markers,
     operators,
     prelude,
-    repetition,
     stacks,
     strings,
 )
-from loopgrad.staging.contexts import Scope
 from loopgrad.staging.frames import Closure
-from loopgrad.staging.heap import UNBOUND, Box
+from loopgrad.staging.heap import UNBOUND
 from loopgrad.staging.iteration import Combined
-from loopgrad.staging.layouts import Numbers, members
-from loopgrad.staging.loops import LoopFacts, stage_loop
+from loopgrad.staging.layouts import Numbers
 from loopgrad.staging.series import Series
 from loopgrad.staging.stand_ins import native, stand_in
 from loopgrad.staging.structure import Text
@@ -62,7 +50,7 @@ if TYPE_CHECKING:
 
 
 def _numpy(stager: Stager, function: Any, *args: Any, **kwargs: Any) -> Any:
-    return calls.call_numpy(stager, npa.lookup(function), args, kwargs)  # type: ignore[arg-type]
+    return calls.call_library(stager, function, args, kwargs)
 
 
 @native(len)
@@ -270,149 +258,6 @@ for _function in (str, repr, format):
 native(print, settles=False)(strings.stage_print)
 
 
-def _binary(op: Any, stager: Stager, left: Any, right: Any, /) -> Any:
-    return operators.binary(stager, op, left, right)
-
-
-def _unary(op: Any, stager: Stager, operand: Any, /) -> Any:
-    return operators.unary(stager, op, operand)
-
-
-for _function in operators.BINARY.values():
-    native(_function, settles=False)(functools.partial(_binary, _function))
-for _function in (operator.neg, operator.pos, operator.invert, operator.abs):
-    native(_function, settles=False)(functools.partial(_unary, _function))
-native(operator.getitem, settles=False)(operators.getitem)
-
-
-@native(operator.index)
-def _index(stager: Stager, value: Any, /) -> Any:
-    return npa.number(npa.as_index(value))
-
-
-@native(operator.itemgetter)
-def _itemgetter(stager: Stager, key: Any, /) -> Partial:
-    return Partial(Native(lambda stager, key, owner: operators.getitem(stager, owner, key)), (key,))
-
-
-@native(functools.partial, settles=False)
-def _partial(stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
-    return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
-
-
-@native(functools.wraps)
-def _wraps(stager: Stager, wrapped: Any) -> Native:
-    return Native(lambda stager, wrapper: wrapper)
-
-
-@native(copy.deepcopy, settles=False)
-def _deepcopy(stager: Stager, value: Any) -> Any:
-    return stager.copy(value)
-
-
-@native(copy.copy)
-def _copy(stager: Stager, value: Any) -> Any:
-    if isinstance(value, Instance):
-        return Instance.holding(value.python_type, dict(zip(*members(value), strict=True)))  # type: ignore[arg-type]
-    return stager.call(attributes.get(stager, value, "copy")) if isinstance(value, (Array, List, Dict)) else value
-
-
-@native(dataclasses.replace, settles=False)
-def _replace(stager: Stager, instance: Any, /, **changes: Any) -> Any:
-    kind = class_of(stager.usable(instance))
-    kept = (each.name for each in stager.evaluated(dataclasses.fields, kind) if each.init and each.name not in changes)
-    return stager.call(kind, **{name: attributes.get(stager, instance, name) for name in kept}, **changes)
-
-
-@native(np.errstate)
-def _errstate(stager: Stager, **settings: Any) -> Scope:
-    if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
-        stager.refuse("`np.errstate` can only ignore or warn in compiled code.", "Test the result with `np.isfinite`.")
-    return Scope()
-
-
-@native(contextlib.nullcontext, settles=False)
-def _nullcontext(stager: Stager, enter_result: Any = None) -> Scope:
-    return Scope(entered=enter_result)
-
-
-@native(contextlib.suppress)
-def _suppress(stager: Stager, *kinds: Any) -> Scope:
-    return Scope(suppressed=kinds)
-
-
-@native(warnings.warn, settles=False)
-def _warn(stager: Stager, message: Any, category: Any = UserWarning, stacklevel: Any = 1) -> None:
-    strings.stage_warning(stager, message, category)
-
-
-@native(markers.device)
-def _device(stager: Stager, name: Any) -> Scope:
-    if not is_known(name):
-        stager.refuse("A device's name has to be known at compile time.", "Use a constant, or `static_argnums`.")
-    stager.evaluated(markers.device, name)
-    return Scope(ir.Placement(device=name))
-
-
-@native(markers.xla_scope)
-def _xla_scope(stager: Stager) -> Scope:
-    return Scope(ir.Placement(xla_scope=f"xla_{stager.source.line if stager.source else 0}"))
-
-
-@native(markers.stop_gradient, settles=False)
-def _stop_gradient(stager: Stager, x: Any) -> Any:
-    leaves, structure = stager.flatten(x)
-    return stager.unflatten(structure, [ops.stop_gradient(leaf) for leaf in leaves])
-
-
-@native(markers.loop_options, settles=False)
-def _loop_options(stager: Stager, *args: Any, **kwargs: Any) -> None:
-    if stager.node not in stager.stated_options:
-        stager.refuse("`loop_options` has to be the first statement of a loop's body.", "Move it there.")
-
-
-@native(markers.while_loop, settles=False)
-def _while_loop(stager: Stager, cond: Any, body: Any, loop_vars: Any, **options: Any) -> Any:
-    if not isinstance(loop_vars, (tuple, List)):
-        stager.throw(TypeError, (f"loop_vars must be a tuple or a list, not {type_name(loop_vars)}",))
-    state = Box(tuple(iteration.items_of(stager, loop_vars)))
-    facts = LoopFacts(object())
-    if options:
-        repetition.set_options(stager, facts, **options)
-
-    def goes_on() -> Any:
-        return stager.truth(stager.call(cond, *iteration.items_of(stager, state.value)))
-
-    def trip(index: ir.Value) -> Any:
-        stager.paths.write(state, stager.call(prelude.next_loop_vars, body, state.value))
-        return goes_on()
-
-    if (go := goes_on()) is not False:
-        stage_loop(stager, facts, trip, None, go)
-    return List(state.value) if type(loop_vars) is List else state.value
-
-
-for _function, _replacement in (
-    (sum, prelude.sum_),
-    (any, prelude.any_),
-    (all, prelude.all_),
-    (map, prelude.map_),
-    (filter, prelude.filter_),
-    (next, prelude.next_),
-    (math.prod, prelude.prod),
-    (functools.reduce, prelude.reduce),
-    (itertools.count, prelude.count_from),
-    (np.ndindex, prelude.ndindex),
-    (np.ndenumerate, prelude.ndenumerate),
-    (collections.deque, prelude.Deque),
-    (markers.cond, prelude.cond),
-    *((getattr(itertools, name), getattr(prelude, name)) for name in ("repeat", "chain", "islice", "takewhile")),
-    *(
-        (getattr(itertools, name), getattr(prelude, name))
-        for name in ("accumulate", "pairwise", "product", "combinations")
-    ),
-    *((getattr(bisect, name), getattr(prelude, name)) for name in ("bisect_left", "bisect_right")),
-    *((getattr(heapq, name), getattr(prelude, name)) for name in ("heappush", "heappop")),
-):
-    stand_in(_function, _replacement)
-stand_in(object.__setattr__, Native(lambda stager, *args: attributes.put_plainly(stager, *args)))
+for _function in (sum, any, all, map, filter, next):
+    stand_in(_function, getattr(prelude, f"{_function.__name__}_"))
+stand_in(object.__setattr__, Native(attributes.put_plainly))
