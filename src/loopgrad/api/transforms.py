@@ -14,7 +14,7 @@ from loopgrad.api import differentiation, given
 from loopgrad.api.compiled import Compiled
 from loopgrad.api.mapping import Vmap
 from loopgrad.staging import Intrinsic, Stager
-from loopgrad.staging.natives import native
+from loopgrad.staging.stand_ins import native
 from loopgrad.staging.values import Partial, is_known
 
 Function = Callable[..., Any]
