@@ -82,6 +82,11 @@ def test_a_long_ragged_list_gets_a_list(backend):
     corpora.assert_same(lg.grad(total, backend=backend)(arrays), [2 * each for each in arrays])
 
 
+def test_a_series_gets_a_series():
+    series = pytest.importorskip("pandas").Series(X, index=list("abc"))
+    assert lg.grad(lambda s: np.sum(s * s), backend="reference")(series).equals(2 * series)
+
+
 def test_aux_and_several_arguments():
     def f(x, y, *, power):
         return x * y**power, {"seen": x + y}
@@ -143,6 +148,9 @@ def test_what_is_stopped_has_no_slope(backend):
         (lambda: lg.grad(root, "x"), TypeError, "argnums"),
         (lambda: lg.grad(root, memory_limit=-1), ValueError, "memory_limit"),
         (lambda: lg.jvp(roots, (X,), (X[:2],)), ValueError, "differ in axis 0"),
+        (lambda: lg.jvp(root, (4,), (1.0,)), TypeError, "only integers"),
+        (lambda: lg.grad(lambda x: x[3])(X), IndexError, "out of bounds"),
+        (lambda: lg.grad(lambda x: x if x > 0 else None)(-1.0), TypeError, "one number"),
         (lambda: lg.jvp(roots, X, X), TypeError, "tuples"),
         (lambda: lg.vmap(lambda a, b: a + b)(X, X[:2]), ValueError, "differ in length"),
         (lambda: lg.vmap(root)(4.0), ValueError, "in_axes"),

@@ -47,6 +47,14 @@ def write_in_a_branch(x):
     return counted(x.shape[0], body, ops.zeros(x.shape))
 
 
+def branch_that_only_stores(x):
+    def body(i, y, total):
+        scaled = ops.sin(y) * total
+        return [ops.cos(y), *ir.cond(i % 3 > 0, lambda: [scaled + at(x, i)], lambda: [0.5 * total])]
+
+    return counted(x.shape[0], body, 0.3, at(x, 1))[1:]
+
+
 def shrinking_array(x):
     def body(_, carry):
         y, total = carry
@@ -71,6 +79,19 @@ def loop_in_a_branch(x):
         return [ops.reduce(counted(x.shape[0], lambda i, z: [ops.sin(0.2 * z * y) + at(x, i)], y)[0], "sum")]
 
     return [*ir.cond(at(x, 0) > 0, run, lambda: [at(x, 1)]), *ir.cond(at(x, 0) < 0, run, lambda: [at(x, 1)])]
+
+
+def weighted_sweeps(x):
+    inner = ir.dim(x, 0) - 2
+    left, middle, right = (at(x, Span(start, 1, inner)) for start in range(3))
+    source, diagonal = ops.sin(middle), 2 + left * right
+
+    def sweep(_, u):
+        before, after = (at(u, Span(start, 1, inner)) for start in (0, 2))
+        return [ops.update(u, (Span(1, 1, inner),), (weights[0] * before - weights[1] * after + source) / diagonal)]
+
+    weights = ops.cos(left), ops.exp(-right)
+    return counted(x.shape[0], sweep, x)
 
 
 def recurrent_network(weights, x):
@@ -155,6 +176,8 @@ PROGRAMS = {
         for program in (
             inner_trips_follow_the_outer_state,
             write_in_a_branch,
+            branch_that_only_stores,
+            weighted_sweeps,
             shrinking_array,
             list_read_while_it_grows,
             loop_in_a_branch,

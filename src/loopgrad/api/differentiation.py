@@ -9,10 +9,10 @@ from typing import Any
 from loopgrad import autodiff, ir, ops, passes
 from loopgrad import numpy_api as npa
 from loopgrad.api import trees
-from loopgrad.api.tracing import Traced, chosen_positions, trace_call, whole
+from loopgrad.api.tracing import Traced, chosen_positions, inexact_leaves, require_inexact, trace_call, whole
 from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.ir import Region, Value
-from loopgrad.numpy_api import Array
+from loopgrad.numpy_api import Array, host
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Intrinsic, Stager
 from loopgrad.staging.values import Choice, List, Partial, is_number
@@ -67,12 +67,8 @@ class Gradient(Intrinsic):
 
 def _real_number(stager: Stager, value: Any) -> Any:
     """What to differentiate. Where its type depends on the path, that is the number on the path that was taken."""
-    if type(value) is Choice and all(map(is_number, value.options)):
-        number = ir.constant(0.0)
-        for position, option in enumerate(value.options):
-            real = ops.convert(npa.as_scalar(_real_number(stager, option)).value, ir.FLOAT)
-            number = ops.select(ops.eq(value.tag, position), real, number)
-        return npa.number(number)
+    if type(value) is Choice:
+        return stager.split(value, lambda option: stager.call(float, _real_number(stager, option)))
     if not (is_number(value) or (type(value) is Array and not value.ndim)):
         what = "an array" if type(value) is Array else "something else"
         hint = "Sum it, use has_aux=True for further results, or use `jacobian` or `vjp`"
@@ -87,10 +83,18 @@ class Jvp(Intrinsic):
     def stage(self, stager: Stager, /, f: Any, primals: Any, tangents: Any) -> Any:
         args = _arguments(stager, primals)
         changes = trees.matching(stager, args, tangents, "tangent")
+        _forbid_moving_integers(stager, args, _arguments(stager, tangents))
         traced = _traced(stager, f, args, {}, range(len(args)))
         results, outputs = autodiff.jvp(traced.region, traced.inputs, changes)
         value = traced.result(stager, results)
         return value, trees.derivative_like(stager, value, outputs[: traced.count])
+
+
+def _forbid_moving_integers(stager: Stager, args: Sequence[Any], tangents: Sequence[Any]) -> None:
+    for position, (arg, tangent) in enumerate(zip(args, tangents, strict=True)):
+        for leaf in () if inexact_leaves(stager, arg) else trees.leaves(stager, tangent):
+            text = f"argument {position} holds only integers, so its tangent has to be zero or None: pass floats"
+            host.require(ops.reduce(ops.eq(leaf, 0), "min"), TypeError, text)
 
 
 def _arguments(stager: Stager, primals: Any) -> tuple[Any, ...]:
@@ -116,6 +120,7 @@ class Vjp(Intrinsic):
     """Gives the value, a `Pullback`, and all of that one's arguments but the cotangent."""
 
     def stage(self, stager: Stager, function: Any, /, *args: Any) -> Any:
+        require_inexact(stager, args, "the call")
         traced = _traced(stager, function, args, {}, range(len(args)))
         results, pullback = autodiff.vjp(traced.region, traced.inputs, of=traced.outputs)
         types = [results[position].type for position in traced.outputs]

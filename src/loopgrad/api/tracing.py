@@ -95,6 +95,12 @@ def trace_call(
     return Traced(region, inputs, len(outputs), structure)
 
 
+def require_inexact(stager: Stager, tree: Any, what: str) -> None:
+    if not inexact_leaves(stager, tree):
+        holds = "only integers" if trees.leaves(stager, tree) else "no number"
+        stager.throw(TypeError, (f"{what} holds {holds}, so it has no derivative: pass floats",))
+
+
 def chosen_positions(stager: Stager, argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
     """The positions that `argnums` names, each of an argument that has a derivative."""
     positions = []
@@ -103,7 +109,6 @@ def chosen_positions(stager: Stager, argnums: int | Sequence[int], args: Sequenc
             stager.throw(TypeError, (f"argnums has {number}, but the call has {len(args)} positional arguments",))
         if number % len(args) in positions:
             stager.throw(TypeError, (f"argnums names argument {number} twice",))
-        if trees.leaves(stager, args[number]) and not inexact_leaves(stager, args[number]):
-            stager.throw(TypeError, (f"argument {number} holds only integers, which have no derivative: pass floats",))
+        require_inexact(stager, args[number], f"argument {number}")
         positions.append(number % len(args))
     return positions

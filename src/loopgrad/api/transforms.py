@@ -11,11 +11,11 @@ from typing import Any
 
 from loopgrad import autodiff, ops
 from loopgrad.api import differentiation, given
-from loopgrad.api.compiled import Compiled
+from loopgrad.api.compiled import Compiled, jit
 from loopgrad.api.mapping import Vmap
 from loopgrad.staging import Intrinsic, Stager
 from loopgrad.staging.stand_ins import native
-from loopgrad.staging.values import Partial, is_known
+from loopgrad.staging.values import Native, Partial, is_known
 
 Function = Callable[..., Any]
 # So many recent transforms are remembered, so that `grad(f)(x)` in a Python loop compiles once.
@@ -203,7 +203,7 @@ def _settings(stager: Stager, make: Function, *args: Any, **kwargs: Any) -> Any:
     return stager.evaluated(make, *args, **kwargs)
 
 
-def _stage_making(make: Function, stager: Stager, f: Any, /, *args: Any, **kwargs: Any) -> Partial:
+def _stage_making(make: Function, stager: Stager, /, f: Any, *args: Any, **kwargs: Any) -> Partial:
     # Any callable will do to have the settings checked and read.
     return Partial(_settings(stager, make, abs, *args, **kwargs).function.transform, (f,))
 
@@ -217,6 +217,12 @@ def _stage_vjp(stager: Stager, f: Any, /, *args: Any) -> tuple[Any, Partial]:
 @native(fixed_point, settles=False)
 def _stage_fixed_point(stager: Stager, /, *args: Any, **kwargs: Any) -> Any:
     return _settings(stager, _fixed_point, **kwargs).stage(stager, *args)
+
+
+@native(jit, settles=False)
+def _stage_jit(stager: Stager, /, f: Any = None, **settings: Any) -> Any:
+    """What compiled code calls is compiled with it."""
+    return Native(_stage_jit) if f is None else f
 
 
 native(jvp, settles=False)(differentiation.Jvp().stage)

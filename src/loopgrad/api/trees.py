@@ -16,7 +16,8 @@ from loopgrad.numpy_api import Array, host
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Stager, layouts
 from loopgrad.staging.layouts import Stack
-from loopgrad.staging.values import Choice, Dict, Instance, List, is_number, tuple_like
+from loopgrad.staging.series import Series
+from loopgrad.staging.values import Choice, Dict, Instance, List, Range, is_number, tuple_like
 
 # What a column of a list holds: the items' contents, whether each is an int held as a float, or how they are laid out.
 Role = Literal["data", "widened", "layout"]
@@ -42,7 +43,7 @@ def with_leaves(stager: Stager, tree: Any, others: Sequence[Any]) -> Any:
 
 
 def derivative_like(stager: Stager, tree: Any, inexact: Sequence[Any]) -> Any:
-    """A tangent or a cotangent of `tree`, given its inexact leaves. The others are zero."""
+    """A tangent or a cotangent of `tree`, given its inexact leaves. Integers get zero, and what is not data gets None."""
     each = iter(inexact)
     return _mapped(
         stager, tree, lambda leaf: next(each) if is_inexact(leaf) else ops.zeros(leaf.shape, leaf.dtype), True
@@ -60,6 +61,8 @@ def _mapped(stager: Stager, tree: Any, change: Replace, is_derivative: bool) -> 
         return tuple_like(tree, list(map(of, tree)))
     if type(tree) is Choice:
         return Choice(tree.tag, tuple(map(of, tree.options)))
+    if type(tree) is Series:
+        return replace(tree, values=of(tree.values))
     if isinstance(tree, List):
         return List(of(tree.value))
     if isinstance(tree, Stack):
@@ -71,7 +74,7 @@ def _mapped(stager: Stager, tree: Any, change: Replace, is_derivative: bool) -> 
     if isinstance(tree, Instance):
         names, parts = layouts.members(tree)
         return Instance.holding(tree.python_type, dict(zip(names or (), map(of, parts), strict=True)))
-    return tree
+    return None if is_derivative and not isinstance(tree, str) else tree
 
 
 def _leaf(old: Any, change: Replace, is_derivative: bool) -> Any:
@@ -109,7 +112,9 @@ def _roles(layout: layouts.Layout) -> Iterator[Role]:
 def regular(stager: Stager, tree: Any, transform: str) -> Any:
     """The tree with each list of numbers as an array, for a transform that adds or removes axes."""
     tree = stager.usable(tree)
-    if isinstance(tree, List) and _holds_numbers(stager.usable(tree.value)):
+    if isinstance(tree, Series | Range | range) or (
+        isinstance(tree, List) and _holds_numbers(stager.usable(tree.value))
+    ):
         return stager.call(np.array, tree)
     if type(tree) is Choice or isinstance(tree, Stack):
         stager.refuse(
@@ -142,7 +147,7 @@ def matching(stager: Stager, tree: Any, given: Any, what: str) -> list[Value]:
     own = [leaf for leaf in leaves(stager, tree) if is_inexact(leaf)]
     if given is None or not own:
         return [ops.zeros(leaf.shape, leaf.dtype) for leaf in own]
-    if type(tree) is Array or is_number(tree):
+    if isinstance(tree, Array | Series) or is_number(tree):
         return [_conformed(stager, stager.call(np.asarray, given).read(), own[0], what)]
     contents = stager.usable(tree.value) if isinstance(tree, List) else tree
     if isinstance(contents, Stack):

@@ -25,6 +25,8 @@ class Sweep:
     def __init__(self, plan: Plan, results: Iterable[Value], effects: bool) -> None:
         self.plan, self.tape, self.effects = plan, Tape(plan), effects
         self._roots = [*results, *self.tape.lengths(), *itertools.chain(*plan.stored.values())]
+        # A branch that stores has to run, even if it computes nothing. A stand-in value within it says so.
+        self._roots += [Value(ir.BOOL, (), region) for region in plan.stored]
         for reversal in plan.reversals.values():
             self._roots += reversal.uses if isinstance(reversal, EarlyReversal) else ()
         self.live = passes.Liveness(plan.root, self._roots, effects)
