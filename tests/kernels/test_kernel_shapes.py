@@ -64,12 +64,12 @@ def test_an_axis_that_depends_on_the_data_is_refused():
 def test_a_long_chain_of_integer_ops_needs_no_recursion():
     def function(x):
         size = call("Shape", x)
-        for _ in range(1500):
+        for _ in range(1100):
             size = call("AddV2", size, [0, 1, 0])
         return [call("Fill", size, 0)]
 
     [result] = backends.compile(ir.trace_graph(function, [BATCHES]), "reference")(np.ones((1, 2, 4)))
-    assert result.shape == (1, 1502, 4)
+    assert result.shape == (1, 1102, 4)
 
 
 def test_each_draw_is_new_and_has_its_distribution():

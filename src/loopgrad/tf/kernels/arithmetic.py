@@ -11,7 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arrays import alike, leading, together
-from loopgrad.tf.kernels.registry import kernel, require
+from loopgrad.tf.kernels.registry import KernelError, kernel, require
 
 
 def elementwise(meanings: dict[str, Callable[..., Any]]) -> None:
