@@ -45,6 +45,17 @@ def test_loop_options_reach_the_loop_and_limit_its_trips(backend):
     assert count(9) == 9
 
 
+def test_a_short_loop_with_options_is_not_unrolled(backend):
+    def f(x):
+        y = x
+        for factor in (2.0, 3.0):
+            lg.loop_options(back_prop=False)
+            y = y * factor
+        return x * y
+
+    assert lg.grad(f, backend=backend)(1.0) == 6.0
+
+
 def test_loop_options_are_checked_and_must_come_first():
     def late(n):
         for _ in range(n):

@@ -45,17 +45,23 @@ class Compiled(staging.Intrinsic):
         self._entries: tuple[dispatch.Entry, ...] = ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        for entry in self._entries:
+        entries = self._entries
+        for entry in entries:
             result = entry(args, kwargs)
             if result is not MISS:
                 return result
-        return self._compile_and_call(args, kwargs)
+        return self._compile_and_call(args, kwargs, entries)
 
-    def _compile_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _compile_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...]) -> Any:
         with _Compiler.lock:
-            program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
-            entry = dispatch.make_entry(program, self.backend)
-            self._entries = (entry, *self._entries[: MOST_ENTRIES - 1])
+            entry = None
+            if self._entries is tried:
+                program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
+                entry = dispatch.make_entry(program, self.backend)
+                self._entries = (entry, *tried[: MOST_ENTRIES - 1])
+        if entry is None:
+            # Another thread has compiled meanwhile, perhaps for these arguments.
+            return Compiled.__call__(self, *args, **kwargs)
         result = entry(args, kwargs)
         if result is MISS:
             raise programs.changed_while_staged(program)

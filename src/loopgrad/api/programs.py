@@ -76,7 +76,8 @@ def stage_call(
     found = guards.function([f"return {as_tuple(guards.inputs)}, {as_tuple(guards.objects)}"])(args, kwargs)
     if found is MISS:
         raise changed_while_staged(program)
-    return StagedCall(passes.prune(program.graph), *found, program)
+    inputs, objects = found
+    return StagedCall(passes.prune(program.graph), inputs, objects, program)
 
 
 def changed_while_staged(program: staging.Program) -> LoopgradError:

@@ -108,7 +108,7 @@ def by_exit(samples: Iterable[Sample]) -> dict[Exit, list[Sample]]:
     groups: dict[Exit, list[Sample]] = {}
     for sample in samples:
         if sample.path.exit not in (HALT, None):
-            groups.setdefault(sample.path.exit, []).append(sample)  # type: ignore[arg-type]
+            groups.setdefault(sample.path.exit, []).append(sample)
     return groups
 
 

@@ -240,6 +240,7 @@ def _conversion(function: Any, method_name: str, stager: Stager, *args: Any, **k
     )
 
 
+_function: Any
 for _function in (abs, float, int, complex, round):
     native(_function)(functools.partial(_conversion, _function, f"__{_function.__name__}__"))
 

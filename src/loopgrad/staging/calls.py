@@ -23,7 +23,8 @@ from loopgrad.staging.values import Choice, Dict, Instance, Intrinsic, Partial, 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 DEEPEST_CALL, MOST_CALLS = 64, 20_000
 RECURSION = (
     "This recursion is too deep to follow, or its depth depends on the data.",
@@ -196,7 +197,7 @@ def _construct(stager: Stager, kind: type, args: Args, kwargs: Kwargs) -> Any:
         return Instance.holding(kind, kwargs)
     if not library.is_plain_class(kind):
         return None
-    if inspect.isabstract(kind) or (kind.__init__ is object.__init__ and (args or kwargs)):  # type: ignore[misc]
+    if inspect.isabstract(kind) or (kind.__init__ is object.__init__ and (args or kwargs)):
         stager.throw(TypeError, (f"{kind.__name__}() cannot be made in this way",))
     instance = Instance(kind)
     call(stager, attributes.get(stager, instance, "__init__"), args, kwargs)

@@ -71,6 +71,6 @@ def _managed(stager: Stager, manager: Instance, body: Callable[[Any], None]) -> 
         )
 
     def cleanup() -> None:
-        stager.branch(stager.truth(failed.value), lambda: None, lambda: (stager.call(leave, None, None, None), None)[1])
+        stager.branch(stager.truth(failed.value), lambda: None, lambda: stager.call(leave, None, None, None))
 
     exceptions.finally_(stager, guarded, cleanup)

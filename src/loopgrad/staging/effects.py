@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -135,7 +135,7 @@ def _are_distinct_owners(written: list[str], others: list[str]) -> str:
     return " and ".join([*(f"{code}.base is None" for code in arrays), *pairs])
 
 
-def _arrays_in_use(stager: Stager, written: bool) -> list[tuple[str, Sequence[np.ndarray]]]:
+def _arrays_in_use(stager: Stager, written: bool) -> list[tuple[str, list[np.ndarray]]]:
     """The arrays from outside that were written, or else only read: an expression for some, and those that it gives."""
     outside, found = stager.outside, []
     for location, home in outside.homes.items():

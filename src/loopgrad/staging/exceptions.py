@@ -144,7 +144,7 @@ def catching(stager: Stager, kinds: tuple[type[BaseException], ...]) -> Iterator
 
 
 def _exits_below(root: Path) -> list[Exit]:
-    return list(dict.fromkeys(leaf.exit for leaf in root.leaves() if leaf.exit not in (HALT, None)))  # type: ignore[misc]
+    return list(dict.fromkeys(leaf.exit for leaf in root.leaves() if leaf.exit not in (HALT, None)))
 
 
 def protect(
@@ -166,9 +166,12 @@ def protect(
             branches.redirect(root, exit, labelled[position][0])
     for label, handler in labelled:
         paths.run(lambda: handler(branches.resume(stager, root, label)))  # noqa: B023
-    if otherwise:
-        paths.run(lambda: (branches.resume(stager, root, finished), otherwise())[1])
-    branches.redirect(root, finished)
+
+    def after_success() -> Any:
+        result = branches.resume(stager, root, finished)
+        return otherwise() if otherwise else result
+
+    paths.run(after_success)
     return branches.resume(stager, root)
 
 

@@ -102,7 +102,7 @@ def _unary(stager: Stager, node: ast.UnaryOp) -> Any:
         return stager.boolean(test(stager, node))
     operand = evaluate(stager, node.operand)
     stager.mark(node)
-    op = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}[type(node.op)]
+    op: Any = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}[type(node.op)]
     return operators.unary(stager, op, operand)
 
 
@@ -161,7 +161,12 @@ def _set(stager: Stager, node: ast.Set | ast.SetComp) -> Any:
 
 
 def _call(stager: Stager, node: ast.Call) -> Any:
-    function, args, kwargs = evaluate(stager, node.func), _items(stager, node.args), {}
+    function = evaluate(stager, node.func)
+    return calls.call(stager, function, *arguments(stager, node))
+
+
+def arguments(stager: Stager, node: ast.Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    args, kwargs = _items(stager, node.args), {}
     for keyword in node.keywords:
         value = evaluate(stager, keyword.value)
         for name, each in ({keyword.arg: value} if keyword.arg else dicts.entries_of(stager, value)).items():
@@ -169,7 +174,7 @@ def _call(stager: Stager, node: ast.Call) -> Any:
                 stager.throw(TypeError, (f"got multiple values for keyword argument '{name}'",))
             kwargs[name] = each
     stager.mark(node)
-    return calls.call(stager, function, tuple(args), kwargs)
+    return tuple(args), kwargs
 
 
 def mangled(stager: Stager, name: str) -> str:

@@ -230,8 +230,8 @@ def each(stager: Stager, iterable: Any, body: Callable[[Any], None], facts: Loop
 
 
 def _consume(stager: Stager, generator: Generator, body: Callable[[Any], None], facts: LoopFacts) -> None:
-    if facts.most_trips is not None:
-        stager.refuse("`maximum_iterations` cannot limit a loop over a generator.", "Count the trips and `break`.")
+    if facts.options.stated:
+        stager.refuse("`loop_options` cannot be given to a loop over a generator.", "Go through a list or a range.")
     spend(stager, generator)
     frame, waiting = stager.frame, stager.consumers
 
@@ -249,7 +249,7 @@ class _LengthChanged(BaseException):
 
 def _walk(stager: Stager, walk: Walk, body: Callable[[Any], None], facts: LoopFacts) -> None:
     length = walk.length()
-    is_known = isinstance(length, int) and facts.most_trips is None
+    is_known = isinstance(length, int) and not facts.options.stated
     most = max(facts.unroll_up_to, SHORT_SEQUENCE if walk.is_spelled_out else 0)
     if facts.unroll_up_to and stager.hints.unroll_lists:
         most = LONGEST_LIST_OF_OBJECTS

@@ -41,7 +41,7 @@ def partition(join: Join, column: Column) -> tuple[list[Column], dict[Sample, di
     return options, positions
 
 
-def _kind(join: Join, value: Any, exact: bool) -> Hashable:
+def _kind(join: Join, value: Any, exact: bool) -> Any:
     """Where a join is `exact`, each object that was there before is a kind of its own, and so needs no partner."""
     if is_number(value):
         return "number", npa.as_scalar(value).dtype

@@ -313,7 +313,8 @@ def stack_of(contents: Stack | tuple[Any, ...], layout: Layout) -> Stack:
     """A list's contents in a layout that is known to hold them."""
     if isinstance(contents, Stack):
         return contents if contents.layout == layout else _laid_out_again(contents, layout)
-    rows, ends = [], [0] * len(layout.types())
+    rows = []
+    ends: list[ir.Dim] = [0] * len(layout.types())
     for item in contents:
         rows.append(layout.entries(item, iter(ends)))
         ends = [end + entry.value.shape[0] if entry.many else 0 for end, entry in zip(ends, rows[-1], strict=True)]
@@ -327,7 +328,7 @@ def _column(entries: Sequence[Entry]) -> ir.Value:
 
 
 def empty_columns(layout: Layout) -> list[ir.Value]:
-    return [ops.zeros((0, *(n or 0 for n in each.shape)), each.dtype) for each in layout.types()]  # type: ignore[misc]
+    return [ops.zeros((0, *(n or 0 for n in each.shape)), each.dtype) for each in layout.types()]
 
 
 def pushed(layout: Layout, columns: Sequence[ir.Value], item: Any) -> list[ir.Value]:

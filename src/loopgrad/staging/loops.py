@@ -165,7 +165,7 @@ class _Loop:
         self.stager.locate(self.source)
         return Sample(paths, start), top
 
-    def _trip_for_each(self, choices: list[Choice], index: ir.Value) -> ir.Value:
+    def _trip_for_each(self, choices: list[Any], index: ir.Value) -> ir.Value:
         """Which array a name holds is asked once a trip, and not at each use."""
         if not choices:
             return ir.as_value(self.trip(index), ir.BOOL)

@@ -62,7 +62,7 @@ class _Matcher:
     def _each(self, patterns: Sequence[ast.pattern], items: Sequence[Any]) -> Flag:
         return self.all_of(
             [lambda p=p, item=item: self.matches(p, item) for p, item in zip(patterns, items, strict=True)]
-        )  # type: ignore[misc]
+        )
 
     def _capture(self, name: str | None, value: Any) -> bool:
         if name:
@@ -83,7 +83,7 @@ class _Matcher:
             case ast.MatchStar(name=name):
                 return self._capture(name, subject)
             case ast.MatchOr(patterns=choices):
-                misses = [lambda each=each: stager.negated(self.matches(each, subject)) for each in choices]  # type: ignore[misc]
+                misses = [lambda each=each: stager.negated(self.matches(each, subject)) for each in choices]
                 return stager.negated(self.all_of(misses))
         kinds: Any = {
             ast.MatchSequence: self._sequence,
@@ -127,7 +127,7 @@ class _Matcher:
             patterns = [*pattern.patterns, *pattern.kwd_patterns]
             if len(names) < len(patterns):
                 stager.throw(TypeError, (f"{kind.__name__}() is given too many positional sub-patterns",))
-            present = [lambda name=name: npa.truth(stager.call(hasattr, subject, name)) for name in names]  # type: ignore[misc]
+            present = [lambda name=name: npa.truth(stager.call(hasattr, subject, name)) for name in names]
             return self.all_of(
                 [*present, lambda: self._each(patterns, [attributes.get(stager, subject, n) for n in names])]
             )

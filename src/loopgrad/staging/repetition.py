@@ -12,10 +12,10 @@ from loopgrad import ir
 from loopgrad import numpy_api as npa
 from loopgrad.cfg.names import names_in
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging import branches, dicts, iteration, markers
-from loopgrad.staging.frames import Code
+from loopgrad.staging import branches, expressions, iteration, markers
+from loopgrad.staging.frames import Code, Variable
 from loopgrad.staging.loops import LoopFacts, stage_loop
-from loopgrad.staging.paths import Exit
+from loopgrad.staging.paths import Exit, Live
 from loopgrad.staging.values import is_known
 
 if TYPE_CHECKING:
@@ -66,29 +66,39 @@ def _base(target: ast.AST) -> str | None:
 def _facts(stager: Stager, node: Loop, token: object) -> LoopFacts:
     frame = stager.frame
     syntax = _syntax(frame.code, node)
-    live = [{frame: names} if frame.code.trusts_liveness else {} for names in syntax[:3]]
-    variables = [[each for name in names if (each := frame.enclosing(name))] for names in syntax[3:]]
-    facts = LoopFacts((frame.context, node), *live, *variables, None if node.orelse else Exit("break", token))  # type: ignore[arg-type]
-    first = node.body[0]
-    call = first.value if isinstance(first, ast.Expr) else None
-    if isinstance(call, ast.Call) and _names_loop_options(stager, call.func):
-        args = [stager.eval(each) for each in call.args]
-        kwargs = {each.arg: stager.eval(each.value) for each in call.keywords}
-        kwargs.update(dicts.entries_of(stager, kwargs.pop(None)) if None in kwargs else {})
-        set_options(stager, facts, *args, **kwargs)  # type: ignore[misc]
-        stager.stated_options.add(call)
+
+    def live(names: frozenset[str]) -> Live:
+        return {frame: names} if frame.code.trusts_liveness else {}
+
+    def variables(names: list[str]) -> list[Variable]:
+        return [variable for name in names if (variable := frame.enclosing(name))]
+
+    facts = LoopFacts(
+        site=(frame.context, node),
+        live_in_body=live(syntax.live_in_body),
+        live_at_head=live(syntax.live_at_head),
+        live_after=live(syntax.live_after),
+        rebound=variables(syntax.rebound),
+        written=variables(syntax.written),
+        used=variables(syntax.used),
+        finish=None if node.orelse else Exit("break", token),
+    )
+    match node.body[0]:
+        case ast.Expr(ast.Call() as call) if _names_loop_options(stager, call.func):
+            args, kwargs = expressions.arguments(stager, call)
+            set_options(stager, facts, *args, **kwargs)
+            stager.stated_options.add(call)
     return facts
 
 
 def _names_loop_options(stager: Stager, node: ast.expr) -> bool:
     """Only plain names are looked at, so that nothing is evaluated that could have an effect."""
-    if isinstance(node, ast.Name):
-        return stager.frame.variable(node.id).value is markers.loop_options
-    is_of_module = isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name) and node.attr == "loop_options"
-    return (
-        is_of_module
-        and getattr(stager.frame.variable(node.value.id).value, "loop_options", None) is markers.loop_options
-    )  # type: ignore[attr-defined]
+    match node:
+        case ast.Name(name):
+            return stager.frame.variable(name).value is markers.loop_options
+        case ast.Attribute(ast.Name(module), "loop_options"):
+            return getattr(stager.frame.variable(module).value, "loop_options", None) is markers.loop_options
+    return False
 
 
 def set_options(stager: Stager, facts: LoopFacts, /, *args: Any, **kwargs: Any) -> None:
@@ -117,7 +127,12 @@ def _body(stager: Stager, node: Loop, token: object, facts: LoopFacts) -> None:
 def _with_else(stager: Stager, node: Loop, token: object, loop: Callable[[], None]) -> None:
     root, left = stager.paths.current, Exit("break", token)
     live = stager.live(lambda: stager.frame.code.analysis.live_out(node))
-    stager.paths.run(lambda: (loop(), stager.block(node.orelse))[1], left, live)
+
+    def run_out() -> None:
+        loop()
+        stager.block(node.orelse)
+
+    stager.paths.run(run_out, left, live)
     stager.mark(node)
     branches.resume(stager, root, left)
 
@@ -148,7 +163,7 @@ def stage_while(stager: Stager, node: ast.While) -> None:
         try:
             stage_loop(stager, facts, trip, None, go)
         except UnsupportedError:
-            if facts.most_trips is not None or not _unrolled(stager, trip, go):
+            if facts.options.stated or not _unrolled(stager, trip, go):
                 raise
 
     _with_else(stager, node, token, loop if go is not False else lambda: None)

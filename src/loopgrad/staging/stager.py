@@ -180,10 +180,10 @@ class Stager:
         )
 
     def bind(self, name: str, value: Any) -> None:
-        if type(value) is Scalar or (type(value) is Array and not value.view):
-            held = value.value if type(value) is Scalar else value.buffer.value
-            if type(held) is ir.Value and held.name is None and held.const is None:
-                held.name = name
+        is_whole = type(value) is Array and not value.view
+        held = value.buffer.value if is_whole else value.value if type(value) is Scalar else None
+        if type(held) is ir.Value and held.name is None and held.const is None:
+            held.name = name
         self.store(self.frame.variable(name), value)
 
     def store(self, box: Box, value: Any) -> None:

@@ -183,7 +183,7 @@ class Chosen(Structure):
 class Parts(Structure):
     """A record, of which `model` has the static fields."""
 
-    model: Record = field(compare=False)
+    model: Any = field(compare=False)
     kind: Any
     parts: tuple[Structure, ...]
 

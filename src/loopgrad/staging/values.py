@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -100,7 +100,7 @@ class Record:
     def _names(self) -> list[str]:
         return [field.name for field in dataclasses.fields(self) if field.name not in self.static]  # type: ignore[arg-type]
 
-    def kind(self) -> Hashable:
+    def kind(self) -> tuple[Any, ...]:
         return type(self), *(getattr(self, name) for name in self.static)
 
     def parts(self) -> tuple[Any, ...]:
