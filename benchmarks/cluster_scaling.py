@@ -20,12 +20,12 @@ def two_stages(x, first, second, steps, in_flight):
 def measure() -> dict[str, float]:
     compiled, batches = lg.jit(orbit), [(start, 4_000_000) for start in np.linspace(0.0, 1.0, 32)]
     split = lg.jit(two_stages, backend="dataflow", static_argnums=4)
-    matrices = np.random.default_rng(0).standard_normal((3, 900, 900)) / 30
+    matrices = np.random.default_rng(0).standard_normal((3, 800, 800)) / 30
     with lg.cluster.connect(workers=1):
         one_worker = seconds(lg.cluster.map, compiled, batches)
     with lg.cluster.connect(workers=2):
         two_workers = seconds(lg.cluster.map, compiled, batches)
-        one, eight = (seconds(split, *matrices, 40, in_flight) for in_flight in (1, 8))
+        one, eight = (seconds(split, *matrices, 32, in_flight) for in_flight in (1, 8))
     return {
         "cluster.map: speed-up of two workers over one": one_worker / two_workers,
         "two stages on two workers: speed-up of parallel_iterations=8 over 1": one / eight,

@@ -26,7 +26,7 @@ def survey(starts, steps, in_flight):
 
 def seconds(function: Callable[..., Any], *args: Any) -> float:
     """The best of a few calls, of which the first compiles."""
-    return min(timeit.repeat(lambda: function(*args), number=1, repeat=5))
+    return min(timeit.repeat(lambda: function(*args), number=1, repeat=3))
 
 
 def measure() -> dict[str, float]:

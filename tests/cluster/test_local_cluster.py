@@ -109,6 +109,15 @@ def test_bad_batches_are_refused_before_any_work():
         lg.cluster.map(scale, [(shared, 2.0), (shared[1:], 3.0)])
 
 
+@pytest.mark.parametrize(("settings", "error"), [({"address": 2}, TypeError), ({"workers": 0}, ValueError)])
+def test_bad_settings_start_no_cluster(settings, error):
+    with pytest.raises(error, match=next(iter(settings))), lg.cluster.connect(**settings):
+        pass
+
+
+split_gradient = lg.value_and_grad(stages, (0, 1, 2), backend="dataflow")
+
+
 @pytest.mark.parametrize("steps", [0, 1, 5])
 def test_nested_loops_and_their_gradient_span_the_workers(client, steps):
     args = (*np.random.default_rng(0).standard_normal((3, 12, 12)) / 3, steps)
@@ -116,9 +125,6 @@ def test_nested_loops_and_their_gradient_span_the_workers(client, steps):
     assert_same(float(value), float(stages(*args)))
     for argnum, slope in enumerate(slopes):
         assert_gradient(stages, args, argnum, slope, 1e-6)
-
-
-split_gradient = lg.value_and_grad(stages, (0, 1, 2), backend="dataflow")
 
 
 def test_a_workers_error_comes_after_the_prints_and_writes_before_it(client, capsys):
