@@ -121,10 +121,6 @@ def outcome(function, args):
         return error
 
 
-def public_type(error):
-    return next(kind for kind in type(error).__mro__ if "._" not in kind.__module__)
-
-
 def assert_same_types(actual, expected):
     assert type(actual) is type(expected), f"{actual!r} is not {expected!r}"
     if isinstance(expected, tuple | list):
@@ -137,7 +133,7 @@ def assert_as_cpython(compiled, function, args, may_refuse=False):
     if isinstance(actual, lg.UnsupportedError) and may_refuse:
         return
     if isinstance(expected, Exception):
-        assert type(actual) is public_type(expected), f"{actual!r} is not {expected!r}, for {args}"
+        assert type(actual) is type(expected), f"{actual!r} is not {expected!r}, for {args}"
     elif isinstance(actual, Exception):
         raise AssertionError(f"{actual!r} is not {expected!r}, for {args}") from actual
     else:

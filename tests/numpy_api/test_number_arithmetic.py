@@ -21,7 +21,21 @@ OF_FLOATS = [
     "math.log(a, b)",
     "math.isclose(a, b)",
 ]
-UNARY = ["-a", "abs(a)", "int(a)", "round(a)", "round(a, 2)", "a**2", "a**3", "a**-1", "a**0.5", "math.ceil(a)"]
+UNARY = [
+    "-a",
+    "abs(a)",
+    "int(a)",
+    "round(a)",
+    "round(a, 2)",
+    "a**2",
+    "a**3",
+    "a**-1",
+    "a**0.5",
+    "a**1.5",
+    "a**-0.5",
+    "a**-1.5",
+    "math.ceil(a)",
+]
 UNARY += [
     f"math.{name}(a)"
     for name in [

@@ -27,8 +27,8 @@ from loopgrad.numpy_api.host import Host, installed
 from loopgrad.numpy_api.indexing import getitem, position, setitem, span
 from loopgrad.numpy_api.operands import row
 from loopgrad.numpy_api.operators import binary, contains, inplace, unary
-from loopgrad.numpy_api.registry import is_ours, lookup
-from loopgrad.numpy_api.scalars import as_index, as_scalar, choose, is_number, number, truth, unify
+from loopgrad.numpy_api.registry import lookup
+from loopgrad.numpy_api.scalars import as_index, as_scalar, number, truth
 from loopgrad.numpy_api.values import Array, Buffer, Scalar
 
 __all__ = [
@@ -40,14 +40,11 @@ __all__ = [
     "as_scalar",
     "attribute",
     "binary",
-    "choose",
     "contains",
     "getitem",
     "inplace",
     "installed",
     "instance_of",
-    "is_number",
-    "is_ours",
     "length",
     "lookup",
     "number",
@@ -59,5 +56,4 @@ __all__ = [
     "span",
     "truth",
     "unary",
-    "unify",
 ]

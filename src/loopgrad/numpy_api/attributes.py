@@ -43,7 +43,7 @@ def _component(x: Any, imaginary: bool) -> Any:
     if is_number(x):
         x = as_scalar(x)
         value = ops.convert(x.value, ir.INDEX) if x.python is True and x.dtype == ir.BOOL else x.value
-        return number((kernels.imag if imaginary else kernels.real)(value), x.python, x.dtype.kind == "f" and x.widened)
+        return number((kernels.imag if imaginary else kernels.real)(value), x.python, x.widened)
     array = operands.array_of(x)
     if array.dtype.kind == "c":
         return array.through(Component(imaginary))
@@ -64,7 +64,7 @@ def _conjugate(x: Any) -> Any:
     if isinstance(x, Array):
         return Array.new(ops.conj(x.read()), x.order) if x.dtype.kind == "c" else x
     x = as_scalar(x)
-    return number(ops.conj(x.value), x.python, x.widened) if x.dtype.kind == "c" else real(x)
+    return number(ops.conj(x.value), x.python) if x.dtype.kind == "c" else real(x)
 
 
 implements(method="conj")(_conjugate)
@@ -86,7 +86,7 @@ PROPERTIES: dict[str, Callable[[Any], Any]] = {
 
 
 def attribute(x: Any, name: str) -> Any:
-    """`x.name`. A method comes back as something that `is_ours`."""
+    """`x.name`. A method comes back as something that `lookup` knows."""
     x = adopted(x)
     x = x if isinstance(x, Array) else as_scalar(x)
     missing = f"'{type_name(x)}' object has no attribute '{name}'"
@@ -136,11 +136,10 @@ def length(x: Any) -> Any:
 
 def _possible_types(x: Scalar) -> list[tuple[dims.Flag, type]]:
     """The types that a number may have, each with the condition under which it does."""
-    narrower = np.dtype({"f": ir.INDEX, "c": ir.FLOAT}.get(x.dtype.kind, ir.BOOL))
     cases = [
         (dims.all_of(python, held), PYTHON_TYPES[dtype.kind] if is_python else dtype.type)
         for python, is_python in ((x.python, True), (dims.negated(x.python), False))
-        for held, dtype in ((dims.negated(x.widened), x.dtype), (x.widened, narrower))
+        for held, dtype in ((dims.negated(x.widened), x.dtype), (x.widened, ir.INDEX))
     ]
     return [case for case in cases if case[0] is not False]
 

@@ -34,7 +34,7 @@ def real_of(x: Any) -> Value:
     """A real number in its own dtype. NumPy's complex numbers lose their imaginary part, and Python's are an error."""
     scalar = scalar_of(x)
     if scalar.dtype.kind == "c":
-        require(dims.any_of(dims.negated(scalar.python), scalar.widened), TypeError, "must be real number, not complex")
+        require(dims.negated(scalar.python), TypeError, "must be real number, not complex")
     return kernels.real(scalar.value)
 
 
@@ -158,13 +158,11 @@ def _rounded_exactly(x: Value, digits: int) -> Value:
 def _register_extreme(name: str, beats: Any, ufunc: np.ufunc) -> None:
     @implements(f"builtins.{name}")
     def extreme(first: Any, /, *others: Any) -> Any:
+        """Of one vector, or of numbers that `choose` takes. The host iterates over anything else."""
         if not others:
             return _extreme_of(name, ufunc, first)
         for other in others:
-            wins = truth(_arithmetic(operators.binary(beats, other, first), name, other, first))
-            if isinstance(wins, Value) and not (is_number(first) and is_number(other)):
-                refuse(f"`{name}` of arrays is not supported.", f"Use `np.{ufunc.__name__}`.")
-            first = _lean_choice(ufunc, wins, other, first)
+            first = _lean_choice(ufunc, truth(operators.binary(beats, other, first)), other, first)
         return first
 
 
@@ -180,9 +178,6 @@ def _lean_choice(ufunc: np.ufunc, wins: dims.Flag, other: Any, first: Any) -> An
 def _extreme_of(name: str, ufunc: np.ufunc, array: Any) -> Value:
     """No comparison with NaN holds, so a NaN wins if it comes first and otherwise never."""
     x = operands.value_of(array)
-    require(x.ndim > 0, TypeError, f"'{type_name(array)}' object is not iterable")
-    if x.ndim > 1:
-        refuse(f"`{name}` of the rows of an array is not supported.", f"Use `.{name}()`.")
     require(x.shape[0] > 0, ValueError, f"{name}() arg is an empty sequence")
     if x.dtype.kind != "f":
         return reductions.combined(ufunc, x, (0,))

@@ -10,6 +10,7 @@ from loopgrad import ir, ops
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.numpy_api import dims, host, indexing, operands, scalars, shaping, ufuncs
 from loopgrad.numpy_api.host import insist, refuse, require, throw
+from loopgrad.numpy_api.memory import require_room
 from loopgrad.numpy_api.operands import adopted, array_of, as_dtype, as_shape, dtype_or, positions, value_of
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, as_scalar, is_known_number, is_number, known_flag, known_index, number
@@ -132,14 +133,18 @@ def _is_float(x: Any) -> bool:
 @implements("full")
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
     natural = operands.promoted(value_of(fill_value))[0].dtype
-    return _filled(as_shape(shape), fill_value, dtype_or(dtype, natural), _layout(order))
+    lengths, wanted = as_shape(shape), dtype_or(dtype, natural)
+    require_room(lengths, wanted)
+    return _filled(lengths, fill_value, wanted, _layout(order))
 
 
 @implements("full_like")
 def full_like(a: Any, fill_value: Any, dtype: Any = None, order: Any = "K", *, shape: Any = None) -> Array:
     model = array_of(a)
-    lengths = model.shape if shape is None else as_shape(shape)
-    return _filled(lengths, fill_value, dtype_or(dtype, model.dtype), _layout(order, model))
+    lengths, wanted = model.shape if shape is None else as_shape(shape), dtype_or(dtype, model.dtype)
+    if shape is not None:
+        require_room(lengths, wanted)
+    return _filled(lengths, fill_value, wanted, _layout(order, model))
 
 
 def _register_constant(names: tuple[str, ...], fill: int) -> None:
@@ -163,7 +168,9 @@ def _offsets(rows: Dim, columns: Dim) -> Value:
 
 @implements("eye")
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: Any = "C") -> Array:
-    ones = ops.eq(_offsets(*as_shape((N, N if M is None else M))), as_index(k))
+    shape = as_shape((N, N if M is None else M))
+    require_room(shape, as_dtype(dtype))
+    ones = ops.eq(_offsets(*shape), as_index(k))
     return Array.new(ops.convert(ones, as_dtype(dtype)), _layout(order))
 
 
@@ -173,7 +180,8 @@ def identity(n: Any, dtype: Any = None) -> Array:
 
 
 def lower_mask(rows: Any, columns: Any, k: Any) -> Value:
-    lengths = (dims.greatest(as_index(n), 0) for n in (rows, rows if columns is None else columns))
+    lengths = [dims.greatest(as_index(n), 0) for n in (rows, rows if columns is None else columns)]
+    require_room(lengths, ir.BOOL)
     return _offsets(*lengths) <= as_index(k)
 
 
@@ -217,6 +225,7 @@ def diagflat(v: Any, k: Any = 0) -> Value:
 
 
 def arithmetic_run(first: Value, step: Value, count: Dim) -> Value:
+    require_room((count,), step.dtype)
     counts = ops.convert(ops.iota(count), step.dtype)
     scaled = counts if step.is_const and step.const == 1 else counts * step
     return scaled if first.is_const and first.const == 0 else scaled + first
@@ -257,6 +266,7 @@ def linspace(
     ends = operands.broadcast_shape([first.shape, last.shape])
     first, last = (operands.stretched(x, ends) for x in (first, last))
     shape, gaps = (count, *ends), count - 1 if closed else count
+    require_room(shape, first.dtype)
     step = (last - first) / ops.convert(dims.greatest(gaps, 1), first.dtype)
     counts = positions(shape, 0)
     points = ops.convert(counts, first.dtype) * ops.broadcast(step, shape) + ops.broadcast(first, shape)
@@ -294,6 +304,8 @@ def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Val
 def grids(vectors: list[Value], sparse: bool) -> list[Value]:
     """Each vector along an axis of its own."""
     shape = tuple(vector.shape[0] for vector in vectors)
+    if vectors and not sparse:
+        require_room(shape, vectors[0].dtype)
     return [
         ops.broadcast(vector, [n if k == axis or not sparse else 1 for k, n in enumerate(shape)], (axis,))
         for axis, vector in enumerate(vectors)

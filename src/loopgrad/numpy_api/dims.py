@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
@@ -101,3 +102,10 @@ def not_negative(length: Dim, *message: object) -> Dim:
     """A length that the program gave, once checked. Its bounds then say that it is not negative."""
     require(length >= 0, ValueError, *message)
     return greatest(length, 0)
+
+
+def product_fits(lengths: Sequence[Dim]) -> Flag:
+    """Whether the product stays within 64 bits."""
+    factors = [ir.as_value(length, ir.INDEX) for length in lengths]
+    products = itertools.accumulate(factors, operator.mul)
+    return all_of(*(~ops.mul_overflows(a, b) for a, b in zip(products, factors[1:], strict=False)))

@@ -27,7 +27,9 @@ def position(index: Any, length: Dim, *message: object) -> Dim:
     """An index that may count from the end, as one that does not. Out of range, the program raises IndexError."""
     index = ir.as_dim(index) if isinstance(index, Value) else as_index(index)
     wrapped = dims.pick(index < 0, index + length, index)
-    require(dims.all_of(length != 0, wrapped >= 0, wrapped < length), IndexError, *(message or ("list index out of range",)))
+    require(
+        dims.all_of(length != 0, wrapped >= 0, wrapped < length), IndexError, *(message or ("list index out of range",))
+    )
     return wrapped
 
 

@@ -10,6 +10,7 @@ from loopgrad.ir import Dim, Value
 from loopgrad.numpy_api import creation, dims, host, indexing, operands, products, shaping, ufuncs
 from loopgrad.numpy_api.host import insist, refuse, require
 from loopgrad.numpy_api.kernels import every
+from loopgrad.numpy_api.memory import require_room
 from loopgrad.numpy_api.operands import adopted, along, as_axis, dtype_or, flat, items_of, moved, promoted, value_of
 from loopgrad.numpy_api.registry import implements
 from loopgrad.numpy_api.scalars import as_index, is_number, known_index
@@ -208,6 +209,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
 def _repeated(x: Value, times: Sequence[Dim], inner: bool) -> Value:
     """Each axis `times` as long, by repeating every element (`inner`) or the whole."""
     pairs = [(n, k) if inner else (k, n) for n, k in zip(x.shape, times, strict=True)]
+    require_room((*x.shape, *times), x.dtype)
     spread = ops.broadcast(x, [n for pair in pairs for n in pair], range(0 if inner else 1, 2 * x.ndim, 2))
     return ops.reshape(spread, [m * n for m, n in pairs])
 
@@ -237,6 +239,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
 @implements("resize")
 def resize(a: Any, new_shape: Any) -> Value:
     x, shape = flat(value_of(a)), operands.as_shape(new_shape)
+    require_room(shape, x.dtype)
     insist(x.shape[0] > 0, "`np.resize` is given an empty array.", "Use `np.zeros`.")
     return ops.reshape(ops.gather(x, (ops.iota(ops.size(shape)) % x.shape[0],)), shape)
 
@@ -292,6 +295,7 @@ PAD_SOURCES: dict[str, Callable[[Value, Any], Value]] = {
 def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Value:
     x, negative = value_of(array), "index can't contain negative values"
     widths = [[dims.not_negative(as_index(n), negative) for n in pair] for pair in _pairs(pad_width, x.ndim)]
+    require_room([before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)], x.dtype)
     if mode in ("constant", "empty"):
         return _padded_with(x, widths, _pairs(0 if constant_values is None else constant_values, x.ndim))
     if mode not in PAD_SOURCES:

@@ -49,20 +49,32 @@ def multiplied(x: Value, times: int) -> Value:
     return half * half * x if times % 2 else half * half
 
 
+def _half_power(x: Value, exponent: float) -> Value:
+    """`x ** exponent` for an odd number of halves. As with `pow`, minus zero and minus infinity lose their sign."""
+    root, whole = ops.select(ops.eq(x, -math.inf), math.inf, ops.sqrt(x + 0.0)), int(abs(exponent))
+    value = multiplied(abs(x), whole) * root if whole else root
+    return value if exponent > 0 else 1 / value
+
+
+def _constant_power(x: Value, exponent: float) -> Value | None:
+    """`x ** exponent` without `pow`, where products and a root give it."""
+    if exponent.is_integer() and exponent >= 0:
+        return multiplied(x, int(exponent)) if exponent else like(x, 1)
+    if exponent == 0.5 and x.ndim:
+        return ops.sqrt(x)
+    if x.dtype.kind != "f":
+        return None
+    if exponent in (-1, -2):
+        return multiplied(1 / x, -int(exponent))
+    return _half_power(x, exponent) if exponent % 1 == 0.5 else None
+
+
 def power(x: Value, y: Value) -> Value:
-    exponent = complex(y.const) if y.is_const and not y.ndim else None
-    if exponent is not None and not exponent.imag:
-        whole = exponent.real.is_integer() and abs(exponent.real) <= LARGEST_MULTIPLIED_POWER
-        if whole and exponent.real >= 0:
-            return multiplied(x, int(exponent.real)) if exponent.real else like(x, 1)
-        if exponent in (-1, -2) and x.dtype.kind == "f":
-            return multiplied(1 / x, -int(exponent.real))
-        if exponent == 0.5 and x.ndim:
-            return ops.sqrt(x)
+    is_small = y.is_const and not y.ndim and not y.const.imag and abs(float(y.const.real)) <= LARGEST_MULTIPLIED_POWER
+    if is_small and (value := _constant_power(x, float(y.const.real))) is not None:
+        return value
     if y.dtype.kind == "i":
         require(every(y >= 0), ValueError, "Integers to negative integer powers are not allowed.")
-    elif exponent == 0.5 and x.dtype.kind == "f":
-        return ops.select(ops.eq(x, -math.inf), math.inf, ops.sqrt(x + 0.0))
     return ops.power(x, y)
 
 

@@ -45,7 +45,7 @@ def _number_as(x: Any, dtype: np.dtype) -> Value:
         return ir.constant(host.evaluated(np.array, x, dtype))
     if x.dtype.kind == "c" and dtype.kind not in "bc":
         wanted = "float() argument must be a string or a real number, not 'complex'"
-        require(dims.any_of(dims.negated(x.python), x.widened), TypeError, wanted)
+        require(dims.negated(x.python), TypeError, wanted)
     elif dtype.kind in "iu" and x.dtype != dtype:
         return _checked_integer(x, dtype, x.python)
     return ops.convert(x.value, dtype)
@@ -215,8 +215,7 @@ def _other_kinds(x: Scalar, has_arrays: bool) -> list[tuple[dims.Flag, Any]]:
     if isinstance(x.python, Value):
         others.append((x.python, _weak(x.dtype)))
     if x.widened is not False and has_arrays:
-        narrower = {"f": int, "c": float}.get(x.dtype.kind, ir.BOOL)
-        others.append((x.widened, narrower))
+        others.append((x.widened, int))
     return others
 
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.numpy_api import host, kernels, operands, products, python_numbers, scalars, ufuncs
-from loopgrad.numpy_api.dims import all_of, any_of, negated
-from loopgrad.numpy_api.host import insist, require
+from loopgrad.numpy_api.dims import all_of
+from loopgrad.numpy_api.host import require
 from loopgrad.numpy_api.operands import SEQUENCES, adopted
-from loopgrad.numpy_api.python_numbers import COMPARISONS, Operator
-from loopgrad.numpy_api.scalars import PYTHON_DTYPES, as_scalar, is_known_number, is_number, number
+from loopgrad.numpy_api.python_numbers import Operator
+from loopgrad.numpy_api.scalars import as_scalar, is_known_number, is_number, number
 from loopgrad.numpy_api.values import Array, Scalar
 from loopgrad.numpy_api.views import Order
 
@@ -99,10 +99,7 @@ def _of_numbers(op: Operator, a: Any, b: Any) -> Any:
         b = Scalar(as_scalar(b).value, True, as_scalar(b).widened)
     if _is_numpys(a) or _is_numpys(b):
         return _of_numpy_numbers(op, a, b)
-    a, b = _scalar_beside(a, b), _scalar_beside(b, a)
-    if all(x.dtype == PYTHON_DTYPES[x.dtype.kind] for x in (a, b)):
-        return python_numbers.binary(op, a, b)
-    return _of_narrow_numbers(op, a, b)
+    return python_numbers.binary(op, _scalar_beside(a, b), _scalar_beside(b, a))
 
 
 def _scalar_beside(x: Any, other: Any) -> Scalar:
@@ -118,43 +115,13 @@ def _of_numpy_numbers(op: Operator, a: Any, b: Any) -> Any:
     value = ufuncs.apply(UFUNCS[op], a, b)
     if op is operator.truediv or not any(isinstance(x, Scalar) and x.widened is not False for x in (a, b)):
         return number(value, False)
-    return python_numbers.widened_result(value, False, value.dtype.kind == "f" and all_of(*map(_is_whole, (a, b))))
+    return python_numbers.widened_result(value, False, value.dtype == ir.FLOAT and all_of(*map(_is_whole, (a, b))))
 
 
 def _is_whole(x: Any) -> Any:
     if isinstance(x, Scalar):
         return x.dtype.kind in "biu" or x.widened
     return isinstance(x, int | np.integer)
-
-
-def _of_narrow_numbers(op: Operator, a: Scalar, b: Scalar) -> Any:
-    """One number is held in a small dtype of NumPy's, though on some path it is Python's. Both answers are made."""
-    python = all_of(a.python, b.python)
-
-    def as_pythons() -> Any:
-        pair = (Scalar(ops.convert(x.value, PYTHON_DTYPES[x.dtype.kind]), x.python, x.widened) for x in (a, b))
-        return python_numbers.binary(op, *pair)
-
-    # Where one of the two is NumPy's after all, the other gives the same dtype whether or not it is weak.
-    numpys = as_scalar(
-        _of_numpy_numbers(op, *(x if x.python is True else Scalar(x.value, False, x.widened) for x in (a, b)))
-    )
-    if a.dtype != b.dtype and a.python is not True and b.python is not True:
-        insist(
-            any_of(python, all_of(negated(a.python), negated(b.python))),
-            "The types of these numbers depend on the path taken, and the result's dtype would too.",
-            "Give each number one type on every path.",
-        )
-    pythons = as_scalar(as_pythons())
-    if pythons.dtype.kind == "i":
-        too_large = "This is a Python int on one path and a small NumPy integer on another, and outgrows the latter."
-        insist(
-            any_of(negated(python), scalars.fits(pythons.value, numpys.dtype)), too_large, "Convert it with `int()`."
-        )
-    if op in COMPARISONS or pythons.dtype.kind != "i":
-        value = ops.select(python, ops.convert(pythons.value, numpys.dtype), numpys.value)
-        return number(value, python, numpys.widened)
-    return number(numpys.value, python)
 
 
 def inplace(op: Operator, a: Any, b: Any) -> Any:
@@ -187,15 +154,9 @@ def unary(op: Operator, x: Any) -> Any:
         return ufuncs.call(UFUNCS[op], x)
     if not isinstance(x, Scalar):
         return NotImplemented
-    if x.python is not False and x.dtype == PYTHON_DTYPES[x.dtype.kind]:
-        return python_numbers.unary(op, x)
-    if x.python is not False and x.dtype.kind in "iu":
-        exact = op is operator.pos or scalars.fits(op(ops.convert(x.value, ir.INDEX)), x.dtype)
-        insist(
-            any_of(negated(x.python), exact), "This int outgrows the dtype that it joined.", "Convert it with `int()`."
-        )
-    value = ufuncs.apply(UFUNCS[op], x.value)
-    return number(value, x.python, x.dtype.kind == value.dtype.kind != "i" and x.widened)
+    if x.python is False and x.widened is False:
+        return number(ufuncs.apply(UFUNCS[op], x), False)
+    return python_numbers.unary(op, x)
 
 
 def contains(container: Any, item: Any) -> Any:

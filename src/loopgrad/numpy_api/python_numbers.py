@@ -9,14 +9,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.numpy_api import dims, kernels, scalars
 from loopgrad.numpy_api.dims import Flag, all_of, any_of, negated
 from loopgrad.numpy_api.host import insist, require, throw
-from loopgrad.numpy_api.scalars import KIND_RANKS, TOO_LARGE, narrowed, number, type_name
+from loopgrad.numpy_api.scalars import KIND_RANKS, LARGEST_EXACT_INT, TOO_LARGE, narrowed, number, type_name
 from loopgrad.numpy_api.values import Scalar
 
 Operator = Callable[..., Any]
@@ -60,7 +58,7 @@ SMALLEST_INT = -(2**63)
 
 
 def binary(op: Operator, a: Scalar, b: Scalar) -> Any:
-    """`op(a, b)` for two numbers that are both Python's on some path, and are held in Python's dtypes."""
+    """`op(a, b)` for two numbers that are both Python's on some path."""
     python = all_of(a.python, b.python)
     if op in LOGIC or op in SHIFTS:
         a, b = (narrowed(x, TypeError, _unsupported(op, a, b)) for x in (a, b))
@@ -78,10 +76,10 @@ def binary(op: Operator, a: Scalar, b: Scalar) -> Any:
     if op in ZERO_DIVISORS:
         require(any_of(negated(python), ops.ne(y, 0)), ZeroDivisionError, ZERO_DIVISORS[op][kind])
     if kind == "i":
-        return _of_integers(op, x, y, python, op in LOGIC and all_of(*(_is_narrower(each, kind) for each in (a, b))))
-    widened = all_of(_is_narrower(a, kind), _is_narrower(b, kind))
+        return _of_integers(op, x, y, python)
+    widened = all_of(*(each.dtype.kind in "bi" or each.widened for each in (a, b)))
     value = _inexact_power(x, y, python) if op is operator.pow else op(x, y)
-    if kind == "f" and widened is not False and op in (operator.truediv, operator.pow):
+    if widened is not False and op in (operator.truediv, operator.pow):
         widened = op is operator.pow and all_of(widened, y >= 0)
     return widened_result(value, python, widened)
 
@@ -90,15 +88,11 @@ def _unsupported(op: Operator, a: Scalar, b: Scalar) -> str:
     return f"unsupported operand type(s) for {SYMBOLS[op]}: '{type_name(a)}' and '{type_name(b)}'"
 
 
-def _is_narrower(x: Scalar, kind: str) -> Flag:
-    return KIND_RANKS[x.dtype.kind] < KIND_RANKS[kind] or x.widened
-
-
 def widened_result(value: Value, python: Flag, widened: Flag) -> Any:
     """The result of arithmetic that was on integers, held as floats, if `widened`."""
-    if value.dtype.kind == "f" and widened is not False:
+    if widened is not False:
         insist(
-            any_of(negated(widened), abs(value) < 2.0 ** (np.finfo(value.dtype).nmant + 1)),
+            any_of(negated(widened), abs(value) < LARGEST_EXACT_INT),
             "An int that is a float on other paths has grown too large to be held as a float.",
             "Give it one type on every path, as by starting from `0.0`.",
         )
@@ -109,17 +103,16 @@ def widened_result(value: Value, python: Flag, widened: Flag) -> Any:
 
 def _compare(op: Operator, a: Scalar, b: Scalar, kind: str, python: Flag) -> Value:
     if kind == "c" and op not in (operator.eq, operator.ne):
-        real = all_of(_is_narrower(a, kind), _is_narrower(b, kind))
         between = f"'{SYMBOLS[op]}' not supported between instances of '{type_name(a)}' and '{type_name(b)}'"
-        require(any_of(negated(python), real), TypeError, between)
+        require(negated(python), TypeError, between)
     x, y = (ops.convert(each.value, scalars.PYTHON_DTYPES[kind]) for each in (a, b))
     outcome = COMPARISONS[op](x, y)
     whole = next((each.value for each in (a, b) if each.dtype.kind == "i"), None)
-    if kind != "f" or whole is None or max(map(abs, ir.bounds(whole))) <= 2**53:
+    if kind != "f" or whole is None or max(map(abs, ir.bounds(whole))) <= LARGEST_EXACT_INT:
         return outcome
     # Python compares an int with a float exactly. If they are equal as floats, the float is whole.
     other = y if whole is a.value else x
-    if other.is_const and not abs(other.const) >= 2**53:
+    if other.is_const and not abs(other.const) >= LARGEST_EXACT_INT:
         return outcome
     exact = COMPARISONS[op](ops.convert(a.value, ir.INDEX), ops.convert(b.value, ir.INDEX))
     beyond = op(0, 1) if whole is a.value else op(1, 0)
@@ -130,7 +123,7 @@ def _require_fit(python: Flag, overflows: Flag) -> None:
     insist(negated(all_of(python, overflows)), *TOO_LARGE)
 
 
-def _of_integers(op: Operator, x: Value, y: Value, python: Flag, widened: Flag) -> Any:
+def _of_integers(op: Operator, x: Value, y: Value, python: Flag) -> Any:
     if op is operator.truediv:
         return number(ops.convert(x, ir.FLOAT) / ops.convert(y, ir.FLOAT), python)
     if op is operator.pow:
@@ -141,7 +134,7 @@ def _of_integers(op: Operator, x: Value, y: Value, python: Flag, widened: Flag) 
         _require_fit(python, OVERFLOWS[op](x, y))
     elif op is operator.floordiv:
         _require_fit(python, all_of(ops.eq(x, SMALLEST_INT), ops.eq(y, -1)))
-    return number(op(x, y), python, widened)
+    return number(op(x, y), python)
 
 
 def _shift(op: Operator, x: Value, count: Value, python: Flag) -> Value:
@@ -207,7 +200,7 @@ def _inexact_power(x: Value, y: Value, python: Flag) -> Value:
 
 
 def unary(op: Operator, x: Scalar) -> Any:
-    """`op(x)` for a number that is Python's on some path, and is held in one of Python's dtypes."""
+    """`op(x)` for a number that on some path is Python's, or is an int held as a float."""
     if op is operator.invert:
         x = narrowed(x, TypeError, f"bad operand type for unary ~: '{type_name(x)}'")
     value = x.value
@@ -221,4 +214,4 @@ def unary(op: Operator, x: Scalar) -> Any:
         too_large = all_of(x.python, ops.isinf(outcome), kernels.isfinite(value))
         require(negated(too_large), OverflowError, "absolute value too large")
         return number(outcome, x.python)
-    return widened_result(outcome, x.python, value.dtype.kind in "fc" and x.widened)
+    return widened_result(outcome, x.python, x.widened)

@@ -134,7 +134,7 @@ def _index_imported_modules() -> None:
 
 def lookup(function: object) -> Callable[..., Any] | None:
     """What stages a call of this function, if it is one that we know."""
-    if is_ours(function):
+    if _is_ours(function):
         return function  # type: ignore[return-value]
     _index_imported_modules()
     if found := _by_identity.get(_identity(function)):
@@ -149,6 +149,6 @@ def lookup(function: object) -> Callable[..., Any] | None:
     return METHODS.get(name) if getattr(function, "__objclass__", None) is np.ndarray else None
 
 
-def is_ours(function: object) -> bool:
+def _is_ours(function: object) -> bool:
     """Whether this is called directly with staged arguments."""
     return isinstance(function.func if isinstance(function, functools.partial) else function, Implementation)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.ir.builder import dtype_bounds
-from loopgrad.numpy_api import dims, host
+from loopgrad.numpy_api import dims
 from loopgrad.numpy_api.dims import Flag
 from loopgrad.numpy_api.host import insist, refuse, require, throw
 from loopgrad.numpy_api.values import Array, Scalar
@@ -20,6 +19,8 @@ COMPLEX = np.dtype(np.complex128)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 PYTHON_DTYPES = {"b": ir.BOOL, "i": ir.INDEX, "u": ir.INDEX, "f": ir.FLOAT, "c": COMPLEX}
 KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+# Every integer up to this is a float64.
+LARGEST_EXACT_INT = 2**53
 TOO_LARGE = ("A Python int needs more than 64 bits here.", "Use floats, or reduce it with `%` before it grows so far.")
 
 
@@ -56,7 +57,7 @@ def number(value: Value | int, python: Flag = True, widened: Flag = False) -> An
     if not isinstance(value, Value):
         value = ir.constant(value)
     python, widened = dims.flag(python), dims.flag(widened)
-    if widened is True and value.dtype.kind == "f":
+    if widened is True:
         value, widened = ops.convert(value, ir.INDEX), False
     if value.is_const and widened is False and isinstance(python, bool):
         return value.const.item() if python else value.const
@@ -75,7 +76,7 @@ def narrowed(x: Scalar, error: type[Exception], *message: object) -> Scalar:
     """A float that may hold an integer, as that integer. The program raises `error` if it is a float after all."""
     if x.dtype.kind not in "fc":
         return x
-    require(x.dtype.kind == "f" and x.widened, error, *message)
+    require(x.widened, error, *message)
     return Scalar(ops.convert(x.value, ir.INDEX), x.python)
 
 
@@ -133,58 +134,30 @@ def fits(x: Value, dtype: np.dtype) -> Flag:
     return dims.all_of(low <= least or x >= low, high >= most or x <= high)
 
 
-def common_dtype(numbers: Sequence[Any]) -> np.dtype | None:
-    """The dtype that can hold any of these numbers where their paths join, if there is one."""
-    scalars = [as_scalar(x) for x in numbers]
-    widest = max((x.dtype for x in scalars), key=lambda dtype: KIND_RANKS[dtype.kind])
-    rank = KIND_RANKS[widest.kind]
-    strong = {x.dtype for x in scalars if x.python is not True and KIND_RANKS[x.dtype.kind] == rank}
-    if len(strong) > 1:
-        return None
-    return strong.pop() if strong else widest
-
-
 def held_as(x: Any, dtype: np.dtype) -> Scalar:
-    """A number in the dtype that `common_dtype` chose. It remembers what it was."""
+    """A number of this dtype as it is, or an int64 that joins a float64 as one. It remembers what it was."""
     x = as_scalar(x)
     if x.dtype == dtype:
         return x
-    if x.dtype.kind in "iu":
-        _require_exact(x.value, dtype)
-    wider = KIND_RANKS[x.dtype.kind] < KIND_RANKS[dtype.kind]
-    return Scalar(ops.convert(x.value, dtype), x.python, wider or x.widened)
-
-
-def _require_exact(x: Value, dtype: np.dtype) -> None:
-    if dtype.kind in "iu":
-        exact = fits(x, dtype)
-    else:
-        most, (low, high) = 2 ** (np.finfo(dtype).nmant + 1), ir.bounds(x)
-        exact = dims.all_of(low >= -most or x >= -most, high <= most or x <= most)
     insist(
-        exact,
-        f"This is an int on one path and a {dtype} on another, and the int is too large to be held as that.",
+        dims.all_of(x.value >= -LARGEST_EXACT_INT, x.value <= LARGEST_EXACT_INT),
+        "This is an int on one path and a float on another, and the int is too large to be held as a float.",
         "Give it one type on every path.",
     )
-
-
-def unify(numbers: Sequence[Any]) -> list[Scalar] | None:
-    dtype = common_dtype(numbers)
-    return None if dtype is None else [held_as(x, dtype) for x in numbers]
+    return Scalar(ops.convert(x.value, dtype), x.python, widened=True)
 
 
 def choose(condition: Flag, a: Any, b: Any) -> Any:
-    """`a if condition else b`, for two numbers."""
-    condition = dims.flag(condition)
+    """`a if condition else b`, for two numbers of one dtype, or for an int64 and a float64."""
     if isinstance(condition, bool):
         return a if condition else b
-    first, second = unify((a, b)) or host.refuse(
-        f"The result is a {type_name(a)} or a {type_name(b)}, depending on the data.", "Convert both to one type."
+    dtype = np.result_type(as_scalar(a).dtype, as_scalar(b).dtype)
+    first, second = held_as(a, dtype), held_as(b, dtype)
+    return number(
+        ops.select(condition, first.value, second.value),
+        ops.select(condition, first.python, second.python),
+        ops.select(condition, first.widened, second.widened),
     )
-    python, widened = (
-        ops.select(condition, *pair) for pair in ((first.python, second.python), (first.widened, second.widened))
-    )
-    return number(ops.select(condition, first.value, second.value), python, widened)
 
 
 def as_pythons(x: Value) -> Any:

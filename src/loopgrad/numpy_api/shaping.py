@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -118,7 +117,7 @@ def _completed(wanted: Sequence[Dim], size: Dim) -> Shape:
     lengths = [length if axis in unknown else dims.greatest(length, 0) for axis, length in enumerate(wanted)]
     rest = ops.size(dims.without(lengths, unknown))
     message = ("cannot reshape array of size ", size, " into shape ", *dims.shown(wanted))
-    require(_is_possible(dims.without(lengths, unknown)), ValueError, *message)
+    require(dims.product_fits(dims.without(lengths, unknown)), ValueError, *message)
     if not unknown:
         require(dims.equal(rest, size), ValueError, *message)
         return tuple(lengths)
@@ -126,12 +125,6 @@ def _completed(wanted: Sequence[Dim], size: Dim) -> Shape:
     if rest != 1:
         require(dims.equal(ir.as_dim(size % rest), 0), ValueError, *message)
     return dims.replaced(lengths, unknown[0], _quotient(size, rest))
-
-
-def _is_possible(lengths: Sequence[Dim]) -> Flag:
-    """Whether the product of the lengths stays within 64 bits."""
-    products = itertools.accumulate(lengths, operator.mul)
-    return dims.all_of(*(~ops.mul_overflows(a, b) for a, b in zip(products, lengths[1:], strict=False)))
 
 
 def _quotient(size: Dim, divisor: Dim) -> Dim:

@@ -23,10 +23,9 @@ class Scalar:
 
     value: Value
     python: Flag
-    """It is Python's bool, int, float or complex, not one of NumPy's scalars."""
+    """It is Python's bool, int, float or complex, not one of NumPy's scalars. Its dtype is then Python's too."""
     widened: Flag = False
-    """The program's number is of a narrower kind than the one that it joined and is held as: an int as a float, a bool
-    as an int, a real as a complex."""
+    """It is an integer in the program, and is held as a float64 because it joined one."""
 
     @property
     def dtype(self) -> np.dtype:
