@@ -61,10 +61,12 @@ def test_updates_of_variables_are_tensorflows(tensorflow, tmp_path, use_resource
         v1.train.MomentumOptimizer(RATE, 0.9, use_nesterov=True),
         v1.train.AdagradOptimizer(RATE),
         v1.train.RMSPropOptimizer(RATE, momentum=0.5),
+        v1.train.AdadeltaOptimizer(RATE),
         v1.train.AdamOptimizer(RATE),
     ]
     scatters = [v1.scatter_update, v1.scatter_add, v1.scatter_sub, v1.scatter_mul, v1.scatter_div, v1.scatter_min]
     changes = [lambda v, each=each: each.apply_gradients([(v1.constant(SLOPE), v)]) for each in optimizers]
+    changes += [lambda v, each=each: each.minimize(v1.gather(v, [1, 1]) ** 2, var_list=[v]) for each in optimizers[:-1]]
     changes += [lambda v, each=each: each(v, [1, 0], SLOPE) for each in [*scatters, v1.scatter_max]]
     changes += [lambda v: v1.scatter_nd_add(v, [[1], [1]], SLOPE), lambda v: v[1:].assign(SLOPE[:1])]
     with v1.Graph().as_default() as graph, v1.Session() as session:

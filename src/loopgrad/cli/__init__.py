@@ -1,5 +1,5 @@
 """The `loopgrad` command."""
 
-from loopgrad.cli.main import main
+from loopgrad.cli.command import main
 
 __all__ = ["main"]

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from loopgrad import tf, viz
+from loopgrad.cli.command import printable
 from loopgrad.cli.functions import draw
-from loopgrad.cli.main import printable
 from loopgrad.cli.report import report
 from loopgrad.errors import LoopgradError
 from loopgrad.files import write_file

@@ -122,17 +122,12 @@ class Differentiator(Runner):
         request = self.request._replace(fetches=(*self.request.fetches, *variables))
         graph, read, _ = source.trace(request, types[: len(fed)], nudges)
         graph.body.results = graph.outputs[: len(self.request.fetches)]
-        inputs: list[Any] = [
-            *(x for x, each in zip(fed, types, strict=False) if not is_text(each.dtype)),
-            *nudges,
-            *read,
-        ]
-        keys = [variable_name(tensor.node) if tensor in variables else tensor for tensor in self.wrt]
-        positions = [inputs.index(key) if key in inputs else -1 for key in keys]
-        values = [*graph.outputs, *(graph.inputs[position] if position >= 0 else None for position in positions)]
-        for tensor, value in zip([*self.request.fetches, *self.wrt], values, strict=True):
-            if value is None or value.dtype.kind not in "fc":
-                raise DataflowError(f"{tensor.name!r} does not hold floating-point numbers, so it has no gradient")
+        numeric = [tensor for tensor, each in zip(fed, types, strict=False) if not is_text(each.dtype)]
+        inputs: dict[Tensor | str, ir.Value] = dict(zip([*numeric, *nudges, *read], graph.inputs, strict=True))
+        sources = [inputs.get(variable_name(each.node) if each in variables else each) for each in self.wrt]
+        pairs = zip([*self.request.fetches, *self.wrt], [*graph.outputs, *sources], strict=True)
+        values = [_differentiable(tensor, value) for tensor, value in pairs]
+        positions = [graph.inputs.index(value) for value in values[len(graph.outputs) :]]
         distinct = list(dict.fromkeys(positions))
         gradient = autodiff.gradient(graph, distinct)
         slopes = gradient.outputs[len(graph.outputs) :]
@@ -141,6 +136,12 @@ class Differentiator(Runner):
 
     def _cannot_lift(self, reason: UnsupportedError) -> None:
         raise UnsupportedError(f"the graph can be run but not differentiated, because {reason}")
+
+
+def _differentiable(tensor: Tensor, value: ir.Value | None) -> ir.Value:
+    if value is None or value.dtype.kind not in "fc":
+        raise DataflowError(f"{tensor.name!r} does not hold floating-point numbers, so it has no gradient")
+    return value
 
 
 def _freed(type_: ir.Type, seen: Sequence[ir.Type]) -> ir.Type:

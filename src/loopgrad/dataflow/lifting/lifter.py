@@ -18,7 +18,6 @@ from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Deliver, Fetch
 from loopgrad.errors import LoopgradError
 
 Result = TypeVar("Result")
-_NOT_TAKEN = "has no value: it is in a branch that was not taken"
 
 
 def lift(graph: Graph) -> ir.Graph:
@@ -52,9 +51,9 @@ class _Values(dict[Tensor, Any]):
         return self.outer[tensor]
 
     def if_written(self, tensor: Tensor) -> Any:
-        return (
-            self[tensor] if tensor in self else self.outer.if_written(tensor) if self.outer is not None else UNDEFINED
-        )
+        if tensor in self:
+            return self[tensor]
+        return UNDEFINED if self.outer is None else self.outer.if_written(tensor)
 
 
 class Lifter:
@@ -89,6 +88,10 @@ class Lifter:
     def produced(self, tensor: Tensor, value: Any) -> Any:
         """What a tensor holds, given what its node has computed for it."""
         return value
+
+    def placement(self, node: Node) -> ir.Placement:
+        xla = node.context.xla_context if node.context else None
+        return ir.Placement(node.device or None, xla.name if xla else None)
 
     def contents(self, value: Any) -> Any:
         """The value itself, if it is only a reference to one."""
@@ -138,7 +141,8 @@ class Lifter:
         for step in steps:
             match step:
                 case Apply(node, inputs):
-                    self._apply(node, [values[tensor] for tensor in inputs], values)
+                    with self._at(node):
+                        self._store(node.outputs, self.apply(node, [values[tensor] for tensor in inputs]), values)
                 case Deliver(merge, position, source):
                     outputs = self._passed(merge, values[source]), ir.constant(position, "int32")
                     self._store(merge.outputs, outputs, values)
@@ -150,10 +154,6 @@ class Lifter:
                     with self._at(step.pred.node):
                         self._loop(step, values)
 
-    def _apply(self, node: Node, inputs: list[Any], values: _Values) -> None:
-        with self._at(node):
-            self._store(node.outputs, self.apply(node, inputs), values)
-
     def _store(self, tensors: Iterable[Tensor], outputs: Iterable[Any], values: _Values) -> None:
         for tensor, value in zip(tensors, outputs, strict=False):
             if tensor not in values.feeds:  # A node still runs if only one of its outputs is fed.
@@ -164,10 +164,6 @@ class Lifter:
         """A node stands where a line of source would, so that a backend's refusal names it."""
         with ir.placed(self.placement(node)), ir.located(ir.Source(node.name, 0, node.op)):
             yield
-
-    def placement(self, node: Node) -> ir.Placement:
-        xla = node.context.xla_context if node.context else None
-        return ir.Placement(node.device or None, xla.name if xla else None)
 
     def _passed(self, merge: Node, value: Any) -> Any:
         return value if merge.op.startswith("Ref") else self.contents(value)
@@ -202,7 +198,7 @@ class Lifter:
         self._store(loop.exits, [values[source] for source in loop.exits.values()], outer)
 
     def _fetch(self, fetch: Fetch, values: _Values) -> Any:
-        message = f"{fetch.tensor.name!r} {_NOT_TAKEN}"
+        message = f"{fetch.tensor.name!r} has no value: it is in a branch that was not taken"
         for pred, way in fetch.facts.items():
             if values[pred] is not UNDEFINED:
                 selector = self.predicate(values[pred], pred.name)

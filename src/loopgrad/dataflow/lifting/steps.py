@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
 from loopgrad.dataflow.graph import Node, Tensor
+from loopgrad.dataflow.lifting.forms import NotLiftable
 from loopgrad.dataflow.loops import WhileContext
 
 
@@ -131,6 +132,8 @@ def _find_carried(loop: Loop, read: set[Tensor]) -> None:
     _written(loop.body, inner)
     variables = [variable.merge.output() for variable in loop.variables]
     loop.carried = [tensor for tensor in variables if tensor in inner] + _outliving([loop.header], inner)
+    if any(index in inner for variable in loop.variables for index in variable.merge.outputs[1:]):
+        raise NotLiftable(f"the loop {loop.name!r} asks a Merge whether it is in its first iteration")
     read.update(inner, (variable.first for variable in loop.variables))
 
 

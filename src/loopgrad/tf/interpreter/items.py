@@ -17,7 +17,7 @@ import dataclasses
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -25,15 +25,8 @@ from loopgrad import arranging, ir, ops
 from loopgrad.dataflow.lifting import UNDEFINED, Composite, Form, NotLiftable, Record
 from loopgrad.dataflow.lifting.forms import IsOuter, arrays_in
 from loopgrad.ir import Dim, Value
-from loopgrad.ops import Span
-from loopgrad.tf.kernels import KernelError, arrays, require, sizes
-
-# What is known of the items' shape. None stands for an unknown length, or for an unknown rank.
-Pattern: TypeAlias = tuple[int | Value | None, ...]
-
-
-def common(a: Pattern, b: Pattern) -> Pattern:
-    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+from loopgrad.tf.interpreter.packing import Packed, Pattern, common
+from loopgrad.tf.kernels import KernelError, arrays, sizes
 
 
 def _outer(pattern: Pattern, is_outer: IsOuter) -> Pattern:
@@ -89,10 +82,7 @@ class Items(Composite):
         return arranging.flatten(rows, 0, 2), ops.full(rows.shape[:1], ir.as_value(rows.shape[1], ir.INDEX))
 
     def ragged(self) -> Ragged:
-        rows = self.stacked().rows
-        count, *element = rows.shape
-        columns = [ops.iota(count) * ops.size(element) + 1, *(ops.full([count], n, ir.INDEX) for n in element)]
-        return Ragged(arranging.flatten(rows), ops.transpose(ops.pack(columns)), tuple(element))
+        return Ragged(Packed.of_rows(self.stacked().rows))
 
     def boxed(self) -> Boxed:
         return Boxed(self.dtype, tuple(map(self.read, range(_constant(self.length)))), self.element)
@@ -240,86 +230,41 @@ class Stacked(_Typed):
 
 
 class Ragged(_Typed):
-    """A row of `table` has an item's place in `flat` plus one, and its shape. It is all zeros until that is written."""
-
-    def __init__(self, flat: Value, table: Value, element: Pattern) -> None:
-        self.flat, self.table, self.element, self.length, self.dtype = flat, table, element, table.shape[0], flat.dtype
-
-    @staticmethod
-    def split(x: Value, lengths: Value) -> Ragged:
-        """The parts of an array along its first axis."""
-        lengths, rest = arrays.as_positions(lengths), x.shape[1:]
-        require(lengths >= 0, "a part's length is negative")
-        require(ops.eq(ops.reduce(lengths, "sum"), x.shape[0]), "the lengths do not add up to {}", x.shape[0])
-        starts = (ops.cumsum(lengths, 0) - lengths) * ops.size(rest)
-        columns = [starts + 1, lengths, *(ops.full(lengths.shape, n, ir.INDEX) for n in rest)]
-        return Ragged(arranging.flatten(x), ops.transpose(ops.pack(columns)), (None, *rest))
+    def __init__(self, packed: Packed) -> None:
+        self.packed, self.element = packed, packed.element
+        self.length, self.dtype = packed.table.shape[0], packed.flat.dtype
 
     def read(self, position: Dim) -> Value:
-        place = ops.read(self.table, [position, 0])
-        require(place > 0, "the item {} was never written", position)
-        shape = [
-            ir.as_dim(ops.read(self.table, [position, 1 + axis])) if length is None else length
-            for axis, length in enumerate(self.element)
-        ]
-        return ops.reshape(ops.read(self.flat, [Span(place - 1, 1, ops.size(shape))]), shape)
+        return self.packed.read(position)
 
     def written(self, position: Dim, item: Any) -> Items:
-        if not self._fits(item):
-            return self.boxed().written(position, item) if item is not UNDEFINED else self
-        row = ops.pack([ir.as_value(n, ir.INDEX) for n in (self.flat.shape[0] + 1, *item.shape)])
-        flat = ops.append(self.flat, ops.reshape(item, [ops.size(item.shape)]))
-        return Ragged(flat, ops.update(self.table, [position], row), common(self.element, item.shape))
+        if self._fits(item):
+            return Ragged(self.packed.written(position, item))
+        return self if item is UNDEFINED else self.boxed().written(position, item)
 
     def resized(self, length: Dim) -> Items:
-        return self if length == self.length else Ragged(self.flat, _with_rows(self.table, length), self.element)
+        if length == self.length:
+            return self
+        return Ragged(self.packed._replace(table=_with_rows(self.packed.table, length)))
 
     def mapped(self, function: Callable[[Value], Value]) -> Items:
-        return Ragged(function(self.flat), self.table, self.element)
+        return Ragged(self.packed._replace(flat=function(self.packed.flat)))
 
     def gathered(self, positions: Value) -> Value:
-        return Ragged(self.flat, ops.gather(self.table, [positions]), self.element).stacked().rows
+        return self.packed._replace(table=ops.gather(self.packed.table, [positions])).stacked()
 
     def stacked(self) -> Stacked:
-        element = [self._agreed(axis) for axis in range(len(self.element))]
-        shape = (self.length, ops.size(element))
-        places = arrays.along(self._column(0), shape, 0)
-        # An item that was never written reads the zeros that are put first.
-        padded = ops.concatenate([ops.zeros(shape[1:], self.flat.dtype), self.flat])
-        starts = ops.select(places > 0, places - 1 + shape[1], 0)
-        return Stacked(
-            ops.reshape(ops.gather(padded, [starts + arranging.coordinate(shape, 1)]), (self.length, *element))
-        )
+        return Stacked(self.packed.stacked())
 
     def concatenated(self) -> tuple[Value, Value]:
-        rest = [self._agreed(axis) for axis in range(1, len(self.element))]
-        lengths = self._column(1)
-        counts, total = lengths * ops.size(rest), ir.as_dim(ops.reduce(lengths, "sum"))
-        starts, size = ops.cumsum(counts, 0) - counts, ops.size([total, *rest])
-        # An element's item is the number of items that start at or before it, less one.
-        marks = ops.scatter_add(ops.zeros([size + 1], ir.INDEX), [starts], 1)
-        items = arranging.part(ops.cumsum(marks, 0), 0, 0, size) - 1
-        places = ops.iota(size) + ops.gather(self._column(0) - 1 - starts, [items])
-        return ops.reshape(ops.gather(self.flat, [places]), (total, *rest)), lengths
+        return self.packed.concatenated()
 
     def ragged(self) -> Ragged:
         return self
 
     @property
     def arrays(self) -> Sequence[Dim]:
-        return [self.flat, self.table, *(n for n in self.element if n is not None)]
-
-    def _column(self, number: int) -> Value:
-        return ops.read(self.table, [Span(0, 1, self.length), number])
-
-    def _agreed(self, axis: int) -> Dim:
-        """The length that all the written items have on an axis."""
-        if (known := self.element[axis]) is not None:
-            return known
-        lengths = self._column(1 + axis)
-        longest = ops.maximum(ops.reduce(lengths, "max"), 0)
-        require(ops.eq(lengths, longest) | ops.eq(self._column(0), 0), "its items differ in shape")
-        return ir.as_dim(longest)
+        return ir.values_in(self.packed)
 
 
 class Boxed(Items):
@@ -423,15 +368,15 @@ class ItemsForm(Form):
             return [(Blank(self.dtype, value.length, self.element) if type(value) is Blank else value).stacked().rows]
         if type(value) is Blank:
             return [ops.zeros([0], np.dtype(self.dtype)), ops.zeros([value.length, 1 + len(self.element)], ir.INDEX)]
-        ragged = value.ragged()
-        return [ragged.flat, ragged.table]
+        packed = value.ragged().packed
+        return [packed.flat, packed.table]
 
     def rebuilt(self, parts: Iterator[Value]) -> Items:
         if self.element is None:
             return self.blank.resized(0 if self.is_empty else ir.as_dim(next(parts)))
         if self.repeated is not None:
             return Repeated(self.repeated, ir.as_dim(next(parts)))
-        return Ragged(next(parts), next(parts), self.element) if None in self.element else Stacked(next(parts))
+        return Ragged(Packed(next(parts), next(parts), self.element)) if None in self.element else Stacked(next(parts))
 
     def __str__(self) -> str:
         return f"a list of {self.dtype} of rank {len(self.element)}" if self.element is not None else "a list"

@@ -14,7 +14,8 @@ from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.columns import Columns
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Pattern, Ragged, Stacked, mapped
+from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, Stacked, mapped
+from loopgrad.tf.interpreter.packing import Packed, Pattern
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.interpreter.values import Missing
 from loopgrad.tf.kernels import KernelError, arrays, require, sizes
@@ -203,7 +204,7 @@ def concatenated(items: Items) -> tuple[Value, Value]:
 
 @meaning("TensorListSplit")
 def split(run: Interpreter, node: Node, x: Value, shape: Value, lengths: Value) -> list[Any]:
-    return [Ragged.split(x, lengths)]
+    return [Ragged(Packed.split(x, lengths))]
 
 
 @meaning("AddN")

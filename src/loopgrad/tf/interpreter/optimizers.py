@@ -7,29 +7,53 @@ from typing import Any
 
 from loopgrad import ops
 from loopgrad.dataflow import Node
-from loopgrad.ir import Value
+from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.variables import variable_of, writes
+from loopgrad.tf.kernels import arrays
 
 Rule = Callable[..., Sequence[Value]]
 
 
-def _optimizer(name: str) -> Callable[[Rule], Rule]:
+def _optimizer(name: str, variables: int = 2) -> Callable[[Rule], Rule]:
+    """Register a rule whose first inputs are so many variables, for whole variables and for some of their rows."""
+
     def register(rule: Rule) -> Rule:
         @writes(f"Apply{name}", f"ResourceApply{name}")
         def step(run: Interpreter, node: Node, *inputs: Any) -> None:
             values = [run.array(value, node.name) for value in inputs]
-            fitted = [kernels.conform(value, values[0].shape) if value.shape else value for value in values]
-            for target, value in zip(inputs, rule(node.attrs, *fitted), strict=False):
+            for target, value in zip(inputs, rule(node.attrs, *_fitted(values)), strict=False):
                 run.memory[variable_of(target)] = value
+
+        @writes(f"SparseApply{name}", f"ResourceSparseApply{name}")
+        def step_rows(run: Interpreter, node: Node, *inputs: Any) -> None:
+            values = [run.array(value, node.name) for value in inputs]
+            [indices] = [value for value in values if value.dtype.kind == "i"]
+            tables, rest = _fitted(values[:variables]), [value for value in values[variables:] if value is not indices]
+            rows = [_distinct_positions(indices, tables[0].shape[0])]
+            changed = rule(node.attrs, *_fitted([*(ops.gather(table, rows) for table in tables), *rest]))
+            for target, table, value in zip(inputs, tables, changed, strict=False):
+                run.memory[variable_of(target)] = ops.scatter(table, rows, value)
 
         return rule
 
     return register
 
 
-@_optimizer("GradientDescent")
+def _fitted(values: Sequence[Value]) -> list[Value]:
+    return [kernels.conform(value, values[0].shape) if value.shape else value for value in values]
+
+
+def _distinct_positions(indices: Value, length: Dim) -> Value:
+    """TensorFlow's optimizers add up the slopes of a repeated row before they take a step."""
+    positions = arrays.checked_positions(indices, length)
+    counts = ops.scatter_add(ops.zeros([length], positions.dtype), [positions], 1)
+    kernels.require(ops.gather(counts, [positions]) < 2, "loopgrad needs the rows that it updates to be distinct")
+    return positions
+
+
+@_optimizer("GradientDescent", 1)
 def gradient_descent(attrs: Any, x: Value, rate: Value, slope: Value) -> list[Value]:
     return [x - rate * slope]
 
@@ -57,7 +81,7 @@ def adagrad_v2(attrs: Any, x: Value, squares: Value, rate: Value, epsilon: Any, 
     return [x - rate * slope / (ops.sqrt(squares) + epsilon), squares]
 
 
-@_optimizer("RMSProp")
+@_optimizer("RMSProp", 3)
 def rms_prop(attrs: Any, x: Value, mean_square: Value, speed: Value, *inputs: Value) -> list[Value]:
     rate, decay, inertia, epsilon, slope = inputs
     mean_square = mean_square + (slope * slope - mean_square) * (1 - decay)
@@ -65,7 +89,15 @@ def rms_prop(attrs: Any, x: Value, mean_square: Value, speed: Value, *inputs: Va
     return [x - speed, mean_square, speed]
 
 
-@_optimizer("Adam")
+@_optimizer("Adadelta", 3)
+def adadelta(attrs: Any, x: Value, mean_square: Value, mean_step: Value, *inputs: Value) -> list[Value]:
+    rate, decay, epsilon, slope = inputs
+    mean_square = mean_square * decay + slope * slope * (1 - decay)
+    step = ops.sqrt((mean_step + epsilon) / (mean_square + epsilon)) * slope
+    return [x - rate * step, mean_square, mean_step * decay + step * step * (1 - decay)]
+
+
+@_optimizer("Adam", 3)
 def adam(attrs: Any, x: Value, mean: Value, mean_square: Value, *inputs: Value) -> list[Value]:
     """Kingma and Ba, "Adam: A Method for Stochastic Optimization", in the form at the end of section 2."""
     beta1_power, beta2_power, rate, beta1, beta2, epsilon, slope = inputs

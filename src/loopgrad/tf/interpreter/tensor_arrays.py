@@ -12,7 +12,8 @@ from loopgrad.ir import Value
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter import lists
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Blank, Items, Pattern, Ragged, Stacked
+from loopgrad.tf.interpreter.items import Blank, Items, Ragged, Stacked
+from loopgrad.tf.interpreter.packing import Packed, Pattern
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.kernels import arrays, sizes
 
@@ -122,7 +123,7 @@ def concat(run: Interpreter, node: Node, array: TensorArray, flow: Value) -> lis
 
 @meaning(*_versions("Split"))
 def split(run: Interpreter, node: Node, array: TensorArray, x: Value, lengths: Value, flow: Value) -> list[Any]:
-    parts, before = Ragged.split(x, lengths), run.memory[array]
+    parts, before = Ragged(Packed.split(x, lengths)), run.memory[array]
     addend = parts.stacked() if array.adds and isinstance(before, Stacked) else parts
     run.memory[array] = lists.total(before, addend) if array.adds else parts
     return [FLOW]

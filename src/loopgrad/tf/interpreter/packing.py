@@ -1,0 +1,89 @@
+"""Arrays of one rank and many shapes, held in two arrays that a loop can carry."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from loopgrad import arranging, ir, ops
+from loopgrad.ir import Dim, Value
+from loopgrad.ops import Span
+from loopgrad.tf.kernels import arrays, require
+
+# What is known of the shape of some arrays. None stands for a length that differs or is unknown.
+Pattern: TypeAlias = tuple[int | Value | None, ...]
+
+
+def common(a: Pattern, b: Pattern) -> Pattern:
+    return tuple(m if m == n else None for m, n in zip(a, b, strict=True))
+
+
+class Packed(NamedTuple):
+    """A row of `table` has an item's place in `flat` plus one, and its shape. It is all zeros until that is written."""
+
+    flat: Value
+    table: Value
+    element: Pattern
+
+    @staticmethod
+    def of_rows(rows: Value) -> Packed:
+        count, *element = rows.shape
+        columns = [ops.iota(count) * ops.size(element) + 1, *(ops.full([count], n, ir.INDEX) for n in element)]
+        return Packed(arranging.flatten(rows), ops.transpose(ops.pack(columns)), tuple(element))
+
+    @staticmethod
+    def split(x: Value, lengths: Value) -> Packed:
+        """The parts of an array along its first axis."""
+        lengths, rest = arrays.as_positions(lengths), x.shape[1:]
+        require(lengths >= 0, "a part's length is negative")
+        require(ops.eq(ops.reduce(lengths, "sum"), x.shape[0]), "the lengths do not add up to {}", x.shape[0])
+        starts = (ops.cumsum(lengths, 0) - lengths) * ops.size(rest)
+        columns = [starts + 1, lengths, *(ops.full(lengths.shape, n, ir.INDEX) for n in rest)]
+        return Packed(arranging.flatten(x), ops.transpose(ops.pack(columns)), (None, *rest))
+
+    def read(self, position: Dim) -> Value:
+        place = ops.read(self.table, [position, 0])
+        require(place > 0, "the item {} was never written", position)
+        shape = [
+            ir.as_dim(ops.read(self.table, [position, 1 + axis])) if length is None else length
+            for axis, length in enumerate(self.element)
+        ]
+        return ops.reshape(ops.read(self.flat, [Span(place - 1, 1, ops.size(shape))]), shape)
+
+    def written(self, position: Dim, item: Value) -> Packed:
+        """The item goes at the end of `flat`, and the one that it replaces stays there unused."""
+        row = ops.pack([ir.as_value(n, ir.INDEX) for n in (self.flat.shape[0] + 1, *item.shape)])
+        flat = ops.append(self.flat, ops.reshape(item, [ops.size(item.shape)]))
+        return Packed(flat, ops.update(self.table, [position], row), common(self.element, item.shape))
+
+    def stacked(self) -> Value:
+        count, element = self.table.shape[0], [self._agreed(axis) for axis in range(len(self.element))]
+        shape = (count, ops.size(element))
+        places = arrays.along(self._column(0), shape, 0)
+        # An item that was never written reads the zeros that are put first.
+        padded = ops.concatenate([ops.zeros(shape[1:], self.flat.dtype), self.flat])
+        starts = ops.select(places > 0, places - 1 + shape[1], 0)
+        return ops.reshape(ops.gather(padded, [starts + arranging.coordinate(shape, 1)]), (count, *element))
+
+    def concatenated(self) -> tuple[Value, Value]:
+        """The items joined along their first axis, and each one's length on it."""
+        rest = [self._agreed(axis) for axis in range(1, len(self.element))]
+        lengths = self._column(1)
+        counts, total = lengths * ops.size(rest), ir.as_dim(ops.reduce(lengths, "sum"))
+        starts, size = ops.cumsum(counts, 0) - counts, ops.size([total, *rest])
+        # An element's item is the number of items that start at or before it, less one.
+        marks = ops.scatter_add(ops.zeros([size + 1], ir.INDEX), [starts], 1)
+        items = arranging.part(ops.cumsum(marks, 0), 0, 0, size) - 1
+        places = ops.iota(size) + ops.gather(self._column(0) - 1 - starts, [items])
+        return ops.reshape(ops.gather(self.flat, [places]), (total, *rest)), lengths
+
+    def _column(self, number: int) -> Value:
+        return ops.read(self.table, [Span(0, 1, self.table.shape[0]), number])
+
+    def _agreed(self, axis: int) -> Dim:
+        """The length that all the written items have on an axis."""
+        if (known := self.element[axis]) is not None:
+            return known
+        lengths = self._column(1 + axis)
+        longest = ops.maximum(ops.reduce(lengths, "max"), 0)
+        require(ops.eq(lengths, longest) | ops.eq(self._column(0), 0), "its items differ in shape")
+        return ir.as_dim(longest)
