@@ -278,3 +278,17 @@ def test_a_zip_is_used_twice(x):
 @refused("random numbers", 1.0)
 def test_a_random_draw(x):
     return x + np.random.rand()  # refused
+
+
+class Level(enum.IntEnum):
+    LOW = 0
+    HIGH = 1
+
+
+@same((wave(4),), (ramp(0),))
+def test_an_int_enum_stays_an_enum(x):
+    level, counts = Level.LOW, [0, 0]
+    for value in x:
+        level = Level.HIGH if value > 0 else Level.LOW
+        counts[level] += level + 1
+    return level.name, repr(level), counts, x[:level]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cpython_oracle import ramp
+from cpython_oracle import assert_matches_cpython, ramp
 from whole_programs import load
 
 import loopgrad as lg
@@ -118,3 +118,11 @@ def test_a_long_function_nests_no_deeper_than_a_short_one(line):
     graph = lg.trace(program, 2.5)
     assert max(region.depth for op in graph.body.walk() for region in (graph.body, *op.regions)) < 50
     assert lg.jit(program, backend="reference")(2.5) == program(2.5)
+
+
+def test_an_error_from_any_of_many_lines_passes_through_finally():
+    lines = "".join(f"        log[0] += 1 / (d - {k})\n" for k in range(80))
+    program = load(f"def program(log, d):\n    try:\n{lines}    finally:\n        log[1] = 1\n")
+    compiled = lg.jit(program, backend="reference")
+    for d in (0.5, 0.0, 70.0):
+        assert_matches_cpython(compiled, program, (np.zeros(2), d))

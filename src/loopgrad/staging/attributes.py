@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array
 from loopgrad.staging import calls, dicts, library, lists, operators, prelude, series, strings
-from loopgrad.staging.exceptions import Raised
 from loopgrad.staging.frames import Closure
 from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.structure import Text
 from loopgrad.staging.values import (
     Choice,

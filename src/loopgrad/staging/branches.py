@@ -63,10 +63,16 @@ def split(stager: Stager, value: Any, use: Callable[[Any], Any]) -> Any:
     """`use(value)`, on a path of its own for each thing that the value may be."""
     if type(value) is not Choice:
         return use(value)
-    (position, option), *others = stager.paths.options(value)
-    if not others:
-        return use(option)
-    return branch(stager, ops.eq(value.tag, position), lambda: use(option), lambda: split(stager, value, use))
+
+    def one_of(options: list[tuple[int, Any]]) -> Any:
+        (position, option), *others = options
+        return (
+            branch(stager, ops.eq(value.tag, position), lambda: use(option), lambda: one_of(others))
+            if others
+            else use(option)
+        )
+
+    return one_of(stager.paths.options(value))
 
 
 def resume(stager: Stager, root: Path, exit: Exit = ONWARD) -> Any:

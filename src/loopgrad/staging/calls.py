@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import cfg, ir
 from loopgrad import numpy_api as npa
 from loopgrad.staging import attributes, branches, library, operators, series, stand_ins
-from loopgrad.staging.exceptions import Raised
 from loopgrad.staging.frames import Closure, Frame
 from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.iteration import Generator
 from loopgrad.staging.paths import Exit
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.values import Choice, Dict, Instance, Intrinsic, Partial, is_number, type_name
 
 if TYPE_CHECKING:

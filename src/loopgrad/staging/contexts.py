@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import ir
 from loopgrad.staging import attributes, exceptions
 from loopgrad.staging.heap import Box
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.values import Instance, Record, type_name
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ def _managed(stager: Stager, manager: Instance, body: Callable[[Any], None]) -> 
     leave = attributes.get(stager, manager, "__exit__")
     entered, failed = stager.call(attributes.get(stager, manager, "__enter__")), Box(False)
 
-    def handle(error: exceptions.Raised) -> None:
+    def handle(error: Raised) -> None:
         stager.paths.write(failed, True)
         swallowed = stager.truth(stager.call(leave, error.python_type, error, None))
         stager.branch(stager.negated(swallowed), lambda: exceptions.throw(stager, error), lambda: None)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopgrad.staging import exceptions, iteration, operators
 from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.values import Choice, Dict, Native, is_known, is_number, type_name
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ def _look_up(
 
 
 def _raise_key_error(stager: Stager, key: Any) -> None:
-    exceptions.throw(stager, exceptions.Raised(KeyError, (key,), source=stager.source))
+    exceptions.throw(stager, Raised(KeyError, (key,), source=stager.source))
 
 
 def _store(stager: Stager, holder: Dict, entries: Entries, key: Any, value: Any) -> Any:

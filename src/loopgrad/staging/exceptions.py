@@ -8,10 +8,8 @@ from __future__ import annotations
 
 import ast
 import functools
-import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from loopgrad import ir, ops
@@ -19,50 +17,14 @@ from loopgrad.errors import UnsupportedError
 from loopgrad.staging import branches, effects
 from loopgrad.staging.heap import UNBOUND
 from loopgrad.staging.paths import HALT, Exit, Path
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.structure import Rebuilding, Snapshot, Structure, Text, joined
-from loopgrad.staging.values import Record
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
 
 # The attribute in which an error carries the call's changes to its arguments, for the caller's side to make.
 PENDING_CHANGES = "_loopgrad_changes"
-
-
-@dataclass(frozen=True, eq=False)
-class Raised(Record):
-    """An exception. It has a source once it has been raised."""
-
-    static = ("python_type", "names", "source")
-    python_type: type[BaseException] = field()  # type: ignore[misc]
-    args: tuple[Any, ...]
-    names: tuple[str, ...] = ()
-    keywords: tuple[Any, ...] = ()
-    source: ir.Source | None = None
-    cause: Any = None
-
-    def realized(self) -> BaseException:
-        error = self.python_type(*self.args, **dict(zip(self.names, self.keywords, strict=True)))
-        if self.cause is not None:
-            error.__cause__ = self.cause
-        return error.with_traceback(traceback_to(self.source))
-
-
-def traceback_to(source: ir.Source | None) -> types.TracebackType | None:
-    traceback = None
-    while source:
-        traceback = types.TracebackType(traceback, _frame_in(source.file, source.function).gi_frame, -1, source.line)
-        source = source.caller
-    return traceback
-
-
-@functools.lru_cache(maxsize=256)
-def _frame_in(file: str, function: str) -> Any:
-    """A generator that never starts. Its frame holds nothing, and seems to belong to the user's function."""
-    code = (lambda: (yield)).__code__.replace(
-        co_filename=file, co_name=function, co_qualname=function, co_firstlineno=1
-    )
-    return types.FunctionType(code, {})()
 
 
 class Raise(ops.Failure):

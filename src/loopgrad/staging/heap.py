@@ -28,6 +28,8 @@ class Unbound:
     def __repr__(self) -> str:
         return "UNBOUND"
 
+    __reduce__ = __repr__
+
 
 UNBOUND = Unbound()
 

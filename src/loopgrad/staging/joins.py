@@ -19,6 +19,7 @@ from loopgrad.staging import kinds, stacks
 from loopgrad.staging.frames import Variable, is_dead
 from loopgrad.staging.heap import UNBOUND, Box, Location, Stale
 from loopgrad.staging.paths import Live
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.slots import Sample, Slots
 from loopgrad.staging.values import Choice, Conflict, Dict, Instance, List, Record, is_number, tuple_like
 
@@ -130,7 +131,8 @@ class Join:
         options, positions = kinds.partition(self, column)
         if len(options) == 1:
             return self._alike(options[0])
-        if len(options) > MOST_OPTIONS:
+        # Each place that raises gives a kind of its own, and there are only so many.
+        if sum(not isinstance(next(iter(each.values())), Raised) for each in options) > MOST_OPTIONS:
             return self.value(dict.fromkeys(column, TOO_VARIED))
         self.form.append(len(options))
         tags = {sample: _renumbered(sample, column[sample], places) for sample, places in positions.items()}

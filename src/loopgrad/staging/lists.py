@@ -22,7 +22,7 @@ LONGEST_SPELLED_OUT = 32
 
 
 def _position(stager: Stager, owner: Any, key: Any, length: ir.Dim, action: str = "") -> ir.Dim:
-    if not (is_number(key) or type(key) is Array):
+    if not (is_number(key) or isinstance(key, (int, Array))):
         stager.throw(TypeError, (f"{type_name(owner)} indices must be integers or slices, not {type_name(key)}",))
     return npa.position(key, length, f"{type_name(owner)} {action}index out of range")
 
@@ -230,9 +230,9 @@ def binary(stager: Stager, op: Any, left: Any, right: Any) -> Any:
         return (*left, *right)
     if op is operator.add and type(left) is List and type(right) is List:
         return inplace(stager, op, iteration.as_list(stager, left), right)
-    if op is operator.mul and is_number(left):
+    if op is operator.mul and isinstance(right, (tuple, List)):
         left, right = right, left
-    if op is operator.mul and isinstance(left, (tuple, List)) and is_number(right):
+    if op is operator.mul and isinstance(left, (tuple, List)):
         return repeated(stager, left, right)
     return NotImplemented
 

@@ -22,6 +22,7 @@ from loopgrad.staging.hints import Hints
 from loopgrad.staging.loops import Answer, LoopFacts
 from loopgrad.staging.outside import Outside
 from loopgrad.staging.paths import Exit, Live, PathEnded, Paths
+from loopgrad.staging.raised import Raised
 from loopgrad.staging.refusals import describe_place
 from loopgrad.staging.slots import Sample
 from loopgrad.staging.structure import Rebuilding, Snapshot, Structure
@@ -142,7 +143,7 @@ class Stager:
         exceptions.throw(self, exceptions.with_message(self, error, message))
 
     def rethrow(self, error: Exception) -> NoReturn:
-        exceptions.throw(self, exceptions.Raised(type(error), error.args, source=cursor.source))
+        exceptions.throw(self, Raised(type(error), error.args, source=cursor.source))
 
     def evaluated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a pure function on known arguments. What it raises, the program raises."""

@@ -7,6 +7,7 @@ is immutable and has staged parts. Lists, dicts and instances are mutable, and l
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -163,7 +164,8 @@ _signature = functools.lru_cache(maxsize=512)(inspect.signature)
 
 
 def is_number(value: Any) -> bool:
-    return type(value) is Scalar or isinstance(value, NUMBERS)
+    """A member of an `IntEnum` is not one, since it has to stay itself where paths meet."""
+    return type(value) is Scalar or (isinstance(value, NUMBERS) and not isinstance(value, enum.Enum))
 
 
 def class_of(value: Any) -> type:
