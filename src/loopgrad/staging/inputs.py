@@ -32,7 +32,7 @@ class Inputs:
         self.has_integers = False
         self.positions: dict[Buffer, int] = {}
         # For each length that varies and has been met, its value and an expression for it.
-        self._lengths: dict[int, tuple[ir.Value, str]] = {}
+        self._lengths: dict[tuple[int, int | None], tuple[ir.Value, str]] = {}
 
     def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
         self.guards.inputs.append(code)
@@ -89,16 +89,19 @@ class Inputs:
         self.guards.require(f"{place.code}.ndim == {len(shape)}")
         lengths: list[ir.Dim | None] = []
         for axis, (length, varies) in enumerate(zip(shape, varying, strict=True)):
-            known, code = self._lengths.get(length, (None, "")) if varies else (length, str(length))
-            self.guards.require(f"{place.code}.shape[{axis}] {'> 1' if known is None else f'== {code}'}")
+            equal = self._lengths.get((length, axis)) or self._lengths.get((length, None), (None, ""))
+            known, code = equal if varies else (length, str(length))
+            test = f">= {_least(length)}" if known is None else f"== {code}"
+            self.guards.require(f"{place.code}.shape[{axis}] {test}")
             lengths.append(known)
         return lengths
 
     def _name_lengths(self, shape: tuple[int, ...], value: ir.Value, place: Place) -> None:
         for axis in value.free_axes:
             length = ir.dim(value, axis)
-            length.bounds = (2, ir.dim_op.LONGEST)
-            self._lengths.setdefault(shape[axis], (length, f"{place.code}.shape[{axis}]"))
+            length.bounds = (_least(shape[axis]), ir.dim_op.LONGEST)
+            for key in ((shape[axis], axis), (shape[axis], None)):
+                self._lengths.setdefault(key, (length, f"{place.code}.shape[{axis}]"))
 
     def stays(self, now: Any, place: Place) -> bool:
         return not self.hints.varies(place.key, now)
@@ -111,3 +114,8 @@ class Inputs:
         buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
         self.stager.heap.register(buffer, OUTSIDE)
         return Array(buffer)
+
+
+def _least(length: int) -> int:
+    """What a length that varies is taken not to go below. A stencil's slices of a long axis then cannot broadcast."""
+    return 8 if length >= 8 else 2

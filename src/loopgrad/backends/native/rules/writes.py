@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -15,7 +16,7 @@ from loopgrad.backends.native.regions import rule
 from loopgrad.backends.native.rules.arithmetic import in_any_order
 from loopgrad.backends.native.rules.views import gathered, part_of
 from loopgrad.backends.native.runs import Run
-from loopgrad.backends.native.schedule import Kernel, Sink
+from loopgrad.backends.native.schedule import USUAL_LENGTH, Kernel, Sink
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Op, Value
 from loopgrad.ops import Span, integers
@@ -65,24 +66,37 @@ def _is_undisturbed(scope: Scope, x: Value, may_stay: Callable[[Value, Block], b
     """Whether an array can be written in place with no large view to move out of it first."""
     if not scope.can_take(x):
         return False
-    block, size = scope.stored(x).block, ir.static_size(x.shape) or 0
-    large = [each for each in scope.holders(block) if each is not x and 2 * (ir.static_size(each.shape) or 0) > size]
+    block = scope.stored(x).block
+    large = [each for each in scope.holders(block) if each is not x and _is_most_of(x, each.shape)]
     return all(may_stay(each, block) for each in large)
 
 
 def _covers_most(x: Value, index: Index) -> bool:
-    size, part = ir.static_size(x.shape), ir.static_size(index_shape(index))
     plain = all(isinstance(entry, Span) and entry.step == 1 and isinstance(entry.start, int) for entry in index)
-    return plain and size is not None and part is not None and size >= SMALLEST_BORDERED and 2 * part > size
+    size = ir.static_size(x.shape)
+    return plain and (size is None or size >= SMALLEST_BORDERED) and _is_most_of(x, index_shape(index))
+
+
+def _margins(whole: ir.Shape, part: ir.Shape) -> list[int] | None:
+    """How much shorter a part is along each axis, if that is known."""
+    gaps = [integers.affine(m).plus(integers.affine(n), -1) for m, n in zip(whole, part, strict=False)]
+    return None if len(whole) != len(part) or any(gap.terms for gap in gaps) else [gap.offset for gap in gaps]
+
+
+def _is_most_of(x: Value, part: ir.Shape) -> bool:
+    """An axis of unknown length is taken to be long."""
+    margins = _margins(x.shape, part)
+    if margins is None:
+        return False
+    lengths = [length if isinstance(length, int) else USUAL_LENGTH for length in x.shape]
+    return 2 * math.prod(max(n - margin, 0) for n, margin in zip(lengths, margins, strict=True)) > math.prod(lengths)
 
 
 def _rebuild(scope: Scope, result: Value, x: Value, index: Index, values: Value) -> None:
     """Write a new array from the values and from the elements of `x` around them."""
     array, shape, beside = scope.new_like(x), index_shape(index), []
-    for border in _borders(x, index):
-        target, source = (part_of(scope, node, x.shape, border) for node in (array, scope.node(x)))
-        kernel = Kernel(scope.shape(index_shape(border)), (Sink.of(target, source),))
-        if border[0] == index[0] and _has_long_rows(shape):
+    for axis, kernel in _borders(scope, array, x, index):
+        if axis and _has_long_rows(shape):
             beside.append(kernel)
         else:
             scope.inner(()).compute(kernel.shape, kernel.sinks)
@@ -96,13 +110,17 @@ def _has_long_rows(shape: ir.Shape) -> bool:
     return len(shape) > 1 and all(not isinstance(length, int) or length >= SHORTEST_ROW for length in shape[-1:])
 
 
-def _borders(x: Value, index: Index) -> Iterator[Index]:
-    for axis, span in enumerate(index):
-        assert isinstance(span, Span)
-        end = span.start + span.length
-        for side in (Span(0, 1, span.start), Span(end, 1, x.shape[axis] - end)):
-            if side.length:
-                yield ops.indexing.full_index(x, (*index[:axis], side))
+def _borders(scope: Scope, array: Stored, x: Value, index: Index) -> Iterator[tuple[int, Kernel]]:
+    """For each side of a window, its axis and the kernel that copies it from `x`."""
+    code, shape = scope.code, index_shape(index)
+    rest = Kernel(scope.shape(x.shape), (Sink(array, scope.node(x)),))
+    for axis, (span, margin) in enumerate(zip(index, _margins(x.shape, shape) or (), strict=True)):
+        assert isinstance(span, Span) and isinstance(span.start, int)
+        length = scope.index(span.length)
+        for start, width in ((0, span.start), (code.add(length, span.start), margin - span.start)):
+            if width > 0:
+                yield axis, rest.stretch(code, axis, start, width)
+        rest = rest.stretch(code, axis, span.start, length)
 
 
 @rule(Run)
