@@ -251,3 +251,24 @@ def test_an_empty_list_makes_a_vector_of_floats(n):
     rows = np.array([np.full(3, 0.5) * i for i in range(n)])
     total = sum(rows[i][1] for i in range(len(rows)))
     return rows, rows.sum(axis=0), total, np.array(list(range(n))), np.asarray([(i, 0.5) for i in range(n)])
+
+
+@same((wave(3), 5), (wave(3), 1), (wave(4), 2))
+def test_a_list_of_none_is_filled_later(x, n):
+    states, cache = [None] * n, [None] * n
+    for i in range(n):
+        states[i] = x * i if i == 0 else states[i - 1] + x
+        if cache[i // 2] is None:
+            cache[i // 2] = i if i % 2 else states[i][0]
+    states[-1][0] = 7.0
+    return np.array(states), cache, [x[: i + 1] if x[i] > 0 else None for i in range(len(x)) for _ in range(n)]
+
+
+@same((3, 4), (1, 1))
+def test_a_table_of_none_is_filled_with_numbers(rows, columns):
+    paths = [[None] * columns for _ in range(rows)]
+    for i in range(rows):
+        for j in range(min(i + 1, columns)):
+            above = paths[i - 1][j] if i else None
+            paths[i][j] = 1 if j == 0 else paths[i][j - 1] + (0.5 if above is None else above)
+    return paths

@@ -10,7 +10,7 @@ from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, dims, host, operands
 from loopgrad.staging import calls, iteration, prelude
-from loopgrad.staging.layouts import Arrays, Groups, Layout, Lists, Numbers, Stack
+from loopgrad.staging.layouts import Arrays, Groups, Layout, Lists, Numbers, Optionals, Stack
 from loopgrad.staging.series import Series
 from loopgrad.staging.values import Choice, Instance, List, Range
 
@@ -66,6 +66,9 @@ def _as_array(stager: Stager, layout: Layout, columns: list[ir.Value]) -> ir.Val
         return _numbers(layout, columns)
     if isinstance(layout, Arrays):
         return _evened(stager, layout, columns) if layout.ragged else columns[0]
+    if isinstance(layout, Optionals):
+        host.insist(ops.reduce(columns[0], "min"), "NumPy is given a list that still holds a None.", "Fill it first.")
+        return _as_array(stager, layout.inner, columns[1:])
     if isinstance(layout, Lists):
         return _as_array(stager, layout.inner, _parts(stager, layout.columns, columns))
     if not isinstance(layout, Groups) or layout.names is not None:

@@ -6,6 +6,7 @@ views of the columns, and at run time, as Python objects.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -55,9 +56,13 @@ class Layout:
 
 
 def merged(first: Layout | None, second: Layout | None) -> Layout | None:
-    if first is None or second is None or type(first) is not type(second):
+    if first is None or second is None:
         return None
-    return first if first == second else first.merged(second)
+    if type(first) is type(second):
+        return first if first == second else first.merged(second)
+    present = [each.inner if isinstance(each, Optionals) else each for each in (first, second) if each != ONLY_NONE]
+    is_optional = any(each == ONLY_NONE or isinstance(each, Optionals) for each in (first, second))
+    return Optionals.of(functools.reduce(merged, present)) if is_optional else None  # type: ignore[arg-type]
 
 
 def _either(first: Any, second: Any) -> Any:
@@ -192,6 +197,53 @@ class Knowns(Layout):
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         return [self.options[code] for code in next(columns)]
+
+
+ONLY_NONE = Knowns((None,))
+
+
+@dataclass(frozen=True)
+class Optionals(Layout):
+    """Numbers or arrays, with None in places. The first column says where, and there the others hold zeros."""
+
+    inner: Numbers | Arrays
+
+    @staticmethod
+    def of(inner: Layout | None) -> Optionals | None:
+        if isinstance(inner, Arrays) and None in inner.lengths:
+            inner = replace(inner, ragged=True)
+        return Optionals(inner) if isinstance(inner, (Numbers, Arrays)) else None
+
+    @property
+    def has_identity(self) -> bool:
+        return self.inner.has_identity
+
+    def merged(self, other: Optionals) -> Layout | None:
+        return Optionals.of(merged(self.inner, other.inner))
+
+    def types(self) -> list[ir.Type]:
+        return [ir.Type(ir.BOOL), *self.inner.types()]
+
+    def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
+        next(ends)
+        is_present = ir.constant(item is not None)
+        if type(item) is Choice:
+            position = int(item.options[0] is None)
+            is_present, item = ops.eq(item.tag, position), item.options[position]
+        elif item is None:
+            lengths = [length or 0 for length in getattr(self.inner, "lengths", ())]
+            zeros = ops.zeros(lengths, self.inner.dtype)
+            item = Array.new(zeros) if self.has_identity else npa.Scalar(zeros, False)
+        return [Entry(is_present), *self.inner.entries(item, ends)]
+
+    def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
+        return Choice(
+            ops.convert(element(next(columns), position), ir.INDEX), (None, self.inner.item(columns, position))
+        )
+
+    def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
+        pairs = zip(next(columns), self.inner.unpack(columns), strict=True)
+        return [item if is_present else None for is_present, item in pairs]
 
 
 @dataclass(frozen=True)

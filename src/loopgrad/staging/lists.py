@@ -11,7 +11,7 @@ from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, dims, host
 from loopgrad.staging import iteration, layouts, prelude, stacks
 from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.layouts import Numbers, Stack
+from loopgrad.staging.layouts import Stack
 from loopgrad.staging.values import List, Native, Range, is_known, is_number, type_name
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _store(stager: Stager, target: List, position: ir.Dim, value: Any) -> None:
     contents = stager.contents(target)
     stack = stacks.as_stack(stager, contents, value)
     if isinstance(contents, Stack) and contents.borrowed and (stack is not contents or stack.layout.has_identity):
-        if isinstance(contents.layout, Numbers):
+        if is_number(value):
             stager.hints.turn_on("floats_in_inner_lists")
         _own_contents(stager, target)
     stack = stacks.with_item(stager, stack, position, value)

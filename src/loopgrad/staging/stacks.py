@@ -15,7 +15,7 @@ from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array
 from loopgrad.staging import kinds, layouts
-from loopgrad.staging.layouts import Arrays, Groups, Knowns, Layout, Lists, Numbers, Stack
+from loopgrad.staging.layouts import Arrays, Groups, Knowns, Layout, Lists, Numbers, Optionals, Stack
 from loopgrad.staging.slots import Sample, filler
 from loopgrad.staging.values import Choice, Dict, Instance, List, is_number
 
@@ -42,6 +42,8 @@ def layout_of(stager: Stager, item: Any) -> Layout | None:
     options = item.options if type(item) is Choice else (item,)
     if all(option is None or type(option) is str for option in options):
         return Knowns(options)
+    if len(options) == 2 and any(option is None for option in options):
+        return Optionals.of(layout_of(stager, options[options[0] is None]))
     if type(item) is List:
         inner = layout_of_all(stager, stager.contents(item))
         return inner and Lists.of(_open_to_writes(stager, inner), ragged=False)
@@ -56,6 +58,8 @@ def layout_of(stager: Stager, item: Any) -> Layout | None:
 
 def _open_to_writes(stager: Stager, inner: Layout) -> Layout:
     """An inner list cannot change its layout later, so it allows for other numbers than those that it has."""
+    if stager.hints.floats_in_inner_lists and inner == layouts.ONLY_NONE:
+        return Optionals(Numbers(ir.FLOAT, None, None))
     if not isinstance(inner, Numbers):
         return inner
     widens = stager.hints.floats_in_inner_lists and inner.dtype in (ir.INDEX, ir.FLOAT)
@@ -103,6 +107,8 @@ def _ragged(layout: Layout) -> Layout:
 def mutable_parts(item: Any) -> Iterator[Any]:
     if type(item) is Array:
         yield kinds.memory_of(item)
+    elif type(item) is Choice:
+        yield from mutable_parts(item.options)
     elif isinstance(item, Stack):
         yield from (column.buffer for column in item.columns)
     elif type(item) is List:
