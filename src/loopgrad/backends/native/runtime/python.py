@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from loopgrad.backends.native.runtime.layout import CORE, OK, RAISED, Context
+from loopgrad.backends.native.runtime.layout import CORE, HOT, OK, RAISED, Context
 from loopgrad.backends.native.runtime.symbols import I32, I64, PTR, VOID, external
 from loopgrad.backends.native.runtime.terms import Code, Pointer, Term, is_null, routine
 
@@ -78,7 +78,7 @@ def lg_attend(c: Code, ctx: Context) -> Any:
     return RAISED
 
 
-@routine(I32, "Context*", attributes="nounwind alwaysinline")
+@routine(I32, "Context*", library=HOT)
 def lg_poll(c: Code, ctx: Context) -> Any:
     ctx.countdown = left = ctx.countdown - 1
     with c.when(left < 0, rarely=True):

@@ -10,6 +10,8 @@ from typing import Any
 VOID, BIT, I8, I32, I64, F32, F64, PTR = "void", "i1", "i8", "i32", "i64", "float", "double", "ptr"
 # A call that may be hoisted, shared or dropped.
 PURE = "nounwind willreturn nosync nofree speculatable memory(none)"
+# Such a routine is inlined, except in a module so long that compile time matters more than a call does.
+PURE_INLINE, PURE_APART = f"{PURE} alwaysinline", f"{PURE} noinline"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad.backends.native.runtime import cache
-from loopgrad.backends.native.runtime.symbols import SYMBOLS
+from loopgrad.backends.native.runtime.symbols import PURE_APART, PURE_INLINE, SYMBOLS
 from loopgrad.backends.native.runtime.writer import Module
 
 
@@ -33,6 +33,11 @@ HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
 VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
+
+# The register allocator's search for where to split a live range is quadratic, so in a long module it is cut short.
+LONG_LINES, LONG_SPLIT_BUDGET, USUAL_SPLIT_BUDGET = 6000, 200, 10_000
+# Of the elementary functions on scalars, each of which adds a branch.
+MOST_INLINED_CALLS = 64
 
 _COMPILER = cache.compiler_digest()
 _lock = threading.RLock()
@@ -112,13 +117,26 @@ def _key(*ingredients: str) -> str:
     return cache.key_of(*ingredients, *_cpu(), llvm.get_process_triple(), llvmlite.__version__)
 
 
+def _emit(module: Any, effort: Effort, is_long: bool) -> bytes:
+    """LLVM's options belong to the whole process, Numba included, so the one that we change is put back."""
+    option = "-grow-region-complexity-budget="
+    llvm.set_option("loopgrad", f"{option}{LONG_SPLIT_BUDGET if is_long else USUAL_SPLIT_BUDGET}")
+    try:
+        return _machine(effort.codegen).emit_object(module)
+    finally:
+        llvm.set_option("loopgrad", f"{option}{USUAL_SPLIT_BUDGET}")
+
+
 def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
     text, effort = module.text(), effort or Effort()
     key = _key(text, repr(effort))
     image = cache.fetch(key)
     if image is None:
+        is_long = text.count("\n") > LONG_LINES
+        if text.count("call double @lg_") > MOST_INLINED_CALLS:
+            text = text.replace(PURE_INLINE, PURE_APART)
         with _lock:
-            image = _machine(effort.codegen).emit_object(_optimized(text, effort))
+            image = _emit(_optimized(text, effort), effort, is_long)
         cache.store(key, image)
     return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopgrad.backends.native.runtime.complex_terms import from_libm
-from loopgrad.backends.native.runtime.symbols import F64, I64, PURE, mangled, vector
+from loopgrad.backends.native.runtime.symbols import F64, I64, PURE_APART, PURE_INLINE, mangled, vector
 from loopgrad.backends.native.runtime.terms import Code, Term, routine
 from loopgrad.backends.native.runtime.toolchain import has_fma
 from loopgrad.backends.native.scalars import tables
@@ -257,11 +257,11 @@ def _routine_for(name: str, arity: int, width: int) -> str:
     type_ = vector(F64, width)
     suffix, operands = f"{name}.{mangled(type_)}", [type_] * arity
 
-    @routine(type_, type_, vector(I64, width), *operands, name=f"lg_mend.{suffix}", attributes=f"{PURE} noinline cold")
+    @routine(type_, type_, vector(I64, width), *operands, name=f"lg_mend.{suffix}", attributes=f"{PURE_APART} cold")
     def mend(c: Code, result: Term, holds: Term, *args: Term) -> Any:
         return _lane_by_lane(c, name, result, holds != 0, args)
 
-    @routine(type_, *operands, name=f"lg_{suffix}", attributes=f"{PURE} alwaysinline")
+    @routine(type_, *operands, name=f"lg_{suffix}", attributes=PURE_INLINE)
     def compute(c: Code, *args: Term) -> Any:
         result, holds = METHODS[name](*args)
         if holds is not None:
