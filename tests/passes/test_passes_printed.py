@@ -242,3 +242,13 @@ def test_a_side_that_always_fails_is_a_check():
         return ir.cond(x > 0, lambda: [ops.log(x)], lambda: [*ops.check(False, FAILURE), 0.0])
 
     assert names(function, [SCALAR]) == ["gt", "check", "log"]
+
+
+def test_a_sum_into_one_place_of_an_array_is_a_scalar_in_the_loop():
+    def function(a, b):
+        def body(i, carry):
+            return True, [ops.update(carry[0], [0], ops.read(carry[0], [0]) - ops.read(a, [i]))]
+
+        return ir.loop(body, [b], count=a.shape[0]).final
+
+    assert names(function, [VECTOR, VECTOR], passes.scalarize) == ["while", "read", "sub", "cond", "accumulate"]

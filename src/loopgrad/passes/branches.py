@@ -36,7 +36,7 @@ def is_better_as_select(op: Op, live: Liveness) -> bool:
     cost = 0
     for each in itertools.chain([op], inner):
         results = [result for result in each.results if result in live.values]
-        cost += len(results)
+        cost += max(len(results), 1)
         is_possible = each.primitive is ir.cond_op or each.primitive in QUICK
         if not is_possible or cost > MOST_SPECULATED_OPS or any(result.shape for result in results):
             return False

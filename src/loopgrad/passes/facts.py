@@ -62,6 +62,8 @@ class Facts:
     def __init__(self) -> None:
         self._scopes: dict[Region | None, _Scope] = defaultdict(_Scope)
         self._steps_left = 0
+        # What proofs have given since the last new inequality.
+        self._answers: dict[tuple[Value, Region | None], bool | None] = {}
 
     def assume(self, pred: Value, holds: bool = True, depth: int = DEEPEST_LOGIC) -> None:
         if pred.is_const:
@@ -98,6 +100,7 @@ class Facts:
 
     def assume_not_negative(self, form: Affine) -> None:
         if form.terms:
+            self._answers.clear()
             self._scopes[ir.current_region()].forms[form.terms[-1][0]].append(form)
 
     def decide(self, pred: Value, depth: int = DEEPEST_LOGIC) -> bool | None:
@@ -115,9 +118,12 @@ class Facts:
             dominant = primitive is ops.or_
             parts = [self.decide(part, depth - 1) for part in args]
             return dominant if dominant in parts else None if None in parts else not dominant
-        if isinstance(primitive, ops.Elementwise) and args[0].dtype == ir.INDEX:
-            return self._decide_comparison(pred, primitive, args)
-        return None
+        if not isinstance(primitive, ops.Elementwise) or args[0].dtype != ir.INDEX:
+            return None
+        question = pred, ir.current_region()
+        if question not in self._answers:
+            self._answers[question] = self._decide_comparison(pred, primitive, args)
+        return self._answers[question]
 
     def proves(self, form: Affine) -> bool:
         """Whether the form is sure not to be negative."""

@@ -43,6 +43,7 @@ class Flow:
     def __init__(self, region: Region) -> None:
         self.live = Liveness(region)
         self.ops = [op for op in region.walk() if op in self.live.ops]
+        self.order = {op: position for position, op in enumerate(self.ops)}
         self.users: dict[Value, list[Op]] = defaultdict(list)
         self.comes_from = {value: sources for op in self.ops for value, sources in joins(op) if value in self.live}
         self.becomes: dict[Value, list[Value]] = defaultdict(list)

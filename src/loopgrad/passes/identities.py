@@ -146,6 +146,8 @@ def write_back(x: Value, index: Index, values: Value) -> Value | None:
 @identities.on(ops.update)
 def add_in_place(x: Value, index: Index, values: Value) -> Value | None:
     """x[i] = x[i] + y is x[i] += y, which shows that nothing else depends on the old x[i]."""
+    if (difference := values.made_by(ops.sub)) and difference[0].made_by(ops.read) == (x, index):
+        return ops.accumulate(x, index, -difference[1])
     terms = values.made_by(ops.add)
     for old, addend in (terms, terms[::-1]) if terms else ():
         if old.made_by(ops.read) == (x, index):

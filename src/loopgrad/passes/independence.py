@@ -78,15 +78,20 @@ def follow_carries(loop: Loop, flow: Flow) -> list[Thread] | None:
     """The thread of each carry of a counted loop, given its body's flow, if each has a role."""
     if any(op.primitive is ops.callback for op in flow.ops):
         return None
-    order = {op: position for position, op in enumerate(flow.ops)}
     threads = []
-    for position, carried in enumerate(loop.carry):
-        versions, steps = _versions(carried, flow)
-        role = _role(loop, flow, position, versions, steps) if carried in flow.live else Overwritten()
-        if role is None:
+    for position in range(len(loop.carry)):
+        thread = follow_carry(loop, flow, position)
+        if thread is None:
             return None
-        threads.append(Thread(role, versions, sorted(steps, key=order.__getitem__)))
+        threads.append(thread)
     return threads
+
+
+def follow_carry(loop: Loop, flow: Flow, position: int) -> Thread | None:
+    carried = loop.carry[position]
+    versions, steps = _versions(carried, flow)
+    role = _role(loop, flow, position, versions, steps) if carried in flow.live else Overwritten()
+    return None if role is None else Thread(role, versions, sorted(steps, key=flow.order.__getitem__))
 
 
 def _versions(carried: Value, flow: Flow) -> tuple[set[Value], set[Op]]:

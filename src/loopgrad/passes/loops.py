@@ -55,6 +55,12 @@ def steps(loop: Loop) -> dict[Value, int]:
     return found
 
 
+def at_trip(form: Affine, loop: Loop, index: Value, value: Callable[[Value], Value]) -> Value:
+    """Record a sum of a loop's index and invariant values, at this index. `value` maps those to the new graph."""
+    terms = tuple((index if term is loop.index else value(term), factor) for term, factor in form.terms)
+    return build(Affine(terms, form.offset))
+
+
 def summed_vectors(loop: Loop) -> dict[Value, Value]:
     """The carries that only add up the first `count` elements of a vector, as `sum(items)` does, with that vector."""
     body = loop.body

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from loopgrad import ir
+from loopgrad.passes.cells import Promoter
 from loopgrad.passes.lanes import Grouper
 from loopgrad.passes.liveness import LiveCopier, Liveness
 from loopgrad.passes.scalars import Scalarizer
@@ -40,6 +41,8 @@ def _with_fast_loops(region: ir.Region) -> ir.Region:
     faster = grouper.region(region) if grouper.plans else region
     versioner = Versioner(faster)
     faster = versioner.region(faster) if versioner.expected else faster
+    promoter = Promoter(faster)
+    faster = promoter.region(faster) if promoter.cells else faster
     return region if faster is region else prepare(faster)
 
 

@@ -22,7 +22,7 @@ INDEXED = (ops.read, ops.update, ops.accumulate)
 
 
 class Simplifier(LiveCopier):
-    """Copies `region` once. `reshaped` then says whether it joined, counted or unrolled, so that more may follow."""
+    """Copies `region` once. `reshaped` then says whether it counted or unrolled a loop, so that more may follow."""
 
     def __init__(self, region: Region) -> None:
         super().__init__(Liveness(region))
@@ -107,7 +107,6 @@ class Simplifier(LiveCopier):
     def _join(self, group: Sequence[Op]) -> None:
         """Record a branch with the ops that follow it at the end of each side."""
         first = group[0]
-        self.reshaped = True
         early, rest = branches.split_gap(group)
         super().copy(early)
         pred, kept = self.value(first.args[0]), self.live_positions(first.results)

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 
 from loopgrad import ir, ops
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.ops.integers import Affine, affine, build
+from loopgrad.ops.integers import Affine, affine
 from loopgrad.passes.branches import DIVISIONS, QUICK
 from loopgrad.passes.facts import ORDERS, OVERFLOW_TESTS
 from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
+from loopgrad.passes.loops import at_trip
 
 LONGEST_BODY = 200
 # A position that starts and ends above zero, and moves so little in so few trips, cannot have wrapped in between.
@@ -132,8 +133,7 @@ class Versioner(LiveCopier):
         def at(index: Value, x: Value) -> Value:
             form = expected.form(x)
             assert form is not None
-            terms = tuple((index if term is loop.index else self.value(term), factor) for term, factor in form.terms)
-            value = build(Affine(terms, form.offset))
+            value = at_trip(form, loop, index, self.value)
             if loop.index in dict(form.terms):
                 conditions.append(value >= 0)
             return value

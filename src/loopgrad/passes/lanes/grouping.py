@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from loopgrad import ir, ops
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.branches import DIVISIONS, is_slow
+from loopgrad.passes.cells import Cells
 from loopgrad.passes.flow import Flow, reachable
 from loopgrad.passes.independence import Thread, follow_carries
 from loopgrad.passes.lanes.masking import Lockstep
-from loopgrad.passes.lanes.trips import Cell, Trip, cells_of, in_inner_loop
+from loopgrad.passes.lanes.trips import Trip, in_inner_loop, trip_cells
 from loopgrad.passes.liveness import LiveCopier, Liveness
 
 # Two of AVX2's registers, so that one half can work while the other waits for a result.
@@ -32,7 +33,7 @@ LEAST_WORK = 40
 class _Plan:
     flow: Flow
     threads: list[Thread]
-    cells: dict[int, list[Cell]]
+    cells: dict[int, Cells]
 
 
 class Grouper(LiveCopier):
@@ -135,7 +136,7 @@ def _plan(loop: Loop) -> _Plan | None:
     cells = {}
     for position, thread in enumerate(threads):
         if loop.carry[position].shape:
-            if not (found := cells_of(loop, thread)):
+            if (found := trip_cells(loop, thread)) is None:
                 return None
             cells[position] = found
     carried = {version for position in cells for version in threads[position].versions}
