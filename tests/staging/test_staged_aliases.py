@@ -195,3 +195,10 @@ def test_a_repeated_list_holds_one_object_many_times(n):
     table, arrays = [[0.0] * 2] * 3, [np.zeros(2)] * 3
     table[n - 1][1] = arrays[n - 1][0] = 5.0
     return table, arrays
+
+
+@same((wave(3, 2), 1, 1), (wave(3, 2), 10**9, 0), (wave(3, 2), 10**9, 2), (wave(3, 2), 2, 0))
+def test_a_view_that_was_not_taken_is_never_read(table, k, n):
+    row = table[k] if k < len(table) else None
+    other = table[0] * 2 if n == 1 else row
+    return row, other, [row for _ in range(n)]

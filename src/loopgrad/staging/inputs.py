@@ -32,7 +32,7 @@ class Inputs:
         self.has_integers = False
         self.positions: dict[Buffer, int] = {}
         # For each length that varies and has been met, its value and an expression for it.
-        self._lengths: dict[tuple[int, int | None], tuple[ir.Value, str]] = {}
+        self._lengths: dict[tuple[int, int | None], tuple[ir.Dim | None, str]] = {}
 
     def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
         self.guards.inputs.append(code)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
-from loopgrad.numpy_api import Array, Buffer, Scalar
+from loopgrad.numpy_api import Array, Buffer, Scalar, dims
 from loopgrad.numpy_api.scalars import held_as
 from loopgrad.staging import kinds, stacks
 from loopgrad.staging.frames import Variable, is_dead
@@ -21,7 +21,7 @@ from loopgrad.staging.heap import UNBOUND, Box, Location, Stale
 from loopgrad.staging.paths import Live
 from loopgrad.staging.raised import Raised
 from loopgrad.staging.slots import Sample, Slots
-from loopgrad.staging.values import Choice, Conflict, Dict, Instance, List, Record, is_number, tuple_like
+from loopgrad.staging.values import Choice, Conflict, Dict, Instance, List, Record, is_number, read_if, tuple_like
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
@@ -66,6 +66,8 @@ class Join:
         # The steps from the root to the part that is being joined, and those that led to each slot.
         self._trail: Trail = ()
         self._guess: Guess = {}
+        # The choices around that part: each sample's tag, and the position of the option.
+        self._tags: list[tuple[Column, int]] = []
         self.slotted: defaultdict[Any, dict[Trail, tuple[int, ...]]] = defaultdict(dict)
 
     def is_outer(self, thing: Any) -> bool:
@@ -137,7 +139,11 @@ class Join:
         self.form.append(len(options))
         tags = {sample: _renumbered(sample, column[sample], places) for sample, places in positions.items()}
         tag = self._leaf("tag", tags, shared=True)
-        builders = [self._at(position, self._alike, option) for position, option in enumerate(options)]
+        outer, builders = self._tags, []
+        for position, option in enumerate(options):
+            self._tags = [*outer, (tags, position)]
+            builders.append(self._at(position, self._alike, option))
+        self._tags = outer
         return lambda: Choice(tag(), tuple(build() for build in builders))
 
     def _alike(self, column: Column) -> Builder:
@@ -226,7 +232,7 @@ class Join:
 
     def _buffer(self, column: Column) -> Buffer:
         """One buffer for what these arrays hold."""
-        key = tuple((sample, array.buffer, array.view) for sample, array in column.items())
+        key = tuple((sample, each.buffer, each.view, each.view and self._option()) for sample, each in column.items())
         if key in self._made:
             self.form.append(list(self._made).index(key))
             return self._made[key]
@@ -240,8 +246,23 @@ class Join:
         if len(writable) > 1:
             self._ambiguous.append(made)
         self.form.append((Buffer, made.order, made.writable))
-        self._contents.append((made, self._data({sample: _read(sample, array) for sample, array in column.items()})))
+        self._contents.append(
+            (made, self._data({sample: self._read(sample, array) for sample, array in column.items()}))
+        )
         return made
+
+    def _option(self) -> Hashable:
+        """A view is read only if its option is chosen, so what may hold one cannot serve another option."""
+        return tuple((*tags.values(), position) for tags, position in self._tags)
+
+    def _read(self, sample: Sample, array: Array) -> Any:
+        contents = sample.get(array.buffer)
+        if not array.view:
+            return contents
+        with sample.entered():
+            if type(contents) is Stale:
+                return Stale(contents.doubt, array.dtype, array.shape)
+            return read_if(dims.all_of(*(ops.eq(tags[sample], position) for tags, position in self._tags)), array)
 
     def _data(self, column: Column) -> Builder:
         stale = next((value for value in column.values() if type(value) is Stale), None)
@@ -256,7 +277,7 @@ class Join:
         if self.is_outer(first) and all(each is first for each in column.values()):
             self.form.append(first)
             return first
-        key = tuple(column.items())
+        key = (*column.items(), self._option())
         if key in self._made:
             self.form.append(list(self._made).index(key))
             return self._made[key]
@@ -311,14 +332,6 @@ def _order(sample: Sample, array: Array) -> Any:
         return array.buffer.order
     with sample.entered():
         return kinds.contiguous_order(array)
-
-
-def _read(sample: Sample, array: Array) -> Any:
-    contents = sample.get(array.buffer)
-    if not array.view:
-        return contents
-    with sample.entered():
-        return Stale(contents.doubt, array.dtype, array.shape) if type(contents) is Stale else array.read()
 
 
 def _renumbered(sample: Sample, value: Any, places: dict[int, int]) -> ir.Value:

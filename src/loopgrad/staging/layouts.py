@@ -19,7 +19,7 @@ from loopgrad import numpy_api as npa
 from loopgrad.numpy_api import Array, views
 from loopgrad.numpy_api.scalars import held_as
 from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.values import HEAP_TYPE, Choice, Dict, Instance, List, Record
+from loopgrad.staging.values import HEAP_TYPE, Choice, Dict, Instance, List, Record, read_if
 
 
 class Entry(NamedTuple):
@@ -230,6 +230,7 @@ class Optionals(Layout):
         if type(item) is Choice:
             position = int(item.options[0] is None)
             is_present, item = ops.eq(item.tag, position), item.options[position]
+            item = Array.new(read_if(is_present, item)) if type(item) is Array else item
         elif item is None:
             lengths = [length or 0 for length in getattr(self.inner, "lengths", ())]
             zeros = ops.zeros(lengths, self.inner.dtype)

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad import numpy_api as npa
-from loopgrad.numpy_api import Array, Scalar
+from loopgrad.numpy_api import Array, Buffer, Scalar, dims
 from loopgrad.staging import layouts, library
 from loopgrad.staging.frames import Closure
 from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.layouts import Layout, Stack
 from loopgrad.staging.series import WAY_OUT, Series
-from loopgrad.staging.values import Choice, Dict, Instance, List, Record, is_number
+from loopgrad.staging.values import Choice, Dict, Instance, List, Record, is_number, read_if
 
 if TYPE_CHECKING:
     from loopgrad.staging.stager import Stager
@@ -213,6 +213,7 @@ class Snapshot:
         # It has met an object that staging does not understand.
         self.may_change = False
         self.leaves: list[ir.Value] = []
+        self._is_chosen: dims.Flag = True
         self._shared: dict[Any, Structure | None] = {}
 
     def leaf(self, value: ir.Value) -> int:
@@ -231,11 +232,11 @@ class Snapshot:
             return Leaf(self.leaf(value))
         if type(value) is Array:
             key = (value.buffer, value.view) if value.view else value.buffer
-            return self._mutable(key, lambda: Elements(self.leaf(value.read()), value.order))
+            return self._mutable(key, lambda: Elements(self.leaf(read_if(self._is_chosen, value)), value.order))
         if isinstance(value, (List, Dict, Instance)):
             return self._mutable(value, functools.partial(self.contents, value))
         if type(value) is Choice:
-            return Chosen(self.leaf(value.tag), tuple(map(self.of, value.options)))
+            return self._choice(value, self.of)
         if isinstance(value, tuple):
             return Group(type(value), None, tuple(map(self.of, value)))
         if type(value) is slice:
@@ -245,9 +246,19 @@ class Snapshot:
         self.may_change |= not (is_number(value) or isinstance(value, library.IMMUTABLE) or callable(value))
         return Known(value)
 
+    def _choice(self, choice: Choice, describe: Callable[[Any], Structure]) -> Structure:
+        outer, options = self._is_chosen, []
+        for position, option in enumerate(choice.options):
+            self._is_chosen = dims.all_of(outer, ops.eq(choice.tag, position))
+            options.append(describe(option))
+        self._is_chosen = outer
+        return Chosen(self.leaf(choice.tag), tuple(options))
+
     def _mutable(self, key: Any, describe: Callable[[], Structure]) -> Structure:
         if key in self.outside:
             return FromOutside(self.outside[key])
+        # A view is read only if its option is chosen, so what may hold one cannot serve another option.
+        key = key if isinstance(key, Buffer) else (key, self._is_chosen)
         if key not in self._shared:
             number, self._shared[key] = len(self._shared), None
             self._shared[key] = Shared(number, describe())
@@ -263,7 +274,7 @@ class Snapshot:
 
     def _held(self, holder: List | Dict, contents: Any) -> Structure:
         if type(contents) is Choice:
-            return Chosen(self.leaf(contents.tag), tuple(self._held(holder, option) for option in contents.options))
+            return self._choice(contents, functools.partial(self._held, holder))
         if isinstance(holder, Dict):
             return Group(holder.python_type, tuple(contents), tuple(map(self.of, contents.values())), holder.factory)
         if isinstance(contents, Stack):

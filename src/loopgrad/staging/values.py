@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from loopgrad import ir
-from loopgrad.numpy_api import Array, Scalar, scalars
+from loopgrad import ir, ops
+from loopgrad.numpy_api import Array, Scalar, dims, scalars
 from loopgrad.staging.heap import UNBOUND, Box, tick
 
 if TYPE_CHECKING:
@@ -82,6 +82,14 @@ class Choice:
 
     tag: ir.Value
     options: tuple[Any, ...]
+
+
+def read_if(is_chosen: dims.Flag, array: Array) -> ir.Value:
+    """The contents of an array within an option. Where that is not the one chosen, a view's positions may be anything."""
+    if is_chosen is True or not array.view:
+        return array.read()
+    nothing = [length if isinstance(length, int) else 0 for length in array.shape]
+    return ir.cond(is_chosen, lambda: [array.read()], lambda: [ops.zeros(nothing, array.dtype)])[0]
 
 
 @dataclass(frozen=True, eq=False)
