@@ -12,37 +12,8 @@ from loopgrad.ops import Span
 pytestmark = pytest.mark.parametrize("runtime", ["onnx", "tensorflow"])
 
 ELEMENTWISE = [each for each in vars(ops).values() if type(each) is ops.Elementwise]
-BINARY = [
-    "add",
-    "sub",
-    "mul",
-    "div",
-    "scale",
-    "floordiv",
-    "mod",
-    "fmod",
-    "power",
-    "copysign",
-    "maximum",
-    "minimum",
-    "hypot",
-    "arctan2",
-    "complex",
-    "and",
-    "or",
-    "xor",
-    "shift_left",
-    "shift_right",
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "add_overflows",
-    "sub_overflows",
-    "mul_overflows",
-]
+BINARY = """add sub mul div scale floordiv mod fmod power copysign maximum minimum hypot arctan2 and or xor
+    shift_left shift_right eq ne lt le gt ge add_overflows sub_overflows mul_overflows"""
 FLOATS = [0, -0.0, 1e-9, 0.1, -0.3, 0.5, 0.75, 1, -1, 2.5, -3.25, 8, 20, 1000, -1e18, np.inf, -np.inf, np.nan]
 rng = np.random.default_rng(0)
 
@@ -71,7 +42,7 @@ def test_elementwise(runtime, dtype, tmp_path):
     primitives = [each for each in ELEMENTWISE if dtype.kind in each.kinds and each is not ops.make_complex]
 
     def function(a, b):
-        results = [each(a, b) if each.name in BINARY else each(a) for each in primitives]
+        results = [each(a, b) if each.name in BINARY.split() else each(a) for each in primitives]
         # SciPy and C disagree about the sign of lgamma at minus infinity.
         results = [abs(x) if x.made_by(ops.lgamma) else x for x in results]
         return [*results, ops.select(ops.eq(a, b), a, b), ops.convert(a, bool), ops.convert(a, np.float32)]

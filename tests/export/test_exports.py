@@ -89,6 +89,13 @@ def overwritten_each_trip(x, n):
     return last.sum()
 
 
+def grown_to_a_known_length(x, n):
+    terms = []
+    for value in x:
+        terms.append(value**n)
+    return sum(terms)
+
+
 def masked(x, n):
     return np.sum(np.where(x > 0, np.sqrt(x), 0.0)) + np.sum((x - x) ** (n - 3))
 
@@ -106,7 +113,9 @@ def lower_triangle_only(x, n):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("f", [overwritten_each_trip, masked, written_twice, lower_triangle_only])
+@pytest.mark.parametrize(
+    "f", [overwritten_each_trip, grown_to_a_known_length, masked, written_twice, lower_triangle_only]
+)
 def test_tensorflows_gradient_is_the_programs(f, tmp_path):
     args = np.array([1.5, -2.0, 0.5]), 3
     assert_gradient(f, args, 0, tensorflows_gradient(f, args, tmp_path), 1e-6)

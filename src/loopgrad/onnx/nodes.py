@@ -31,27 +31,11 @@ EXPANSIONS: portable.Rules = {
 }
 
 UINT64 = np.dtype(np.uint64)
+# ONNX has these by the same name, with a capital.
+_SAME_NAME = "neg add sub mul div abs sign floor ceil sqrt exp log sin cos tanh erf mod"
 ELEMENTWISE = {
-    **{
-        name: name.capitalize()
-        for name in [
-            "neg",
-            "add",
-            "sub",
-            "mul",
-            "div",
-            "abs",
-            "sign",
-            "floor",
-            "ceil",
-            "sqrt",
-            "exp",
-            "log",
-            "sin",
-            "cos",
-        ]
-    },
-    **{"tanh": "Tanh", "erf": "Erf", "arctan": "Atan", "power": "Pow", "mod": "Mod", "rint": "Round"},
+    **{name: name.capitalize() for name in _SAME_NAME.split()},
+    **{"arctan": "Atan", "power": "Pow", "rint": "Round"},
     **{"maximum": "Max", "minimum": "Min", "isnan": "IsNaN", "isinf": "IsInf"},
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
 }

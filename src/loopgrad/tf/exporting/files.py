@@ -8,9 +8,10 @@ from typing import Any
 from loopgrad import dataflow, ir, portable, protos
 from loopgrad.dataflow import Node, Tensor
 from loopgrad.dataflow.contexts import storable
-from loopgrad.dataflow.lowering import Lowering, Variables, node_name
+from loopgrad.dataflow.lowering import node_name
 from loopgrad.files import PathLike
 from loopgrad.tf.exporting import nodes
+from loopgrad.tf.exporting.loops import Lowering
 from loopgrad.tf.writing import write_model
 
 # The GraphDef version of TensorFlow 2.15. It decides which old behaviours TensorFlow keeps for a graph.
@@ -42,7 +43,7 @@ def export(
 def save(graph: ir.Graph, input_names: Sequence[str], path: PathLike) -> None:
     plain = portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS)
     portable.require_shallow(plain, DEEPEST, "TensorFlow")
-    lowered = _Lowering(plain, nodes.emit).build([node_name(name) for name in input_names])
+    lowered = Lowering(plain, nodes.emit).build([node_name(name) for name in input_names])
     saved = protos.SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
     meta.meta_info_def.tags.append("serve")
@@ -59,23 +60,6 @@ def save(graph: ir.Graph, input_names: Sequence[str], path: PathLike) -> None:
     for tensor in lowered.outputs:
         _describe(tensor, signature.outputs[tensor.node.name])
     write_model(path, saved)
-
-
-class _Lowering(Lowering):
-    def lower_body(self, loop: ir.Loop, variables: Variables) -> Variables:
-        following = super().lower_body(loop, variables)
-        return following._replace(carry=list(map(self._tied, following.carry, variables.carry)))
-
-    def _tied(self, following: Tensor, current: Tensor) -> Tensor:
-        """A loop variable's next value, which seems to depend on its current one, with a slope of zero.
-
-        For a variable that does not, `tf.gradients` makes up zeros itself, and gives them the dtype float32.
-        """
-        if following.dtype.kind not in "fc":
-            return following
-        tied = self.graph.add_node("IdentityN", [following, current], outputs=2, attrs={"T": [current.dtype] * 2})
-        tied.output().dtype, tied.output().shape = following.dtype, following.shape
-        return tied.output()
 
 
 def _write_node(node: Node, message: protos.Message) -> None:

@@ -29,29 +29,11 @@ GUARDS: portable.Rules = portable.GUARDS | {
 EXPANSIONS: portable.Rules = portable.EXPANSIONS | {ops.fmod: arithmetic.fmod_from_mod}
 
 INT32 = np.dtype(np.int32)
+# TensorFlow has these by the same name, with a capital.
+_SAME_NAME = """neg sub mul abs sign maximum minimum floor ceil rint sqrt exp expm1 log log1p sin cos tan sinh cosh tanh
+    erf erfc lgamma conj"""
 ELEMENTWISE = {
-    **{
-        name: name.capitalize()
-        for name in ["neg", "sub", "mul", "abs", "sign", "maximum", "minimum", "floor", "ceil", "rint", "sqrt", "exp"]
-    },
-    **{
-        name: name.capitalize()
-        for name in [
-            "expm1",
-            "log",
-            "log1p",
-            "sin",
-            "cos",
-            "tan",
-            "sinh",
-            "cosh",
-            "tanh",
-            "erf",
-            "erfc",
-            "lgamma",
-            "conj",
-        ]
-    },
+    **{name: name.capitalize() for name in _SAME_NAME.split()},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **{"add": "AddV2", "div": "RealDiv", "floordiv": "FloorDiv", "mod": "FloorMod", "power": "Pow"},
     **{"eq": "Equal", "lt": "Less", "le": "LessEqual", "gt": "Greater", "ge": "GreaterEqual"},
