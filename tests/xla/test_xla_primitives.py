@@ -15,7 +15,7 @@ def graph_of(function, *args):
     return ir.trace_graph(function, [ir.Type(np.asarray(arg).dtype, np.shape(arg)) for arg in args])
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["?", "i1", "i8", "u4", "f8", "c16"]), ids=str)
+@pytest.mark.parametrize("dtype", [np.dtype(code) for code in ("?", "i8", "u1", "f8", "c16")], ids=str)
 def test_each_elementwise_primitive_means_what_it_does_in_numpy(dtype):
     chosen = [primitive for primitive in PRIMITIVES if dtype.kind in primitive.kinds]
     a, b = operands_for(ops.eq, dtype)
@@ -75,7 +75,7 @@ def test_padding_changes_no_answer(family):
     table = np.random.default_rng(0).standard_normal((12, 12))
     graph = graph_of(cut_to_the_data, table, 1.0)
     compiled, oracle = (backends.compile(graph, backend) for backend in ("xla", "reference"))
-    for size in (3, 11, 1, 6):
+    for size in (11, 3, 1, 6):
         poisoned = np.pad(table[:size, :size], (0, 12 - size), constant_values=np.nan)
         for got, expected in zip(compiled(poisoned, size), oracle(poisoned, size), strict=True):
             np.testing.assert_allclose(got, expected, 1e-8, strict=True)

@@ -22,7 +22,7 @@ def compilations(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("name", ["heat_jacobi", "bouncing_ball"])
+@pytest.mark.parametrize("name", ["sinkhorn", "soft_dtw"])
 def test_a_workload_and_its_gradient(name):
     workload = modules("workloads")[name]
     args = workload.inputs("small")
@@ -73,6 +73,15 @@ def test_an_error_has_pythons_message_and_keeps_earlier_writes(capsys):
     with pytest.raises(IndexError, match="index 3 is out of bounds for axis 0 with size 3"):
         lg.jit(fill, backend="xla")(a, 10**12)
     assert (a.tolist(), capsys.readouterr().out) == ([0, 1, 2], "")
+
+
+def rounded(x, y):
+    return (x + 1e16) - 1e16, x / 49, x / y / 7, np.log(np.exp(x * 100))
+
+
+def test_scalar_arithmetic_stays_as_written():
+    with np.errstate(over="ignore"):
+        assert lg.jit(rounded, backend="xla")(49.0, 3.0) == rounded(49.0, 3.0)
 
 
 def ones(n):

@@ -79,7 +79,11 @@ def _elementwise(t: Tracer, op: Op, *operands: Value) -> Any:
     if exponent is not None and exponent in range(5):
         return lax.integer_pow(t.get(operands[0]), int(exponent.real))
     meaning = _MEANINGS.get(primitive.name) or getattr(jnp, primitive.meaning.__name__)
-    return meaning(*(jnp.asarray(t.like(operand, op.result)) for operand in operands))
+    arrays = [jnp.asarray(t.like(operand, op.result)) for operand in operands]
+    if op.result.dtype.kind == "f" and not op.result.shape:
+        # XLA would make x / 3 a product, and (x + 1e16) - 1e16 just x. Scalar arithmetic has to stay as written.
+        arrays = lax.optimization_barrier(arrays)
+    return meaning(*arrays)
 
 
 @rule(ops.convert)
