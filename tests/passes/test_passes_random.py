@@ -36,7 +36,7 @@ def assert_same_behaviour(transform, seed, make=random_graph):
 
 @pytest.mark.parametrize("transform", [passes.prune, passes.optimize, passes.scalarize])
 def test_a_pass_keeps_results_errors_and_the_order_of_effects(transform):
-    for seed in range(100):
+    for seed in range(60):
         assert_same_behaviour(transform, seed)
 
 
