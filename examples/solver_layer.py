@@ -56,7 +56,7 @@ def main(rods=64, epochs=400, plot="solver_layer.png"):
     grid = torch.linspace(0, 1, 100, dtype=torch.float64)
     figure, (left, right) = plt.subplots(1, 2, figsize=(8, 3.2), layout="constrained")
     left.semilogy(losses)
-    left.set(xlabel="epoch", ylabel="mean squared error of the temperatures")
+    left.set(xlabel="epoch", ylabel="mean squared error")
     right.plot(grid, true_conductivity(grid), color="grey", label="true")
     right.plot(grid, conductivity(grid).detach(), "--", label="learnt")
     right.set(xlabel="share of copper", ylabel="conductivity")

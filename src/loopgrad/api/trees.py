@@ -43,7 +43,7 @@ def with_leaves(stager: Stager, tree: Any, others: Sequence[Any]) -> Any:
 
 
 def derivative_like(stager: Stager, tree: Any, inexact: Sequence[Any]) -> Any:
-    """A tangent or a cotangent of `tree`, given its inexact leaves. Integers get zero, and what is not data gets None."""
+    """A tangent or a cotangent of `tree`, given its inexact leaves. Integers get zero, and other objects None."""
     each = iter(inexact)
     return _mapped(
         stager, tree, lambda leaf: next(each) if is_inexact(leaf) else ops.zeros(leaf.shape, leaf.dtype), True
