@@ -75,6 +75,16 @@ def test_an_error_has_pythons_message_and_keeps_earlier_writes(capsys):
     assert (a.tolist(), capsys.readouterr().out) == ([0, 1, 2], "")
 
 
+def clear_front(a, share):
+    a[: int(share * len(a))] = 0.0
+    return a.sum()
+
+
+def test_a_slice_whose_length_depends_on_the_data_is_written_in_full():
+    compiled = lg.jit(clear_front, backend="xla")
+    assert [compiled(np.ones(2000), share) for share in (0.001, 0.75)] == [1998, 500]
+
+
 def rounded(x, y):
     return (x + 1e16) - 1e16, x / 49, x / y / 7, np.log(np.exp(x * 100))
 

@@ -1,4 +1,4 @@
-"""A digest of all that a graph's machine code depends on. It is the same in every process that stages the same graph."""
+"""A digest of all that a graph's machine code depends on. It is the same in each process that stages the graph."""
 
 from __future__ import annotations
 

@@ -97,12 +97,16 @@ def _grids(t: Tracer, array: Any, index: Index) -> tuple[Any, ...]:
     return tuple(grids)
 
 
-@rule(ops.read)
-def _read(t: Tracer, op: Op, x: Value, index: Index) -> Any:
-    array, spans = jnp.asarray(t.get(x)), _spans(t, index)
+def _suggest_rooms(t: Tracer, array: Any, index: Index) -> None:
     for entry, room in zip(index, array.shape, strict=True):
         if isinstance(entry, Span) and room <= MODEST_ROOM:
             t.room(entry.length, room)
+
+
+@rule(ops.read)
+def _read(t: Tracer, op: Op, x: Value, index: Index) -> Any:
+    array, spans = jnp.asarray(t.get(x)), _spans(t, index)
+    _suggest_rooms(t, array, index)
     rooms = t.shape(op.result)
     if not array.size or not math.prod(rooms):
         return jnp.zeros(rooms, x.dtype)
@@ -132,6 +136,8 @@ def _write(t: Tracer, array: Any, index: Index, values: Value, add: bool) -> Any
 
 @rule(ops.update, ops.accumulate)
 def _update(t: Tracer, op: Op, x: Value, index: Index, values: Value) -> Any:
+    _suggest_rooms(t, t.get(x), index)
+    t.note(index_shape(index))
     return _write(t, jnp.asarray(t.get(x)), index, values, add=op.primitive is ops.accumulate)
 
 

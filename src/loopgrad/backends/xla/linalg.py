@@ -15,7 +15,7 @@ from loopgrad.ir import Op, Value
 
 
 def _factor(t: Tracer, x: Value, axis: int) -> tuple[Any, int]:
-    """An operand and its inner axis. A transposed matrix is read where it lies, or a loop would keep two in the cache."""
+    """An operand and its inner axis. A transposed matrix is read where it lies, or a loop would cache two."""
     if x.ndim == 2 and (transposed := x.made_by(ops.transpose)):
         x, axis = transposed[0], 1 - axis
     return t.filled(x, 0, (axis,)), axis

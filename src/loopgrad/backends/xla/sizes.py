@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from loopgrad import ir, ops
 from loopgrad.ir import Op, Value
+from loopgrad.ops.indexing import index_shape
 
 
 class Sizes:
@@ -17,7 +18,8 @@ class Sizes:
     def __init__(self, graph: ir.Graph) -> None:
         listed = list(graph.body.walk())
         arrays = [value for op in listed for value in (*op.results, *(x for r in op.regions for x in r.params))]
-        lengths = dict.fromkeys(length for array in arrays for length in ir.values_in(array.shape))
+        parts = [index_shape(op.args[1]) for op in listed if op.primitive in (ops.update, ops.accumulate)]
+        lengths = dict.fromkeys(ir.values_in((*(array.shape for array in arrays), *parts)))
         self.static = _static_values(listed, graph.inputs, _integer_inputs(graph))
         needed = _sources_of([length for length in lengths if length in self.static])
         self.fixed = [position for position, value in enumerate(graph.inputs) if not value.shape and value in needed]

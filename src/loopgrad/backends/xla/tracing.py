@@ -158,7 +158,11 @@ class Tracer:
         outcome = RULES[op.primitive](self, op, *op.args)
         for result, array in zip(op.results, outcome if op.primitive.multiple else (outcome,), strict=True):
             self.values[result] = fit(jnp.asarray(array, result.dtype), self.shape(result))
-            for dim in ir.values_in(result.shape):
-                if dim not in self._noted:
-                    self._noted.add(dim)
-                    self.need(dim, self.length(dim))
+            self.note(result.shape)
+
+    def note(self, shape: ir.Shape) -> None:
+        """Record that the run needs room for this shape."""
+        for dim in ir.values_in(shape):
+            if dim not in self._noted:
+                self._noted.add(dim)
+                self.need(dim, self.length(dim))

@@ -28,7 +28,8 @@ class Block(Record):
     next_free = Field("Block*")
     next_owned = Field("Block*")
     idle = Field(atomic=True)
-    stagger = Field()
+    # How far a large block is from the start of its memory. One in a file has instead the step that it is read at.
+    stagger = step = Field()
     capacity = Field()
 
     @staticmethod

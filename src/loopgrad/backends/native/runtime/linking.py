@@ -1,4 +1,4 @@
-"""Turns object code with a `main` into a Python builtin. `entry` has the slots in which arguments and results travel."""
+"""Turns object code with a `main` into a Python builtin. `entry` says how arguments and results travel."""
 
 from __future__ import annotations
 

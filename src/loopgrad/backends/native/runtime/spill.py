@@ -87,9 +87,9 @@ def lg_grow_spilled(c: Code, ctx: Context, data: Pointer, used: Term, needed: Te
         c.ret(c.call(lg_grow, ctx, data, used, needed))
     larger = c.call(lg_ask, ctx, c.string("spill"), ctx.to(I64), data.to(I64), needed, 0).to(PTR)
     c.return_if(is_null(larger), None)
-    # A file that has only just been started has nothing in it yet.
-    with c.when(Block.of(larger).stagger == 0):
-        Block.of(larger).stagger = 1
+    # Only a file that has just been started has not been at any step, and has nothing in it yet.
+    with c.when(Block.of(larger).step == 0):
+        Block.of(larger).step = 1
         move(c, ctx, data, larger, used)
     return larger
 
@@ -100,8 +100,8 @@ def lg_unspill(c: Code, data: Pointer, position: Term) -> None:
     c.return_if(is_null(data))
     block = Block.of(data)
     step = position // STEP + 1
-    c.return_if(~is_null(block.owner) | (block.stagger == step))
-    block.stagger = step
+    c.return_if(~is_null(block.owner) | (block.step == step))
+    block.step = step
     start = block.to(PTR)
     behind = (step + 1) * STEP
     with c.when(behind < block.capacity):

@@ -286,10 +286,9 @@ class Record(Pointer):
 
     def __init_subclass__(cls) -> None:
         Term.kinds[f"{cls.__name__}*"] = cls
-        for field in list(vars(cls).values()):
-            if isinstance(field, Field):
-                field.offset = cls.SIZE
-                cls.SIZE += WORD * (field.count or 1)
+        for field in dict.fromkeys(each for each in vars(cls).values() if isinstance(each, Field)):
+            field.offset = cls.SIZE
+            cls.SIZE += WORD * (field.count or 1)
 
     @classmethod
     def at(cls, address: Term) -> Self:
