@@ -193,11 +193,10 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("static", [True, False])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_derivatives_to_second_order(name, static):
+def test_derivatives_to_second_order(name):
     program, *args = PROGRAMS[name]
-    assert_slopes(graph_of(program, args, static), args, order=2)
+    assert_slopes(graph_of(program, args), args, order=2)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

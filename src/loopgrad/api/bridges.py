@@ -161,4 +161,4 @@ def _result_like(function: Compiled, examples: Sequence[Any]) -> Any:
             "The shape of this function's result depends on the data, and JAX has to know it beforehand.\n"
             "Return an array of a fixed shape, or reduce it inside the function."
         )
-    return staged.finish([np.zeros(output.shape, output.dtype)[()] for output in graph.outputs])  # type: ignore[arg-type]
+    return staged.finish([np.zeros(output.shape, output.dtype)[()] for output in graph.outputs])  # type: ignore[type-var]

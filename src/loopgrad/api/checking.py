@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -50,7 +51,7 @@ def check_grad(
     for path, point in points:
         direction = _random_like(rng, point) * _scale(point)
         slope = float(np.real(np.sum(slopes[path] * direction)))
-        trials = [_Trial.of(lambda moved, path=path: weighted(path, moved), point, direction, p) for p in STEP_POWERS]
+        trials = [_Trial.of(functools.partial(weighted, path), point, direction, p) for p in STEP_POWERS]
         best = min(trials, key=lambda trial: trial.disagreement(slope))
         if not best.disagreement(slope) <= rtol:
             raise GradientMismatch(f"the derivative in {_name(f, path)} {best.explanation(slope)}")
