@@ -212,7 +212,7 @@ def test_each_chunk_runs_once_while_several_callers_compete(threads, count):
             assert counts.tolist() == [rounds] * 32
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_the_pool_works_in_a_forked_child(threads):
     threads(3)
     run = program(rounds_of_chunks, [INTEGER], [VECTOR])

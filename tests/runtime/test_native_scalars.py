@@ -10,6 +10,7 @@ from handwritten import F8, apply_natively
 
 from loopgrad import ops
 from loopgrad.backends.native.runtime import Effort
+from loopgrad.backends.native.scalars import elementary
 
 QUICKLY = Effort(level=0, codegen=1)
 
@@ -93,3 +94,9 @@ def test_elementary_functions_are_accurate_and_alike_at_every_width(name, ulps):
     np.testing.assert_array_equal(scalar, wide)
     exact = np.vectorize(math.erf)(*operands) if name == "erf" else getattr(np, name)(*map(np.longdouble, operands))
     assert np.max(np.abs(scalar - exact) / np.spacing(np.abs(scalar))) <= ulps
+
+
+def test_a_cpu_without_fma_uses_the_c_library(monkeypatch):
+    monkeypatch.setattr(elementary, "has_fma", lambda: False)
+    x = np.linspace(-30, 30, 400)
+    assert apply_natively([("tanh", [x], F8)], 4)[0].tolist() == list(map(math.tanh, x))
