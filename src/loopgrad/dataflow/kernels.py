@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Collection, Sequence
@@ -49,10 +50,12 @@ def _add_parameter(copier: ir.Copier, value: ir.Value) -> None:
 class Kernel:
     """Runs a graph on a list of inputs. It overwrites a `donated` one, or a copy if anything else can still see it."""
 
+    # Kernels are first run on many threads at once, but what a backend loads on demand has to be loaded by one.
+    _compiling = threading.Lock()
+
     def __init__(self, graph: ir.Graph, backend: str, donated: Collection[int] = ()) -> None:
         self._graph, self._backend, self._donated = graph, backend, donated
         self._executable: backends.Executable | None = None
-        self._compiling = threading.Lock()
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         for position in self._donated:
@@ -60,10 +63,13 @@ class Kernel:
         return (self._executable or self._compile())(*inputs)
 
     def _compile(self) -> backends.Executable:
-        with self._compiling:
+        with Kernel._compiling:
             if self._executable is None:
                 self._executable = backends.compile(self._graph, self._backend, self._donated)
             return self._executable
+
+
+os.register_at_fork(after_in_child=lambda: setattr(Kernel, "_compiling", threading.Lock()))
 
 
 def make_private(arrays: list[Any], position: int) -> None:
