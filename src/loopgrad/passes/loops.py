@@ -69,11 +69,11 @@ def summed_vectors(loop: Loop) -> dict[Value, Value]:
     uses = Counter([*(value for op in body.ops for value in op.uses), *body.results])
     found = {}
     for carried, following in zip(loop.carry, loop.next, strict=True):
-        total, term = following.made_by(ops.add) or (None, None)
-        vector, index = (term.made_by(ops.read) if total is carried else None) or (None, None)
+        terms = following.made_by(ops.add)
+        item = terms[1].made_by(ops.read) if terms and terms[0] is carried else None
         is_alone = uses[carried] == uses[following] == 1 and not carried.shape
-        if is_alone and index == (loop.index,) and not body.encloses(vector):
-            found[carried] = vector
+        if is_alone and item and item[1] == (loop.index,) and not body.encloses(item[0]):
+            found[carried] = item[0]
     return found
 
 
