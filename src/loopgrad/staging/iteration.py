@@ -215,6 +215,8 @@ def each(stager: Stager, iterable: Any, body: Callable[[Any], None], facts: Loop
     iterable = stager.usable(iterable)
     if type(iterable) is Choice:
         stager.split(iterable, lambda option: each(stager, option, body, facts))
+    elif choice := _choice_within(stager, iterable):
+        stager.split(choice, lambda _: each(stager, iterable, body, facts))
     elif has_positions(iterable):
         _walk(stager, walk_of(stager, iterable), body, facts)
     elif isinstance(iterable, Generator):
@@ -227,6 +229,12 @@ def each(stager: Stager, iterable: Any, body: Callable[[Any], None], facts: Loop
         stager.throw(TypeError, (f"'{type_name(iterable)}' object is not iterable",))
     else:
         stager.refuse(f"A `{type_name(iterable)}` cannot be iterated in compiled code.", "Pass a list or an array.")
+
+
+def _choice_within(stager: Stager, iterable: Any) -> Choice | None:
+    sources = [stager.usable(source) for source in iterable.sources] if type(iterable) is Combined else []
+    found = (source if type(source) is Choice else _choice_within(stager, source) for source in sources)
+    return next(filter(None, found), None)
 
 
 def _consume(stager: Stager, generator: Generator, body: Callable[[Any], None], facts: LoopFacts) -> None:

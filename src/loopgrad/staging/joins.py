@@ -34,7 +34,7 @@ Trail = tuple[Hashable, ...]
 Guess = Mapping[Trail, tuple[int, ...]]
 
 NO_GUESSES: Mapping[Location, Guess] = {}
-MOST_OPTIONS = 32
+MOST_OPTIONS, MOST_ARRAYS = 32, 5
 DEAD = Conflict("This variable was taken to be unused from here on.", "Please report this as a fault in loopgrad.")
 TOO_VARIED = Conflict(
     "This value takes too many different forms, depending on the data.",
@@ -133,8 +133,7 @@ class Join:
         options, positions = kinds.partition(self, column)
         if len(options) == 1:
             return self._alike(options[0])
-        # Each place that raises gives a kind of its own, and there are only so many.
-        if sum(not isinstance(next(iter(each.values())), Raised) for each in options) > MOST_OPTIONS:
+        if _are_too_many([next(iter(option.values())) for option in options]):
             return self.value(dict.fromkeys(column, TOO_VARIED))
         self.form.append(len(options))
         tags = {sample: _renumbered(sample, column[sample], places) for sample, places in positions.items()}
@@ -313,6 +312,12 @@ class Join:
         self.form.append(model.kind())
         columns = {sample: stack.columns for sample, stack in alike.items()}
         return self._parts(columns, lambda joined: model.rebuilt([tuple(joined)]), self._arrays)
+
+
+def _are_too_many(options: list[Any]) -> bool:
+    """Each place that raises gives a kind of its own, but there are only so many. Each array multiplies the code."""
+    arrays = sum(type(option) is Array for option in options)
+    return arrays > MOST_ARRAYS or sum(not isinstance(option, Raised) for option in options) > MOST_OPTIONS
 
 
 def is_updated_in_place(location: Location) -> bool:
