@@ -5,6 +5,7 @@ from __future__ import annotations
 from loopgrad import dataflow
 from loopgrad.viz.diagram import Arrow, ArrowKind, BoxKind, Diagram, Frame, FrameKind
 
+LONGEST_WHOLE_NAME = 28
 CONTROL_OPS = ("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond")
 
 
@@ -33,8 +34,9 @@ def _describe(context: dataflow.ControlFlowContext) -> tuple[str, FrameKind]:
 
 
 def _text(node: dataflow.Node) -> str:
-    """The op, and the name where it says more: in full at the top level, and otherwise its last part."""
-    name = node.name if node.context is None else node.name.rpartition("/")[2]
+    """The op, and the name where it says more: in full if it is short and in no context, or else its last part."""
+    is_whole = node.context is None and len(node.name) <= LONGEST_WHOLE_NAME
+    name = node.name if is_whole else node.name.rpartition("/")[2]
     lines = [name] if name.lower().startswith(node.op.lower()) else [node.op, name]
     return "\n".join([*lines, f"on {node.device}"] if node.device else lines)
 
