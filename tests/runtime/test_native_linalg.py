@@ -155,8 +155,10 @@ def test_long_sorts_of_keys_that_differ_early_and_late():
 def test_lapack_is_found_without_the_rest_of_scipy_which_still_imports():
     script = """
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from loopgrad.backends.native.runtime.linalg import scaffold
-assert scaffold._from_scipy("lapack", "dsyevd") and scaffold._from_scipy("blas", "dtrsm")
+with ThreadPoolExecutor(4) as threads:
+    assert all(threads.map(scaffold._from_scipy, ["lapack", "blas"] * 4, ["dsyevd", "dtrsm"] * 4))
 assert "scipy.linalg" not in sys.modules
 import scipy.linalg.cython_lapack
 assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det([[2.0]]) == 2

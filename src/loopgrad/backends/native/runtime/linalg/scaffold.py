@@ -8,6 +8,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -25,6 +26,8 @@ from loopgrad.backends.native.runtime.terms import Code, Pointer, Term, is_null,
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 LARGEST_INT = 2**31 - 1
 TILE = 32
+# Pool threads may all want LAPACK at once, and an extension cannot be loaded twice.
+_loading = threading.Lock()
 
 # From a routine's sizes and flags: the number of elements in each input, and in each output.
 Lengths = Callable[..., tuple[Sequence[Any], Sequence[Any]]]
@@ -185,4 +188,5 @@ def _capsules(library: str) -> dict[str, object]:
 
 
 def _from_scipy(library: str, name: str) -> int:
-    return capsule_pointer(_capsules(library)[name])
+    with _loading:
+        return capsule_pointer(_capsules(library)[name])
