@@ -33,7 +33,7 @@ def main(steps=120, folder="."):
     left.plot(again[0, :, :3], ".", markersize=3)
     left.set(xlabel="step", title="three units: loopgrad (lines), ONNX (dots)")
     right.semilogy(np.abs(slopes[0]).max(axis=1))
-    right.set(xlabel="step", ylabel="largest slope", title="how much the last state remembers each input")
+    right.set(xlabel="step", ylabel="largest slope", title="what the last state remembers")
     figure.savefig(plot)
     print(f"wrote {plot}")
     return states, again, slopes

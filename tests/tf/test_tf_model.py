@@ -121,6 +121,13 @@ def test_assertions_and_prints_keep_their_text(tmp_path, capsys, backend):
         model.run("y", {"x": -1.0}, backend)
 
 
+def test_a_print_is_left_out_of_onnx(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    tf.load(written(tmp_path, placeholder("x"), node("y", "Print", "x", "x"))).save(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    assert session.run(["y:0"], {"x:0": np.array(2.0)}) == [2.0]
+
+
 def test_a_fault_in_a_branch_is_raised_only_if_it_is_taken(tmp_path):
     nodes = [placeholder("x"), placeholder("p", dtype=bool), node("split", "Switch", "x", "p")]
     nodes += [node("wrong", "MatMul", "split:1", "split:1"), node("y", "Merge", "split:0", "wrong")]
