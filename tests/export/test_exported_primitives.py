@@ -37,7 +37,9 @@ def compare(runtime, function, arguments, folder, free_axes=True):
             np.testing.assert_array_equal(got, wanted, strict=True, err_msg=repr(value.op))
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["?", "i1", "i4", "i8", "u1", "u4", "u8", "f4", "f8", "c16"]), ids=str)
+@pytest.mark.parametrize(
+    "dtype", [np.dtype(name) for name in ["?", "i1", "i4", "i8", "u1", "u4", "u8", "f4", "f8", "c16"]], ids=str
+)
 def test_elementwise(runtime, dtype, tmp_path):
     primitives = [each for each in ELEMENTWISE if dtype.kind in each.kinds and each is not ops.make_complex]
 
