@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from loopgrad import ir
 from loopgrad.backends.native import estimates
 from loopgrad.backends.native.code import Int
 from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.regions import write_ops
 from loopgrad.backends.native.rules.joins import Join, either
+from loopgrad.backends.native.schedule import Sink
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Loop, Value
 
@@ -73,9 +75,21 @@ def _carried_block(pointer: str, first: Block, may_be_donated: bool) -> Block:
     return block
 
 
+def _sized_like(body: Scope, value: Value, carry: Value, home: Block) -> Value:
+    """A carry on the stack has a constant shape, which its next value shares but may know only at run time."""
+    if home.storage is not Storage.STACK or ir.static_size(value.shape) is not None:
+        return value
+    sized = Value(carry.dtype, carry.shape)
+    array = body.new_like(sized, Storage.STACK)
+    body.compute(body.shape(carry.shape), [Sink.of(array, body.node(value))])
+    body.give(sized, array)
+    return sized
+
+
 def _yielded(body: Scope, loop: Loop, blocks: dict[Value, Block]) -> dict[Value, Block]:
     """End a trip: each carried array is in the block that this gives, and nothing else is left allocated."""
-    values = [value for value in loop.next if value.shape]
+    arrays_given = zip((value for value in loop.next if value.shape), blocks, strict=True)
+    values = [_sized_like(body, value, carry, blocks[carry]) for value, carry in arrays_given]
     taken = body.take_all(values, lambda _: True, [block.storage for block in blocks.values()])
     following = {carry: array.block for carry, array in zip(blocks, taken, strict=True)}
     for carry, block in blocks.items():
