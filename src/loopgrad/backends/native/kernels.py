@@ -19,6 +19,10 @@ from loopgrad.backends.native.schedule import MOST_LANES, Kernel, Sink, schedule
 
 # Rough cycles of work in the smallest chunk that is worth handing to another thread.
 GRAIN, MOST_CHUNKS = 2**14, 64
+# A kernel has more than two chunks only if each is this large: a chunk that changes threads takes its data with it.
+COARSE_GRAIN = 2**17
+# Cycles for each element that a kernel stores, however little it computes.
+LEAST_COST = 2
 # A chunk of a row is at least this long, or the threads would share cache lines and pages.
 SHORTEST_PIECE = 256
 # A chunk that needs an array of partial results adds at least this many terms into each.
@@ -46,7 +50,13 @@ def run(memory: Memory, kernel: Kernel, threads: bool) -> None:
 
 
 def _work(code: Code, kernel: Kernel) -> Int:
-    return code.div(code.size([*kernel.shape, math.ceil(kernel.cost)]), kernel.lanes(-1) if kernel.shape else 1)
+    lanes = kernel.lanes(-1) if kernel.shape else 1
+    stores = any(not any(map(sink.reduces, range(len(kernel.shape)))) for sink in kernel.sinks)
+    return code.div(code.size([*kernel.shape, max(math.ceil(kernel.cost), LEAST_COST * lanes * stores)]), lanes)
+
+
+def _coarse_chunks(code: Code, work: Int, most: Int) -> Int:
+    return chunk_count(code, work, code.min(most, code.max(code.div(work, COARSE_GRAIN), 2)))
 
 
 def run_by_rows(memory: Memory, parts: Sequence[Kernel], reach: int, threads: bool) -> None:
@@ -67,7 +77,7 @@ def run_by_rows(memory: Memory, parts: Sequence[Kernel], reach: int, threads: bo
 
     # Where rows overlap, the even chunks go first and then the odd ones.
     phases = 2 if reach else 1
-    chunks = chunk_count(code, work, code.div(length, phases * max(reach, ROWS_AT_ONCE)), phases * GRAIN)
+    chunks = _coarse_chunks(code, code.div(work, phases), code.div(length, phases * max(reach, ROWS_AT_ONCE)))
     if not threads or code.in_task or chunks == 1:
         return walk(0, length)
     with code.counting(phases) as phase, code.in_chunks(chunks) as chunk:
@@ -110,7 +120,7 @@ def _share(memory: Memory, kernel: Kernel, work: Int) -> None:
     """Cut one axis into chunks. A target that all the chunks add to gets a partial result from each."""
     code, rank = memory.code, len(kernel.shape)
     axis = next((axis for axis in range(rank) if code.limit(kernel.shape[axis]) >= 2 * _shortest(kernel, axis)), None)
-    chunks = 1 if axis is None else chunk_count(code, work, code.div(kernel.shape[axis], _shortest(kernel, axis)))
+    chunks = 1 if axis is None else _coarse_chunks(code, work, code.div(kernel.shape[axis], _shortest(kernel, axis)))
     if axis is None or chunks == 1:
         return _nest(memory, kernel)
     partials = {sink: _Partials(memory, kernel, sink, chunks) for sink in kernel.sinks if sink.reduces(axis)}
