@@ -85,7 +85,7 @@ class Choice:
 
 
 def read_if(is_chosen: dims.Flag, array: Array) -> ir.Value:
-    """The contents of an array within an option. Where that is not the one chosen, a view's positions may be anything."""
+    """The contents of an array within an option. If that is not chosen, a view's positions may be anything."""
     if is_chosen is True or not array.view:
         return array.read()
     nothing = [length if isinstance(length, int) else 0 for length in array.shape]
