@@ -30,5 +30,3 @@ def operands_for(primitive, dtype):
     if primitive.name in BINARY or getattr(primitive.meaning, "nin", 1) == 2:
         return [np.repeat(x, len(x)), np.tile(x, len(x))]
     return [x]
-
-

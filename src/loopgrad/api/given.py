@@ -94,7 +94,8 @@ def _with_pullback(stager: Stager, forward: Any, backward: Any, args: tuple[Any,
         traced = trace_call(stager, Native(run), args, {}, range(len(args)))
         value, residuals = traced.result(stager, ir.Copier().inline(traced.region, traced.inputs))
         outputs = inexact_leaves(stager, value)
-        pullback, pullback.results = staged_region(stager, pull, outputs)
+        pullback, slopes = staged_region(stager, pull, outputs)
+        pullback.results = slopes
     marked = autodiff.with_pullback(outputs, traced.inputs, pullback, traced.region.captures)
     return with_inexact_leaves(stager, value, marked)
 

@@ -60,7 +60,7 @@ class Plan:
         self._tables: dict[Region, set[Value]] = {}
         self._find_needs(root, int(repeated))
 
-        needs = [*self._operands, *((length, length.region) for length in self._lengths)]
+        needs = [*self._operands, *((length, length.region) for length in self._lengths if length.region)]
         self._kept = set(cheapest_to_store((value for value, _ in needs), self._options))
         # Where each value is stored or computed again.
         self.homes = self._homes(needs)

@@ -253,7 +253,8 @@ class XLAControlFlowContext(ControlFlowContext):
         if self.outer_context:
             self.outer_context.add_op(node)
         else:
-            for source in [*node.inputs, *node.control_inputs]:
+            sources: list[Tensor | Node] = [*node.inputs, *node.control_inputs]
+            for source in sources:
                 check_reachable(source, None)
         self._adopt(node)
 

@@ -158,7 +158,8 @@ class Graph:
             if self.context is not None:
                 self.context.add_op(node)
             else:
-                for source in [*inputs, *controls]:
+                sources: list[Tensor | Node] = [*inputs, *controls]
+                for source in sources:
                     check_reachable(source, None)
         return self.insert(node)
 

@@ -133,7 +133,7 @@ class WhileContext(ControlFlowContext):
         return super()._gates(source) and not source.is_constant_enter
 
     def _add_enter(self, tensor: Tensor, is_constant: bool) -> Node:
-        frame = {"frame_name": self.name, "parallel_iterations": self.parallel_iterations}
+        frame: dict[str, Any] = {"frame_name": self.name, "parallel_iterations": self.parallel_iterations}
         return self._add_boundary("Enter", [tensor], is_constant=is_constant, **frame)
 
     def _gate_in_outer(self, node: Node, after: Iterable[Node]) -> None:

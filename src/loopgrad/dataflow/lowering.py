@@ -59,17 +59,17 @@ class Order(NamedTuple):
 class Variables(NamedTuple):
     """The variables of a lowered loop. There is no `go` unless the loop can end early, no `token` without effects."""
 
-    index: Tensor
+    counter: Tensor
     go: list[Tensor]
     carry: list[Tensor]
     token: list[Tensor]
 
     def flat(self) -> list[Tensor]:
-        return [self.index, *self.go, *self.carry, *self.token]
+        return [self.counter, *self.go, *self.carry, *self.token]
 
     def like(self, tensors: Sequence[Tensor]) -> Variables:
         rest = iter(tensors)
-        return Variables(next(rest), *([next(rest) for _ in group] for group in self[1:]))  # type: ignore[arg-type]
+        return Variables(next(rest), *([next(rest) for _ in group] for group in self[1:]))
 
 
 class LoweredLoop(NamedTuple):
@@ -198,7 +198,7 @@ class Lowering:
             head = initial.like(context.begin(initial.flat(), shapes, before.checked))
             body = initial.like(context.test(self._predicate(head, count)))
             final = initial.like(context.end(self.lower_body(loop, body).flat()))
-            self.bind((loop.trips, *loop.final), [final.index, *final.carry])
+            self.bind((loop.trips, *loop.final), [final.counter, *final.carry])
         self.order = before
         if final.token:
             self._resume_after(*final.token)
@@ -225,15 +225,15 @@ class Lowering:
         )
 
     def _predicate(self, head: Variables, count: Sequence[Tensor]) -> Tensor:
-        conditions = head.go + [self.compute(operator.lt, head.index, limit) for limit in count]
+        conditions = head.go + [self.compute(operator.lt, head.counter, limit) for limit in count]
         if len(conditions) > 1:
             return self.compute(operator.and_, *conditions)
         return conditions[0] if conditions else self.tensor_of(True)
 
     def lower_body(self, loop: ir.Loop, variables: Variables) -> Variables:
-        self.bind(loop.body.params, [variables.index, *variables.carry])
+        self.bind(loop.body.params, [variables.counter, *variables.carry])
         self.order = Order(done=tuple(token.node for token in variables.token))
-        index = self.compute(increment, variables.index)
+        index = self.compute(increment, variables.counter)
         self.lower_region(loop.body)
         return self._variables(loop, index, loop.next_go, loop.next)
 

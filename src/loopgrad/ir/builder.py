@@ -225,7 +225,8 @@ def _home(primitive: Primitive, operands: list[Value], types: tuple[Type, ...]) 
     """The open region, or for integer and boolean scalar arithmetic the innermost that defines an operand."""
     region = cursor.region
     assert region is not None, f"no region is open for {primitive.name}"
-    if not primitive.total or any(each.shape or each.dtype.kind not in "biu" for each in (*operands, *types)):
+    involved: tuple[Value | Type, ...] = (*operands, *types)
+    if not primitive.total or any(each.shape or each.dtype.kind not in "biu" for each in involved):
         return region
     owners = [operand.region for operand in operands]
     home = region

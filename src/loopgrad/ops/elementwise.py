@@ -188,7 +188,7 @@ class Convert(Elementwise):
 
     linear_in = (0,)
 
-    def prepare(self, x: Any, dtype: DTypeLike) -> tuple[Any, ...]:  # type: ignore[override]
+    def prepare(self, x: Any, dtype: DTypeLike) -> tuple[Any, ...]:
         return ir.as_value(x), np.dtype(dtype)
 
     def result_type(self, *args: Any) -> Type:
@@ -283,7 +283,7 @@ def _overflows(operation: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any
 
 
 convert = Convert("convert", _convert, ANY)
-select = Select("select", lambda pred, a, b: np.where(pred, a, b)[()], ANY)
+select = Select("select", lambda pred, a, b: np.asarray(np.where(pred, a, b))[()], ANY)
 
 neg = LinearElementwise("neg", np.negative, NUMBER, [operator.neg])
 add = Sum("add", np.add, NUMBER, [_unchanged, _unchanged])
@@ -296,7 +296,7 @@ floordiv = Elementwise("floordiv", np.floor_divide, REAL)
 mod = Elementwise("mod", np.remainder, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: -(x // y)])
 fmod = Elementwise("fmod", np.fmod, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: rint((r - x) / y)])
 absolute = Absolute("abs", np.absolute, NUMBER, real_dtype, slopes=[lambda r, x: sign(x)])
-sign = Elementwise("sign", np.sign, REAL)
+sign: Elementwise = Elementwise("sign", np.sign, REAL)
 copysign = Elementwise("copysign", np.copysign, FLOAT, slopes=[lambda r, x, y: sign(x) * sign(r), None])
 maximum = Elementwise(
     "maximum", np.maximum, ORDERED, slopes=[lambda r, x, y: _share(x, y), lambda r, x, y: _share(y, x)]
@@ -308,12 +308,14 @@ minimum = Elementwise(
 floor = Elementwise("floor", np.floor, FLOAT)
 ceil = Elementwise("ceil", np.ceil, FLOAT)
 trunc = Elementwise("trunc", np.trunc, FLOAT)
-rint = Elementwise("rint", np.rint, FLOAT)
+rint: Elementwise = Elementwise("rint", np.rint, FLOAT)
 
 real = LinearElementwise("real", np.real, "c", [lambda ct: make_complex(ct, 0)], real_dtype)
 imag = LinearElementwise("imag", np.imag, "c", [lambda ct: make_complex(0, -ct)], real_dtype)
-conj = LinearElementwise("conj", np.conjugate, "c", [lambda ct: conj(ct)])
-make_complex = LinearElementwise("complex", _make_complex, FLOAT, [real, lambda ct: -imag(ct)], complex_dtype)
+conj: Elementwise = LinearElementwise("conj", np.conjugate, "c", [lambda ct: conj(ct)])
+make_complex: Elementwise = LinearElementwise(
+    "complex", _make_complex, FLOAT, [real, lambda ct: -imag(ct)], complex_dtype
+)
 
 not_ = Elementwise("not", np.invert, BITS)
 and_ = Elementwise("and", np.bitwise_and, BITS)

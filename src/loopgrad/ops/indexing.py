@@ -58,13 +58,15 @@ def require_fit(name: str, target: Value, values: Value, shape: ir.Shape) -> Non
 
 def _numpy_index(index: Any) -> tuple[Any, ...]:
     """Slices where they can say it, and otherwise open grids of positions."""
-    if all(type(entry) is not Span or entry.step for entry in index):
-        return tuple(_slice(*entry) if type(entry) is Span else entry for entry in index)
-    grids = iter(np.ix_(*(span.start + span.step * np.arange(span.length) for span in index if type(span) is Span)))
+    spans: list[Any] = [entry for entry in index if type(entry) is Span]
+    if all(span.step for span in spans):
+        return tuple(_slice(entry) if type(entry) is Span else entry for entry in index)
+    grids = iter(np.ix_(*(span.start + span.step * np.arange(span.length) for span in spans)))
     return tuple(next(grids) if type(entry) is Span else entry for entry in index)
 
 
-def _slice(start: int, step: int, length: int) -> slice:
+def _slice(span: Any) -> slice:
+    start, step, length = span
     stop = int(start) + int(step) * int(length)
     return slice(start, stop if stop >= 0 else None, int(step)) if length else slice(0, 0)
 

@@ -17,7 +17,7 @@ _OTHER_FORMATS = {
     rb"\s*\Z": "it is empty",
     rb"version https://git-lfs": "it is a Git LFS pointer, not the file itself. Run `git lfs pull`",
     rb"\x89HDF\r\n": f"it is a Keras .h5 (HDF5) file, which holds no graph. {_EXPORT_KERAS}",
-    rb"PK\x03\x04": f"it is a zip archive. Unpack it, unless it is a .keras file, which holds no graph. {_EXPORT_KERAS}",
+    rb"PK\x03\x04": f"it is a zip archive. Unpack it, unless it is a .keras file, which has no graph. {_EXPORT_KERAS}",
     rb"\x1f\x8b": "it is compressed with gzip. Unpack it first",
     rb"....TFL3": "it is a TensorFlow Lite model. Use the model that it was converted from",
     rb"\x80[\x02-\x05]": "it is a Python pickle, which loopgrad never opens",

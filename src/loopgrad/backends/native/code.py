@@ -135,7 +135,7 @@ class Code:
             return min(product, HUGE) if isinstance(product, int) else self._limited(product, limit)
 
         lengths = list(lengths)
-        known = min(math.prod(length for length in lengths if isinstance(length, int)), HUGE)
+        known: Int = min(math.prod(length for length in lengths if isinstance(length, int)), HUGE)
         return functools.reduce(times, (length for length in lengths if isinstance(length, str)), known)
 
     def div(self, a: Int, b: Int) -> Int:

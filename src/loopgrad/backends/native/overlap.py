@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 from loopgrad import ir
 from loopgrad.ir import Dim
@@ -10,7 +10,8 @@ from loopgrad.ops import Span, integers
 from loopgrad.ops.indexing import Index
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """A view lies within `index` of its block seen as an array of `shape`. If `in_order`, it is exactly that part."""
 
     shape: ir.Shape
@@ -18,7 +19,7 @@ class Part(NamedTuple):
     in_order: bool = True
 
     def rearranged(self) -> Part:
-        return self._replace(in_order=False)
+        return replace(self, in_order=False)
 
     def misses(self, other: Part) -> bool:
         """Whether the two are sure to have no element in common."""

@@ -1,5 +1,27 @@
 """How each primitive is written as native code, one file for each family. Importing a file registers its rules."""
 
-from loopgrad.backends.native.rules import arithmetic, branches, effects, linalg, loops, reductions, views, writes
+from loopgrad.backends.native.rules import (
+    accumulations,
+    arithmetic,
+    branches,
+    effects,
+    joins,
+    linalg,
+    loops,
+    reductions,
+    views,
+    writes,
+)
 
-__all__ = ["arithmetic", "branches", "effects", "linalg", "loops", "reductions", "views", "writes"]
+__all__ = [
+    "accumulations",
+    "arithmetic",
+    "branches",
+    "effects",
+    "joins",
+    "linalg",
+    "loops",
+    "reductions",
+    "views",
+    "writes",
+]

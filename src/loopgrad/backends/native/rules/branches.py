@@ -5,9 +5,10 @@ from __future__ import annotations
 from loopgrad import ir, ops
 from loopgrad.backends.native import arrays
 from loopgrad.backends.native.arrays import Stored
+from loopgrad.backends.native.code import Variable
 from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.regions import rule, write_ops
-from loopgrad.backends.native.rules.joins import Join, either
+from loopgrad.backends.native.rules.merges import Join, either
 from loopgrad.backends.native.scope import RECOMPUTED, Scope
 from loopgrad.ir import Op, Region, Value
 
@@ -48,61 +49,72 @@ def _hand_over(scope: Scope, op: Op) -> list[Block]:
     return blocks
 
 
-def _is_borrowed(branch: Scope, value: Value) -> bool:
-    node = branch.node(value)
-    return isinstance(node, Stored) and branch.owned.isdisjoint(node.blocks)
-
-
 @rule(ir.cond_op)
 def _cond(scope: Scope, op: Op, pred: Value, *regions: Region) -> None:
     code, fn = scope.code, scope.code.fn
     blocks = _hand_over(scope, op)
-    starts, ends = ([fn.label(hint) for _ in regions] for hint in ("branch", "yield"))
-    code.branch(scope.scalar(pred), *starts)
-    branches = [scope.inner(region.captures) for region in regions]
-    for branch, region, start, end in zip(branches, regions, starts, ends, strict=True):
-        fn.start(start)
-        for block in blocks:
-            branch.adopt(block)
-        write_ops(branch, region)
-        code.jump(end)
+    branches = [_Branch(scope, region) for region in regions]
+    code.branch(scope.scalar(pred), branches[0].start, branches[1].start)
+    for branch in branches:
+        branch.write_body(blocks)
     # A choice between views of outer arrays is itself a view, so that it costs the same at any size.
-    views = {
+    strides = {
         position: [code.variable("i64") for _ in result.shape]
         for position, result in enumerate(op.results)
-        if result.shape and all(_is_borrowed(*pair) for pair in _sides(branches, regions, position))
+        if result.shape and all(branch.borrows(position) for branch in branches)
     }
-    owned = [position for position, result in enumerate(op.results) if result.shape and position not in views]
-    storages = [scope.memory.storage_for(op.results[each].dtype, op.results[each].shape) for each in owned]
     joins, after = [Join(scope, result) for result in op.results], fn.label("merge")
-    given: list[dict[int, Stored]] = []
-    for branch, region, end in zip(branches, regions, ends, strict=True):
-        fn.start(end)
-        found = {position: branch.stored(region.results[position]) for position in views}
-        taken = branch.take_all([region.results[position] for position in owned], lambda _: True, storages)
-        given.append(found | dict(zip(owned, taken, strict=True)))
-        for position, (join, value) in enumerate(zip(joins, region.results, strict=True)):
-            join.set(branch, value, given[-1][position].pointer if value.shape else None)
-        for position, strides in views.items():
-            for variable, stride in zip(strides, found[position].strides, strict=True):
-                code.set(variable, stride)
-        branch.close()
-        code.jump(after)
+    first, second = (branch.write_end(op, joins, strides, after) for branch in branches)
     fn.start(after)
     for position, (join, result) in enumerate(zip(joins, op.results, strict=True)):
         pointer = join.get(scope, result)
-        if not result.shape:
-            continue
-        sides = [side[position] for side in given]
-        block = either(pointer, [side.block for side in sides])
-        if position in views:
-            block.storage, block.pins = Storage.BORROWED, tuple(pin for side in sides for pin in side.blocks)
-            same = zip(sides[0].strides, sides[1].strides, views[position], strict=True)
-            strides = tuple(a if a == b and isinstance(a, int) else code.get(variable) for a, b, variable in same)
-            scope.bind(result, Stored(result.dtype, block, pointer, strides))
-        else:
-            scope.give(result, scope.whole(sides[0].block if sides[0].block is sides[1].block else block, result))
+        if position in strides:
+            scope.bind(result, _either_view(scope, pointer, first[position], second[position], strides[position]))
+        elif result.shape:
+            a, b = first[position].block, second[position].block
+            scope.give(result, scope.whole(a if a is b else either(pointer, [a, b]), result))
 
 
-def _sides(branches: list[Scope], regions: tuple[Region, ...], position: int) -> list[tuple[Scope, Value]]:
-    return [(branch, region.results[position]) for branch, region in zip(branches, regions, strict=True)]
+class _Branch:
+    """Its end is written apart from its body, because how a result is given depends on both branches."""
+
+    def __init__(self, outer: Scope, region: Region) -> None:
+        self.scope, self.region, self.code = outer.inner(region.captures), region, outer.code
+        self.start, self.end = self.code.fn.label("branch"), self.code.fn.label("yield")
+
+    def write_body(self, owned: list[Block]) -> None:
+        self.code.fn.start(self.start)
+        for block in owned:
+            self.scope.adopt(block)
+        write_ops(self.scope, self.region)
+        self.code.jump(self.end)
+
+    def borrows(self, position: int) -> bool:
+        node = self.scope.node(self.region.results[position])
+        return isinstance(node, Stored) and self.scope.owned.isdisjoint(node.blocks)
+
+    def write_end(self, op: Op, joins: list[Join], strides: dict[int, list[Variable]], after: str) -> dict[int, Stored]:
+        """Set the joins, and the strides of the results that are views. It gives the arrays by position."""
+        scope, results = self.scope, self.region.results
+        self.code.fn.start(self.end)
+        given = {position: scope.stored(results[position]) for position in strides}
+        owned = {position: each for position, each in enumerate(op.results) if each.shape and position not in strides}
+        storages = [scope.memory.storage_for(each.dtype, each.shape) for each in owned.values()]
+        taken = scope.take_all([results[position] for position in owned], lambda _: True, storages)
+        given.update(zip(owned, taken, strict=True))
+        for position, (join, value) in enumerate(zip(joins, results, strict=True)):
+            join.set(scope, value, given[position].pointer if value.shape else None)
+        for position, variables in strides.items():
+            for variable, stride in zip(variables, given[position].strides, strict=True):
+                self.code.set(variable, stride)
+        scope.close()
+        self.code.jump(after)
+        return given
+
+
+def _either_view(scope: Scope, pointer: str, a: Stored, b: Stored, variables: list[Variable]) -> Stored:
+    block = either(pointer, [a.block, b.block])
+    block.storage, block.pins = Storage.BORROWED, (*a.blocks, *b.blocks)
+    choices = zip(a.strides, b.strides, variables, strict=True)
+    strides = tuple(m if m == n and isinstance(m, int) else scope.code.get(variable) for m, n, variable in choices)
+    return Stored(a.dtype, block, pointer, strides)

@@ -15,7 +15,7 @@ from loopgrad.backends.native.code import Int, Variable
 from loopgrad.backends.native.kernels import GRAIN, MOST_CHUNKS, chunk_count, chunk_range
 from loopgrad.backends.native.lanes import Lanes
 from loopgrad.backends.native.memory import Block, Storage
-from loopgrad.backends.native.rules.joins import Join
+from loopgrad.backends.native.rules.merges import Join
 from loopgrad.backends.native.rules.trips import write_trips
 from loopgrad.backends.native.schedule import Sink
 from loopgrad.backends.native.scope import Scope

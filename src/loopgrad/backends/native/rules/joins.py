@@ -1,46 +1,58 @@
-"""Where paths meet, after a branch or at the head of a loop, a value is in variables that every path has set."""
+"""Ops that join parts into one array. A stack grows in place where that is its last use."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-
-from loopgrad import ir
-from loopgrad.backends.native import scalars
-from loopgrad.backends.native.code import Variable
-from loopgrad.backends.native.memory import Block, Storage
+from loopgrad import ops
+from loopgrad.backends.native import arrays
+from loopgrad.backends.native.arrays import Axis
+from loopgrad.backends.native.lanes import Lanes
+from loopgrad.backends.native.memory import Storage
+from loopgrad.backends.native.regions import rule
+from loopgrad.backends.native.schedule import Sink
 from loopgrad.backends.native.scope import Scope
-from loopgrad.ir import Value
+from loopgrad.ir import Op, Value
 
 
-class Join:
-    """A scalar, or an array's pointer and the lengths of its free axes."""
-
-    def __init__(self, scope: Scope, like: Value, variable: Callable[[str], Variable] | None = None) -> None:
-        self.code = scope.code
-        variable = variable or scope.code.variable
-        self.main = variable("ptr" if like.shape else scalars.llvm_type(like.dtype))
-        self.lengths = {axis: variable("i64") for axis in like.free_axes}
-
-    def set(self, scope: Scope, value: Value, pointer: str | None = None) -> None:
-        self.code.set(self.main, pointer or scope.scalar(value))
-        for axis, variable in self.lengths.items():
-            self.code.set(variable, scope.index(value.shape[axis]))
-
-    def get(self, scope: Scope, value: Value) -> str:
-        """Define a scalar, or an array's lengths. It gives the scalar or the pointer."""
-        for axis, variable in self.lengths.items():
-            scope.define(ir.as_value(value.shape[axis]), self.code.get(variable))
-        operand = self.code.get(self.main)
-        if not value.shape:
-            scope.define(value, operand)
-        return operand
+@rule(ops.append)
+def _append(scope: Scope, op: Op, stack: Value, rows: Value) -> None:
+    code, result = scope.code, op.result
+    old = scope.take(stack, stack in scope.dying and stack is not rows, Storage.POOL)
+    used, needed = (code.size([stack.dtype.itemsize, *scope.shape(each.shape)]) for each in (stack, result))
+    spill = any(loop.options.swap_memory for loop in scope.loops)
+    array = scope.whole(scope.memory.grown(old.block, used, needed, spill), result)
+    axes = [Axis(axis) for axis in range(stack.ndim - rows.ndim, stack.ndim)]
+    (target,) = arrays.reindex(code, [array], axes, {0: scope.index(stack.shape[0])})
+    sink = Sink.of(target, scope.node(rows))
+    scope.retire()
+    scope.compute(scope.shape(rows.shape), [sink])
+    scope.give(result, array)
 
 
-def either(pointer: str, blocks: Sequence[Block]) -> Block:
-    """The block that is one of these, all of which are on the stack or none."""
-    storages = {block.storage for block in blocks}
-    joined = Block(pointer, storages.pop() if len(storages) == 1 else Storage.HEAP)
-    joined.origins = frozenset().union(*(block.origins for block in blocks))
-    for block in blocks:
-        joined.may_be(block)
-    return joined
+@rule(ops.pack)
+def _pack(scope: Scope, op: Op, parts: tuple[Value, ...]) -> None:
+    result = op.result
+    array = scope.new_like(result)
+    if result.ndim == 1:
+        for position, part in enumerate(parts):
+            Lanes(scope.memory, index=position).store(array, scope.scalar(part))
+    else:
+        rows = (arrays.at(scope.code, [array], result.ndim, {0: position})[0] for position in range(len(parts)))
+        sinks = [Sink.of(row, scope.node(part)) for row, part in zip(rows, parts, strict=True)]
+        scope.retire()
+        scope.compute(scope.shape(result.shape[1:]), sinks)
+    scope.give(result, array)
+
+
+@rule(ops.concatenate)
+def _concatenate(scope: Scope, op: Op, parts: tuple[Value, ...], axis: int) -> None:
+    code, result = scope.code, op.result
+    array, start = scope.new_like(result), scope.index(0)
+    final = {part: position for position, part in enumerate(parts)}
+    for position, part in enumerate(parts):
+        (target,) = arrays.reindex(code, [array], [Axis(each) for each in range(result.ndim)], {axis: start})
+        sink = Sink.of(target, scope.node(part))
+        if part in scope.dying and final[part] == position:
+            scope.drop(part)
+        scope.compute(scope.shape(part.shape), [sink])
+        start = code.add(start, scope.index(part.shape[axis]))
+    scope.give(result, array)

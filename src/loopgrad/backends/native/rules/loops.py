@@ -10,7 +10,7 @@ from loopgrad.backends.native.arrays import Applied, Splat, Stored
 from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.regions import rule
 from loopgrad.backends.native.rules import chunks
-from loopgrad.backends.native.rules.joins import Join
+from loopgrad.backends.native.rules.merges import Join
 from loopgrad.backends.native.rules.trips import write_trips
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Loop, Op, Value

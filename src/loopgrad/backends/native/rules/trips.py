@@ -9,7 +9,7 @@ from loopgrad.backends.native import estimates
 from loopgrad.backends.native.code import Int
 from loopgrad.backends.native.memory import Block, Storage
 from loopgrad.backends.native.regions import write_ops
-from loopgrad.backends.native.rules.joins import Join, either
+from loopgrad.backends.native.rules.merges import Join, either
 from loopgrad.backends.native.schedule import Sink
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Loop, Value

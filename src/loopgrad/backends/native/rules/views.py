@@ -44,9 +44,9 @@ def part_of(scope: Scope, node: Node, shape: ir.Shape, index: Index) -> Node:
     if not axes:
         return part
     # The leaves correspond one to one.
-    wholes = {new for old, new in zip(node.leaves, part.leaves, strict=True) if old.whole}
-    where = Part(shape, index)
-    return arrays.rewrite([part], {leaf: replace(leaf, part=where) for leaf in wholes}.get)[0]
+    pairs = zip(node.leaves, part.leaves, strict=True)
+    located: dict[Node, Node] = {new: replace(new, part=Part(shape, index)) for old, new in pairs if old.whole}
+    return arrays.rewrite([part], located.get)[0]
 
 
 @rule(ops.read)

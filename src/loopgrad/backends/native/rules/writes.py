@@ -1,21 +1,18 @@
-"""Ops that write into an array, in place where that is its last use, and ops that join parts into a new one."""
+"""Ops that write into an array, in place where that is its last use."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator
 
 from loopgrad import ir, ops
-from loopgrad.backends.native import arrays
-from loopgrad.backends.native.arrays import Axis, Stored
+from loopgrad.backends.native.arrays import Stored
 from loopgrad.backends.native.lanes import Lanes
-from loopgrad.backends.native.memory import Block, Storage
+from loopgrad.backends.native.memory import Block
 from loopgrad.backends.native.overlap import Part
 from loopgrad.backends.native.regions import rule
 from loopgrad.backends.native.rules.arithmetic import in_any_order
 from loopgrad.backends.native.rules.views import gathered, part_of
-from loopgrad.backends.native.runs import Run
 from loopgrad.backends.native.schedule import USUAL_LENGTH, Kernel, Sink
 from loopgrad.backends.native.scope import Scope
 from loopgrad.ir import Op, Value
@@ -96,7 +93,7 @@ def _rebuild(scope: Scope, result: Value, x: Value, index: Index, values: Value)
     """Write a new array from the values and from the elements of `x` around them."""
     array, shape, beside = scope.new_like(x), index_shape(index), []
     for axis, kernel in _borders(scope, array, x, index):
-        if axis and _has_long_rows(shape):
+        if axis and has_long_rows(shape):
             beside.append(kernel)
         else:
             scope.inner(()).compute(kernel.shape, kernel.sinks)
@@ -106,8 +103,8 @@ def _rebuild(scope: Scope, result: Value, x: Value, index: Index, values: Value)
     scope.give(result, array)
 
 
-def _has_long_rows(shape: ir.Shape) -> bool:
-    return len(shape) > 1 and all(not isinstance(length, int) or length >= SHORTEST_ROW for length in shape[-1:])
+def has_long_rows(shape: ir.Shape) -> bool:
+    return len(shape) > 1 and not (isinstance(shape[-1], int) and shape[-1] < SHORTEST_ROW)
 
 
 def _borders(scope: Scope, array: Stored, x: Value, index: Index) -> Iterator[tuple[int, Kernel]]:
@@ -123,97 +120,11 @@ def _borders(scope: Scope, array: Stored, x: Value, index: Index) -> Iterator[tu
         rest = rest.stretch(code, axis, span.start, length)
 
 
-@rule(Run)
-def _accumulate_all(scope: Scope, run: Run) -> None:
-    """Windows of one array may overlap, so each is added in a pass of its own."""
-    uses = Counter(run.uses)
-    chains: dict[Value, tuple[Stored, list[Op]]] = {}
-    for op in run.ops:
-        x = op.args[0]
-        array, chain = chains.pop(x, None) or (scope.take(x, x in scope.dying and uses[x] == 1), [])
-        chains[op.result] = array, [*chain, op]
-    passes: list[list[Sink]] = [[] for _ in range(max(len(chain) for _, chain in chains.values()))]
-    for array, chain in chains.values():
-        for sinks, (x, index, values) in zip(passes, (op.args for op in chain), strict=False):
-            sinks.append(Sink.of(part_of(scope, array, x.shape, index), scope.node(values), "sum"))
-    shape, reaches = scope.shape(run.shape), [_reach(chain) for _, chain in chains.values()]
-    first, *others = (Kernel(shape, tuple(sinks)) for sinks in passes)
-    if _has_long_rows(run.shape) and None not in reaches:
-        scope.retire()
-        scope.compute(shape, first.sinks, beside=others, reach=max(reach or 0 for reach in reaches))
-    else:
-        for kernel in others:
-            scope.inner(()).compute(shape, kernel.sinks)
-        scope.retire()
-        scope.compute(shape, first.sinks)
-    for result, (array, _) in chains.items():
-        scope.give(result, array)
-
-
-def _reach(chain: list[Op]) -> int | None:
-    """How many rows apart windows of one array begin, if that is known."""
-    indices: list[Index] = [op.args[1] for op in chain]
-    axes = {next(axis for axis, entry in enumerate(index) if isinstance(entry, Span)) for index in indices}
-    if len(axes) > 1:
-        return None
-    (axis,) = axes
-    first, *others = (integers.affine(entry.start) for index in indices if isinstance(entry := index[axis], Span))
-    gaps = [other.plus(first, -1) for other in others]
-    offsets = [0, *(gap.offset for gap in gaps)]
-    return None if any(gap.terms for gap in gaps) else max(offsets) - min(offsets)
-
-
 @rule(ops.scatter, ops.scatter_add)
 def _scatter(scope: Scope, op: Op, x: Value, positions: tuple[Value, ...], values: Value) -> None:
     array = scope.take(x, x in scope.dying and x not in (values, *positions))
-    sink = Sink(
-        gathered(scope, array, positions), scope.node(values), "sum" if op.primitive is ops.scatter_add else None
-    )
+    kind = "sum" if op.primitive is ops.scatter_add else None
+    sink = Sink(gathered(scope, array, positions), scope.node(values), kind)
     scope.retire()
     scope.compute(scope.shape(gathered_shape(x, positions)), [sink], ordered=True)
     scope.give(op.result, array)
-
-
-@rule(ops.append)
-def _append(scope: Scope, op: Op, stack: Value, rows: Value) -> None:
-    code, result = scope.code, op.result
-    old = scope.take(stack, stack in scope.dying and stack is not rows, Storage.POOL)
-    used, needed = (code.size([stack.dtype.itemsize, *scope.shape(each.shape)]) for each in (stack, result))
-    spill = any(loop.options.swap_memory for loop in scope.loops)
-    array = scope.whole(scope.memory.grown(old.block, used, needed, spill), result)
-    axes = [Axis(axis) for axis in range(stack.ndim - rows.ndim, stack.ndim)]
-    (target,) = arrays.reindex(code, [array], axes, {0: scope.index(stack.shape[0])})
-    sink = Sink.of(target, scope.node(rows))
-    scope.retire()
-    scope.compute(scope.shape(rows.shape), [sink])
-    scope.give(result, array)
-
-
-@rule(ops.pack)
-def _pack(scope: Scope, op: Op, parts: tuple[Value, ...]) -> None:
-    result = op.result
-    array = scope.new_like(result)
-    if result.ndim == 1:
-        for position, part in enumerate(parts):
-            Lanes(scope.memory, index=position).store(array, scope.scalar(part))
-    else:
-        rows = (arrays.at(scope.code, [array], result.ndim, {0: position})[0] for position in range(len(parts)))
-        sinks = [Sink.of(row, scope.node(part)) for row, part in zip(rows, parts, strict=True)]
-        scope.retire()
-        scope.compute(scope.shape(result.shape[1:]), sinks)
-    scope.give(result, array)
-
-
-@rule(ops.concatenate)
-def _concatenate(scope: Scope, op: Op, parts: tuple[Value, ...], axis: int) -> None:
-    code, result = scope.code, op.result
-    array, start = scope.new_like(result), scope.index(0)
-    final = {part: position for position, part in enumerate(parts)}
-    for position, part in enumerate(parts):
-        (target,) = arrays.reindex(code, [array], [Axis(each) for each in range(result.ndim)], {axis: start})
-        sink = Sink.of(target, scope.node(part))
-        if part in scope.dying and final[part] == position:
-            scope.drop(part)
-        scope.compute(scope.shape(part.shape), [sink])
-        start = code.add(start, scope.index(part.shape[axis]))
-    scope.give(result, array)
