@@ -12,6 +12,7 @@ from typing import Any, overload
 
 from loopgrad import backends, staging
 from loopgrad.api import dispatch, programs
+from loopgrad.errors import UnsupportedError
 from loopgrad.staging.guards import MISS
 from loopgrad.staging.program import parameter_names
 
@@ -56,7 +57,11 @@ class Compiled(staging.Intrinsic):
         with _Compiler.lock:
             entry = None
             if self._entries is tried:
-                program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
+                try:
+                    program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
+                except UnsupportedError as refusal:
+                    # The message names the user's lines, which the interpreter's own frames would bury.
+                    raise refusal.with_traceback(None) from refusal.__cause__
                 entry = dispatch.make_entry(program, self.backend)
                 self._entries = (entry, *tried[: MOST_ENTRIES - 1])
         if entry is None:

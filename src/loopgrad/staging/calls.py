@@ -99,7 +99,8 @@ def _call_foreign(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> 
         try:
             cfg.find_source(function)
         except cfg.SourceNotFound as error:
-            stager.refuse(*str(error).rsplit(". ", 1))
+            why, way_out = str(error).rsplit(". ", 1)
+        stager.refuse(f"{why}.", way_out)
     name = library.qualified_name(function)
     if "random" in name or "random" in str(type(getattr(function, "__self__", None))):
         stager.refuse(
