@@ -98,6 +98,18 @@ def test_a_steady_loop_takes_no_more_memory_from_the_system_as_it_goes_on():
     assert system_allocations(10) >= system_allocations(1000)
 
 
+@pytest.mark.parametrize(("m", "n"), [(37, 37), (1, 37), (37, 1)])
+def test_slices_whose_lengths_come_at_run_time_may_broadcast(m, n):
+    def combine(a, m, n):
+        product = a[:, :m] * a[:, 1 : n + 1]
+        return product, (a[:, :m] - a[:, 2 : n + 2]).sum(axis=1)
+
+    a = np.random.default_rng(2).standard_normal((9, 40))
+    for ours, theirs in zip(lg.jit(combine)(a, m, n), combine(a, m, n), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+    lg.check_grad(lambda a: sum((part**2).sum() for part in combine(a, m, n)), a)
+
+
 def large_sums(a):
     return np.sin(a).sum(), a.sum(axis=0), a @ a[0], a[:, 0] @ a, np.cumsum(a[0])
 

@@ -51,6 +51,8 @@ class Code:
         self.types: dict[str, str] = {}
         self.limits: dict[str, int] = {}
         self.factors: dict[str, tuple[Int, Int]] = {}
+        # Strides that are one unless an axis of length one is being broadcast.
+        self.usually_one: set[Int] = set()
         self.task_count = 0
         self.likely = module.metadata('!{!"branch_weights", i32 1048576, i32 1}')
         self.vectorised = module.metadata('!{!"llvm.loop.isvectorized", i32 1}')
@@ -116,6 +118,8 @@ class Code:
             return folded
         product = self.value("i64", f"mul nsw i64 {a}, {b}")
         self.factors[product] = (a, b)
+        if self.usually_one.issuperset((a, b)):
+            self.usually_one.add(product)
         return product
 
     def is_product(self, product: Int, a: Int, b: Int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from contextlib import ExitStack
 from dataclasses import replace
 
 from loopgrad.backends.native import arrays
@@ -20,6 +21,27 @@ SHORTEST_BLOCK_COPY = 16
 
 
 def write_nest(memory: Memory, kernel: Kernel) -> None:
+    """If a stride of the last axis is one unless it broadcasts, the usual case gets vector code of its own."""
+    code = memory.code
+    strides = (node.strides[-1] for node in kernel.nodes if isinstance(node, Stored) and node.strides)
+    doubtful = list(dict.fromkeys(stride for stride in strides if stride in code.usually_one))
+    if not doubtful:
+        return _nest(memory, kernel)
+
+    def assumed(node: Node) -> Node | None:
+        if isinstance(node, Stored) and node.strides[-1] in doubtful:
+            return replace(node, strides=(*node.strides[:-1], 1))
+        return None
+
+    all_one = functools.reduce(code.min, doubtful)
+    with code.when(code.less(0, all_one)):
+        _nest(memory, kernel.over(kernel.shape, arrays.rewrite(kernel.roots, assumed)))
+    with code.when(code.less(all_one, 1)), ExitStack() as loops:
+        positions = {axis: loops.enter_context(code.counting(length)) for axis, length in enumerate(kernel.shape[:-1])}
+        return _row(memory, kernel.at(code, positions), width=1)
+
+
+def _nest(memory: Memory, kernel: Kernel) -> None:
     code, rank = memory.code, len(kernel.shape)
     if rank == 0:
         return _step(Lanes(memory), kernel.sinks)
@@ -34,7 +56,7 @@ def write_nest(memory: Memory, kernel: Kernel) -> None:
             _row(memory, _together(kernel, rows), _width(code, kernel, ROWS_AT_ONCE))
     if done != length:
         with code.counting(length, done, unroll=_is_small(kernel)) as index:
-            write_nest(memory, kernel.at(code, {0: index}))
+            _nest(memory, kernel.at(code, {0: index}))
     return None
 
 

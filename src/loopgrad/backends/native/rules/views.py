@@ -40,6 +40,8 @@ def repeated(scope: Scope, x: Value) -> Node:
 def part_of(scope: Scope, node: Node, shape: ir.Shape, index: Index) -> Node:
     starts = {axis: scope.index(entry.start if isinstance(entry, Span) else entry) for axis, entry in enumerate(index)}
     axes = [Axis(axis, scope.index(entry.step)) for axis, entry in enumerate(index) if isinstance(entry, Span)]
+    steps = (entry.step for entry in index if isinstance(entry, Span))
+    scope.code.usually_one.update(scope.index(step) for step in steps if ir.bounds(step) == (0, 1))
     (part,) = arrays.reindex(scope.code, [node], axes, starts)
     if not axes:
         return part
