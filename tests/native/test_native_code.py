@@ -98,7 +98,7 @@ def test_a_steady_loop_takes_no_more_memory_from_the_system_as_it_goes_on():
     assert system_allocations(10) >= system_allocations(1000)
 
 
-@pytest.mark.parametrize(("m", "n"), [(37, 37), (1, 37), (37, 1)])
+@pytest.mark.parametrize(("m", "n"), [(33, 33), (1, 33), (33, 1)])
 def test_slices_whose_lengths_come_at_run_time_may_broadcast(m, n):
     def combine(a, m, n):
         product = a[:, :m] * a[:, 1 : n + 1]
@@ -108,6 +108,15 @@ def test_slices_whose_lengths_come_at_run_time_may_broadcast(m, n):
     for ours, theirs in zip(lg.jit(combine)(a, m, n), combine(a, m, n), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
     lg.check_grad(lambda a: sum((part**2).sum() for part in combine(a, m, n)), a)
+
+
+def test_an_argument_that_was_a_length_may_change():
+    def interior(u, n):
+        return (u[1 : n - 1] - u[: n - 2]).sum()
+
+    compiled, u = lg.jit(interior), np.arange(20.0) ** 2
+    sizes = (20, 19, 20, 5, 3, 21)
+    assert [compiled(u, n) for n in sizes] == [interior(u, n) for n in sizes]
 
 
 def large_sums(a):

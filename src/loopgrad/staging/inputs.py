@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 # An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
 LARGEST_SIZE = 2**31
+# An axis of this length is long. An int argument within so many ghost cells of one is probably its size.
+LONG, GHOST_CELLS = 8, 2
 
 
 class Inputs:
@@ -30,6 +32,7 @@ class Inputs:
         self.stager, self.hints, self.guards = stager, stager.hints, guards
         self.bake, self.constant_integers = bake, constant_integers
         self.has_integers = False
+        self.argument_lengths: set[int] = set()
         self.positions: dict[Buffer, int] = {}
         # For each length that varies and has been met, its value and an expression for it.
         self._lengths: dict[tuple[int, int | None], tuple[ir.Dim | None, str]] = {}
@@ -44,6 +47,7 @@ class Inputs:
         code, own = guards.let(place.code), guards.name(number)
         is_integer = isinstance(number, (int, np.integer, np.bool_))
         is_constant = place.is_constant and (self.bake or place.is_static or self.stays(repr(number), place))
+        is_constant = is_constant or (kind is int and self._is_a_length(number) and self.stays(repr(number), place))
         if is_constant or (is_integer and self.constant_integers) or (kind is int and abs(number) >= 2**63):
             guards.require(f"({code} is {own} or {guards.name(same)}({code}, {own}))")
             return number
@@ -55,6 +59,11 @@ class Inputs:
             value.bounds = (0, LARGEST_SIZE) if is_size and 0 <= number < LARGEST_SIZE else None
             guards.require("{} <= {code} <= {}".format(*ir.bounds(value), code=code))
         return Scalar(value, kind in packing.PYTHON_NUMBERS)
+
+    def _is_a_length(self, number: int) -> bool:
+        """Such an argument is fixed at first, as the length is, so that `u[1 : n - 1]` has a known shape."""
+        near = range(number - GHOST_CELLS, number + GHOST_CELLS + 1)
+        return self.hints.sizes_are_small and number >= LONG and not self.argument_lengths.isdisjoint(near)
 
     def buffer(self, array: np.ndarray, place: Place) -> Buffer:
         guards, code, flags = self.guards, place.code, array.flags
@@ -118,4 +127,4 @@ class Inputs:
 
 def _least(length: int) -> int:
     """What a length that varies is taken not to go below. A stencil's slices of a long axis then cannot broadcast."""
-    return 8 if length >= 8 else 2
+    return LONG if length >= LONG else 2

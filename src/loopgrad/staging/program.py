@@ -73,6 +73,8 @@ def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager],
 
 def _stage_once(stager: Stager, request: Request) -> Program:
     root, start = stager.paths.current, definition_of(request.function)
+    arrays = (each for each in (*request.args, *request.kwargs.values()) if isinstance(each, np.ndarray))
+    stager.outside.inputs.argument_lengths.update(length for array in arrays for length in array.shape)
     stager.locate(start)
     _guard_error_state(stager)
     args, kwargs = _arguments(stager, request)
