@@ -90,6 +90,19 @@ def test_a_large_graph_is_collapsed_and_every_op_is_counted(scope):
     assert sum(hidden) + count_boxes(picture) - len(hidden) == 5000
 
 
+def test_no_label_has_an_empty_line():
+    def spaced(x):
+        y = (
+            x
+
+            + 1
+        )  # fmt: skip
+        return y
+
+    for subject in (spaced, halving(), dataflow.lower(halving())):
+        assert not re.search(r'("|\\l)\\l', viz.picture(subject).dot)
+
+
 def test_the_suffix_chooses_the_format(tmp_path):
     picture = viz.picture(cfg.build(root))
     picture.save(tmp_path / "root.dot")

@@ -100,15 +100,19 @@ class Inputs:
         for axis, (length, varies) in enumerate(zip(shape, varying, strict=True)):
             equal = self._lengths.get((length, axis)) or self._lengths.get((length, None), (None, ""))
             known, code = equal if varies else (length, str(length))
-            test = f">= {_least(length)}" if known is None else f"== {code}"
+            test = f">= {self._least(length)}" if known is None else f"== {code}"
             self.guards.require(f"{place.code}.shape[{axis}] {test}")
             lengths.append(known)
         return lengths
 
+    def _least(self, length: int) -> int:
+        """What a varying length is taken not to go below. A stencil's slices of a long axis then cannot broadcast."""
+        return LONG if length >= LONG and self.hints.sizes_are_small else 2
+
     def _name_lengths(self, shape: tuple[int, ...], value: ir.Value, place: Place) -> None:
         for axis in value.free_axes:
             length = ir.dim(value, axis)
-            length.bounds = (_least(shape[axis]), ir.dim_op.LONGEST)
+            length.bounds = (self._least(shape[axis]), ir.dim_op.LONGEST)
             for key in ((shape[axis], axis), (shape[axis], None)):
                 self._lengths.setdefault(key, (length, f"{place.code}.shape[{axis}]"))
 
@@ -123,8 +127,3 @@ class Inputs:
         buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
         self.stager.heap.register(buffer, OUTSIDE)
         return Array(buffer)
-
-
-def _least(length: int) -> int:
-    """What a length that varies is taken not to go below. A stencil's slices of a long axis then cannot broadcast."""
-    return LONG if length >= LONG else 2

@@ -61,7 +61,8 @@ def _write_contents(frame: Frame, numbers: dict[Box, int], lines: list[str]) -> 
 
 def label(text: str) -> str:
     """A quoted string that Graphviz shows as this text, flush left and cut short if it is very long."""
-    lines = text.split("\n")
+    # Graphviz leaves the layout of an empty line uninitialised, and may crash when it frees it.
+    lines = [line or " " for line in text.split("\n")] if text else []
     if len(lines) > MOST_LINES:
         lines[MOST_LINES - 1 :] = ["…"]
     return '"' + "".join(_escaped(line) + "\\l" for line in lines) + '"'
