@@ -50,7 +50,7 @@ def _timed(label: str, call: Callable[[], Any], expected: float) -> Seconds:
     return {f"{label} first": seconds[0], label: min(seconds[1:])}
 
 
-def _time_system(system: str, name: str, expected: float) -> Seconds:
+def _time_system(system: str, name: str, expected: float, columns: Sequence[str]) -> Seconds:
     sys.path[:0] = [str(WORKLOADS), str(HERE / "peers")]
     workload = importlib.import_module(name)
     args = workload.inputs("bench")
@@ -63,19 +63,23 @@ def _time_system(system: str, name: str, expected: float) -> Seconds:
 
         value, gradient = lg.jit(workload.run), lg.value_and_grad(workload.run, workload.WRT)
         calls = {system: partial(value, *args), f"{system} grad": partial(gradient, *args)}
+    elif system == "xla":
+        import loopgrad as lg
+
+        calls = {system: partial(lg.jit(workload.run, backend="xla"), *args)}
     else:
         ports = importlib.import_module(f"{system}_ports")
         tables = {system: getattr(ports, "VALUE", {}), f"{system} grad": getattr(ports, "GRADIENT", {})}
-        calls = {label: table[name](args) for label, table in tables.items() if name in table and label in COLUMNS}
+        calls = {label: table[name](args) for label, table in tables.items() if name in table and label in columns}
     return {key: each for label, call in calls.items() for key, each in _timed(label, call, expected).items()}
 
 
-def _in_fresh_process(system: str, name: str, expected: float = math.nan) -> Seconds:
+def in_fresh_process(system: str, name: str, expected: float = math.nan, columns: Sequence[str] = COLUMNS) -> Seconds:
     with tempfile.TemporaryDirectory() as empty:
         os.environ["LOOPGRAD_CACHE_DIR"] = empty
         try:
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                return pool.submit(_time_system, system, name, expected).result()
+                return pool.submit(_time_system, system, name, expected, columns).result()
         finally:
             del os.environ["LOOPGRAD_CACHE_DIR"]
 
@@ -86,10 +90,10 @@ def time_workloads(peers: Sequence[str] = PEERS, only: str = "") -> dict[str, Se
     print("|---|" + "--:|" * len(COLUMNS))
     table = {}
     for name in sorted(path.stem for path in WORKLOADS.glob("*.py") if only in path.stem):
-        seconds = table[name] = _in_fresh_process("python", name)
+        seconds = table[name] = in_fresh_process("python", name)
         expected = seconds.pop("value")
         for system in ("loopgrad", *peers):
-            seconds |= _in_fresh_process(system, name, expected)
+            seconds |= in_fresh_process(system, name, expected)
         cells = (f"{1e3 * seconds[column]:.2f}" if column in seconds else "" for column in COLUMNS)
         print(f"| {name} |", " | ".join(cells), "|", flush=True)
     return table

@@ -18,7 +18,7 @@ def two_stages(x, first, second, steps, in_flight):
 
 
 def measure() -> dict[str, float]:
-    compiled, batches = lg.jit(orbit), [(start, 4_000_000) for start in np.linspace(0.0, 1.0, 32)]
+    compiled, batches = lg.jit(orbit), [(start, 12_000_000) for start in np.linspace(0.0, 1.0, 16)]
     split = lg.jit(two_stages, backend="dataflow", static_argnums=4)
     matrices = np.random.default_rng(0).standard_normal((3, 800, 800)) / 30
     with lg.cluster.connect(workers=1):

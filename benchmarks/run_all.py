@@ -12,7 +12,7 @@ import against_peers
 import chart
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ("latency", "derivatives", "tensorflow_models", "dataflow_overlap", "cluster_scaling")
+TOPICS = ("latency", "derivatives", "tensorflow_models", "dataflow_overlap", "cluster_scaling", "xla_backend")
 
 
 def main() -> None:
