@@ -1,6 +1,7 @@
 """The corpus of programs, and random ones, against CPython."""
 
 import copy
+import random
 
 import corpora
 import pytest
@@ -42,3 +43,8 @@ def test_a_workload_gives_cpythons_value(backend, name):
 @given(st.randoms(use_true_random=False))
 def test_a_random_program_matches_cpython_and_finite_differences(rng):
     try_program(rng, backends=["reference", "native"], gradient_backends=["reference"])
+
+
+@pytest.mark.parametrize("seed", [600359])
+def test_a_random_program_that_once_failed(seed):
+    assert try_program(random.Random(seed), backends=["reference", "native"], gradient_backends=[]) == "compiled"

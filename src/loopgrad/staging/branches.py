@@ -50,7 +50,8 @@ def _close_as_check(stager: Stager, root: Path, fork: Fork) -> None:
     """The first branch only raises, so what follows need not be nested in the second."""
     stager.paths.goto(root)
     body = fork.then.region.ops
-    if fork.then.fork is None and len(body) == 1:
+    # A path can also halt in a loop that never ends well, or in a check that has already been made.
+    if fork.then.fork is None and len(body) == 1 and body[0].primitive is ops.check and body[0].args[0].is_const:
         with ir.located(body[0].source):
             ops.check(~fork.pred, *body[0].args[1:])
     else:
