@@ -175,7 +175,7 @@ def identity(kind: str, dtype: np.dtype) -> Splat:
 
 
 def combined(kind: str, a: Node, b: Node) -> Applied:
-    """One step of a reduction. DESIGN allows it to be reordered, so a product that it adds may be fused."""
+    """One step of a reduction. It may be reordered, so a product that it adds may be fused."""
     if kind == "sum" and isinstance(b, Applied) and b.name == "mul":
         b = replace(b, contract=True)
     name = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}[kind]
