@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -80,8 +81,32 @@ def _window(array: Any, spans: list[Span]) -> tuple[list[Any], list[int]] | None
     reaches: list[Any] = [span.step * (span.length - 1) for span in spans]
     if any(abs(reach) >= room for reach, room in zip(reaches, array.shape, strict=True)):
         return None
-    starts = [jnp.asarray(span.start + min(reach, 0), np.int64) for span, reach in zip(spans, reaches, strict=True)]
+    starts = [span.start + min(reach, 0) for span, reach in zip(spans, reaches, strict=True)]
     return starts, [abs(reach) + 1 for reach in reaches]
+
+
+def _is_fixed(array: Any, starts: Sequence[Any], sizes: Sequence[int]) -> bool:
+    """Whether a box has a static place within the array. One in code that a check guards may lie outside."""
+    places = zip(starts, sizes, array.shape, strict=True)
+    return all(is_static(start) and 0 <= start <= room - size for start, size, room in places)
+
+
+def _box(array: Any, starts: Sequence[Any], sizes: Sequence[int]) -> Any:
+    if _is_fixed(array, starts, sizes):
+        return lax.slice(array, starts, [start + size for start, size in zip(starts, sizes, strict=True)])
+    return lax.dynamic_slice(array, [jnp.asarray(x, np.int64) for x in starts], sizes, allow_negative_indices=False)
+
+
+def _with_box(array: Any, starts: Sequence[Any], box: Any) -> Any:
+    """A box that is most of the array gets the borders put around it, which XLA fuses with what comes next."""
+    if 2 * box.size <= array.size or not _is_fixed(array, starts, box.shape):
+        places = [jnp.asarray(start, np.int64) for start in starts]
+        return lax.dynamic_update_slice(array, box, places, allow_negative_indices=False)
+    for axis in reversed(range(array.ndim)):
+        slab = array[tuple(slice(start, start + size) for start, size in zip(starts[:axis], box.shape, strict=False))]
+        before, _, after = jnp.split(slab, [starts[axis], starts[axis] + box.shape[axis]], axis)
+        box = jnp.concatenate([before, box, after], axis)
+    return box
 
 
 def _grids(t: Tracer, array: Any, index: Index) -> tuple[Any, ...]:
@@ -113,7 +138,7 @@ def _read(t: Tracer, op: Op, x: Value, index: Index) -> Any:
     window = _window(array, spans)
     if window is None:
         return array.at[_grids(t, array, index)].get(mode="clip")
-    box = lax.dynamic_slice(array, *window, allow_negative_indices=False)
+    box = _box(array, *window)
     return box[tuple(slice(None, None, span.step) for span in spans)].reshape(rooms)
 
 
@@ -127,11 +152,11 @@ def _write(t: Tracer, array: Any, index: Index, values: Value, add: bool) -> Any
         return (place.add if add else place.set)(part, mode="drop")
     box = part.reshape([span.length for span in spans])
     if any(span.step != 1 for span in spans):
-        place = lax.dynamic_slice(array, *window).at[tuple(slice(None, None, span.step) for span in spans)]
+        place = _box(array, *window).at[tuple(slice(None, None, span.step) for span in spans)]
         box = (place.add if add else place.set)(box)
     elif add:
-        box += lax.dynamic_slice(array, *window, allow_negative_indices=False)
-    return lax.dynamic_update_slice(array, box, window[0], allow_negative_indices=False)
+        box += _box(array, *window)
+    return _with_box(array, window[0], box)
 
 
 @rule(ops.update, ops.accumulate)
