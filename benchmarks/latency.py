@@ -20,7 +20,7 @@ WORKLOADS = sorted((Path(__file__).resolve().parent.parent / "corpus" / "workloa
 
 FIRST_GRADIENT = """
 import runpy, sys, time
-import loopgrad as lg, loopgrad.api.public, loopgrad.backends.native
+import loopgrad as lg, loopgrad.api.public, loopgrad.codegen.cpu
 workload = runpy.run_path(sys.argv[1])
 args, start = workload["inputs"]("small"), time.perf_counter()
 lg.grad(workload["run"], workload["WRT"])(*args)

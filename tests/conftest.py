@@ -19,7 +19,7 @@ def backend(request):
 @pytest.fixture
 def threads():
     """Sets the number of threads that native code uses, until the test ends."""
-    from loopgrad.backends.native import runtime
+    from loopgrad.codegen import runtime
 
     before = runtime.thread_count()
     yield runtime.set_thread_count

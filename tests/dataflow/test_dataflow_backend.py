@@ -12,6 +12,7 @@ from corpora import assert_gradient, assert_same, modules
 
 import loopgrad as lg
 from loopgrad import backends
+from loopgrad.codegen import cpu, xla
 from loopgrad.dataflow import kernels
 from loopgrad.dataflow.frames import all_sources
 from loopgrad.dataflow.graph import reachable
@@ -151,8 +152,10 @@ def test_an_xla_scope_is_one_computation_and_the_rest_is_native(monkeypatch):
             x = x * x
         return x.sum()
 
-    used, compile_for = [], backends.compile
-    monkeypatch.setattr(backends, "compile", lambda graph, *rest: used.append(rest[0]) or compile_for(graph, *rest))
+    used = []
+    for generator in (cpu, xla):
+        monkeypatch.setattr(generator, "compile", lambda *args, f=generator.compile: used.append(f) or f(*args))
     x = np.linspace(0.0, 1.0, 20)
     assert_same(lg.jit(partly, backend="dataflow")(x, 3), partly(x, 3))
-    assert (used.count("xla"), "native" in used) == (1, True)
+    on_xla = [f.__module__.startswith(xla.__name__) for f in used]
+    assert (sum(on_xla), all(on_xla)) == (1, False)

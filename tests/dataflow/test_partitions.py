@@ -7,9 +7,10 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 import pytest
 from corpora import assert_same, modules
 
-from loopgrad import backends, ir
+from loopgrad import ir
 from loopgrad.api.programs import stage_call
-from loopgrad.backends import dataflow
+from loopgrad.backends import dataflow, reference
+from loopgrad.codegen import cpu
 from loopgrad.dataflow.executor import Run
 from loopgrad.dataflow.partitions import CALLER, partition
 
@@ -46,8 +47,7 @@ def run_in_parts(graph, feeds):
 @pytest.fixture
 def in_parts(monkeypatch):
     """Kernels run on the reference backend, which has nothing to compile."""
-    compile_for = backends.compile
-    monkeypatch.setattr(backends, "compile", lambda graph, backend, donated: compile_for(graph, "reference"))
+    monkeypatch.setattr(cpu, "compile", reference.compile)
     before = dataflow.elsewhere.set(run_in_parts)
     yield
     dataflow.elsewhere.reset(before)

@@ -6,12 +6,11 @@ from corpora import modules
 
 import loopgrad as lg
 from loopgrad import backends, ir, ops
-from loopgrad.backends import native
-from loopgrad.backends.native import runtime
+from loopgrad.codegen import cpu, runtime
 
 
 def events_in_loops(function, *args):
-    return [event.kind for event in native.memory_events(lg.trace(function, *args)) if event.loops]
+    return [event.kind for event in cpu.memory_events(lg.trace(function, *args)) if event.loops]
 
 
 def test_a_loops_trips_can_exceed_its_last_index():

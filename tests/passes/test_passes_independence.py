@@ -1,7 +1,7 @@
 import pytest
 
-from loopgrad import ir, ops, passes
-from loopgrad.passes import Appended, Overwritten, Partition, Reduction
+from loopgrad import ir, ops
+from loopgrad.analysis.independence import Appended, Overwritten, Partition, Reduction, independence
 
 FAILURE = ops.Failure(ValueError, "no")
 
@@ -14,7 +14,7 @@ def role(step, kind):
         return ir.loop(lambda i, carry: (True, [step(carry[0], i, x)]), [first], count=table.shape[0]).final
 
     graph = ir.trace_graph(record, [ir.Type(ir.FLOAT, (None, None)), ir.Type(ir.FLOAT)])
-    roles = passes.independence(graph.outputs[0].op)
+    roles = independence(graph.outputs[0].op)
     return roles and roles[0]
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from loopgrad import ir, ops, passes
+from loopgrad.analysis.liveness import Liveness
 
 SCALAR, INT, VECTOR, MATRIX = (
     ir.Type(ir.FLOAT),
@@ -25,7 +26,7 @@ def assert_gives(function, types, expected, transform=passes.optimize):
 def names(function, types, transform=passes.optimize):
     """The primitives that are left, but for those that only work out a length."""
     graph = transform(ir.trace_graph(function, types))
-    live = passes.Liveness(graph.body)
+    live = Liveness(graph.body)
     return [op.primitive.name for op in graph.body.walk() if op in live and op.primitive is not ir.dim_op]
 
 

@@ -8,7 +8,8 @@ from corpora import modules
 
 import loopgrad as lg
 from loopgrad import ir, passes
-from loopgrad.passes.lanes.grouping import WIDTH
+from loopgrad.analysis.independence import independence
+from loopgrad.passes.simd.vectorizer import WIDTH
 
 
 def decay_times(starts, floor):
@@ -75,10 +76,10 @@ def test_the_outer_loop_of_an_ensemble_is_independent(name):
     workload = modules("workloads")[name]
     graph = passes.optimize(lg.trace(workload.run, *workload.inputs("bench")))
     first = next(op for op in graph.body.ops if op.primitive is ir.loop_op)
-    assert passes.independence(first)
+    assert independence(first)
 
 
 def test_vmap_is_an_independent_loop():
     graph = passes.optimize(lg.trace(lg.vmap(decay_times, in_axes=(0, None)), np.ones((20, 30)), 1.0))
     (loop,) = (op for op in graph.body.ops if op.primitive is ir.loop_op)
-    assert passes.independence(loop)
+    assert independence(loop)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from loopgrad.backends.native import runtime, scalars
-from loopgrad.backends.native.runtime.terms import Code
+from loopgrad.codegen import runtime
+from loopgrad.codegen.llvm import scalars
+from loopgrad.codegen.llvm.terms import Code
 
 F8, I8 = np.dtype(np.float64), np.dtype(np.int64)
 

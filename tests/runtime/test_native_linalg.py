@@ -10,8 +10,9 @@ import pytest
 from handwritten import I8, program
 
 from loopgrad import ops
-from loopgrad.backends.native import runtime
-from loopgrad.backends.native.runtime import linalg, symbols
+from loopgrad.codegen import runtime
+from loopgrad.codegen.llvm import symbols
+from loopgrad.codegen.runtime import linalg
 
 INEXACT = [np.dtype(code) for code in "fdFD"]
 
@@ -156,7 +157,7 @@ def test_lapack_is_found_without_the_rest_of_scipy_which_still_imports():
     script = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from loopgrad.backends.native.runtime.linalg import scaffold
+from loopgrad.codegen.runtime.linalg import scaffold
 with ThreadPoolExecutor(4) as threads:
     assert all(threads.map(scaffold._from_scipy, ["lapack", "blas"] * 4, ["dsyevd", "dtrsm"] * 4))
 assert "scipy.linalg" not in sys.modules

@@ -14,10 +14,11 @@ import psutil
 import pytest
 from handwritten import F8, I8, program
 
-from loopgrad.backends import stopping
-from loopgrad.backends.native import runtime
-from loopgrad.backends.native.runtime import cache, pool, toolchain
-from loopgrad.backends.native.runtime.terms import is_null, routine
+from loopgrad import stopping
+from loopgrad.codegen import runtime
+from loopgrad.codegen.llvm import cache, toolchain
+from loopgrad.codegen.llvm.terms import is_null, routine
+from loopgrad.codegen.runtime import pool
 
 INTEGER, VECTOR = (I8, 0), (I8, 1)
 

@@ -9,8 +9,8 @@ from awkward_numbers import DTYPES, PRIMITIVES, awkward, operands_for
 from handwritten import F8, apply_natively
 
 from loopgrad import ops
-from loopgrad.backends.native.runtime import Effort
-from loopgrad.backends.native.scalars import elementary
+from loopgrad.codegen.llvm.scalars import elementary
+from loopgrad.codegen.runtime import Effort
 
 QUICKLY = Effort(level=0, codegen=1)
 

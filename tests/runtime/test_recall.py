@@ -8,8 +8,8 @@ import pytest
 
 import loopgrad as lg
 from loopgrad import backends, ir, ops
-from loopgrad.backends import native
-from loopgrad.backends.native.runtime import cache, toolchain
+from loopgrad.codegen import cpu
+from loopgrad.codegen.llvm import cache, toolchain
 
 
 @pytest.fixture
@@ -17,8 +17,8 @@ def builds(tmp_path, monkeypatch):
     """With an empty cache: a list that gains an entry each time a graph is translated."""
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "compiler_digest", lambda: toolchain._COMPILER)
-    seen, translate = [], native.translate
-    monkeypatch.setattr(native, "translate", lambda *args: seen.append(args) or translate(*args))
+    seen, translate = [], cpu.translate
+    monkeypatch.setattr(cpu, "translate", lambda *args: seen.append(args) or translate(*args))
     return seen
 
 

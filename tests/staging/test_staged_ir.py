@@ -7,7 +7,7 @@ from whole_programs import load
 
 import loopgrad as lg
 from loopgrad import ir, ops
-from loopgrad.staging import statements
+from loopgrad.staging.interpreter import statements
 
 
 def ops_of(graph, primitive):

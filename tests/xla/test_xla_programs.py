@@ -7,7 +7,7 @@ import pytest
 from corpora import assert_gradient, assert_same, modules
 
 import loopgrad as lg
-from loopgrad.backends import xla
+from loopgrad.codegen import xla
 
 jax = pytest.importorskip("jax")
 
@@ -15,7 +15,7 @@ jax = pytest.importorskip("jax")
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that gains an entry each time XLA compiles."""
-    from loopgrad.backends.xla import program
+    from loopgrad.codegen.xla import program
 
     seen, variant = [], program.Variant
     monkeypatch.setattr(program, "Variant", lambda *args: seen.append(args) or variant(*args))

@@ -13,7 +13,7 @@ from typing import Any, overload
 from loopgrad import backends, staging
 from loopgrad.api import dispatch, programs
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging.guards import MISS
+from loopgrad.staging.boundary.guards import MISS
 from loopgrad.staging.program import parameter_names
 
 # The oldest compilations of a function are dropped beyond this many.

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopgrad import autodiff, ir, ops, passes
-from loopgrad import numpy_api as npa
 from loopgrad.api import trees
 from loopgrad.api.tracing import Traced, chosen_positions, inexact_leaves, require_inexact, trace_call, whole
 from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.ir import Region, Value
-from loopgrad.numpy_api import Array, host
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Intrinsic, Stager
-from loopgrad.staging.values import Choice, List, Partial, is_number
+from loopgrad.staging.values import host
+from loopgrad.staging.values.objects import Choice, List, Partial, is_number
 
 Argnums = int | tuple[int, ...]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from loopgrad import backends, passes, staging
 from loopgrad.api import programs
-from loopgrad.numpy_api.scalars import PYTHON_TYPES
-from loopgrad.staging import structure
-from loopgrad.staging.guards import as_tuple
+from loopgrad.staging.boundary import structure
+from loopgrad.staging.boundary.guards import as_tuple
+from loopgrad.staging.values.scalars import PYTHON_TYPES
 
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
 

@@ -8,12 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from loopgrad import ir, ops, passes
-from loopgrad.autodiff.tape import TAPE
-from loopgrad.backends import native
+from loopgrad.analysis.flow import Flow, reachable
+from loopgrad.analysis.independence import independence
+from loopgrad.analysis.loops import SMALL_ARRAY, is_small
+from loopgrad.autodiff.sweeps.tape import TAPE
+from loopgrad.codegen import cpu
 from loopgrad.ir import Dim, Loop, Op, Region, Source, Value
 from loopgrad.ir.printer import dtype_name
-from loopgrad.passes.flow import Flow, reachable
-from loopgrad.passes.loops import SMALL_ARRAY, is_small
 
 
 class Explanation(str):
@@ -32,13 +33,13 @@ def explain(graph: ir.Graph, donated: Collection[int] = ()) -> Explanation:
 class _Report:
     def __init__(self, graph: ir.Graph, donated: Collection[int]) -> None:
         loops = [op for op in passes.optimize(graph).body.walk() if op.primitive is ir.loop_op]
-        self.independent = {op.source for op in loops if passes.independence(op) is not None}
+        self.independent = {op.source for op in loops if independence(op) is not None}
         flow = Flow(graph.body)
         self.tapes = reachable((op.result for op in flow.ops if _is_store(op)), flow.shares_memory())
         self.has_gradient = any(Loop.of(op).options.reverses is not None for op in loops)
         # By kind of event and innermost loop, the lines at which it happens.
         self.events: dict[tuple[str, Source | None], dict[str, None]] = defaultdict(dict)
-        for kind, source, around in native.memory_events(graph, donated):
+        for kind, source, around in cpu.memory_events(graph, donated):
             if around:
                 self.events[kind, around[-1]][_place(source)] = None
 

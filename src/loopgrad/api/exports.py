@@ -11,7 +11,8 @@ import numpy as np
 from loopgrad import ir, ops, passes, staging
 from loopgrad.api.compiled import Compiled
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging import layouts, structure
+from loopgrad.staging.boundary import structure
+from loopgrad.staging.objects import layouts
 from loopgrad.staging.program import definition_of, parameter_names
 
 FreeAxes = Mapping[str, Collection[int]]

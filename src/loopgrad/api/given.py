@@ -14,7 +14,7 @@ from loopgrad.api import trees
 from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with_inexact_leaves
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Intrinsic, Stager
-from loopgrad.staging.values import Native
+from loopgrad.staging.values.objects import Native
 
 
 class CustomVjp(Intrinsic):

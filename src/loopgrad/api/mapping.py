@@ -12,8 +12,9 @@ from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
 from loopgrad.api.tracing import staged_region
 from loopgrad.ir import Value
-from loopgrad.staging import Intrinsic, Stager, layouts
-from loopgrad.staging.values import Dict, Instance, List
+from loopgrad.staging import Intrinsic, Stager
+from loopgrad.staging.objects import layouts
+from loopgrad.staging.values.objects import Dict, Instance, List
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ import numpy as np
 
 from loopgrad import ir, passes, staging
 from loopgrad.errors import LoopgradError
+from loopgrad.staging.boundary.guards import MISS, as_tuple
+from loopgrad.staging.boundary.structure import Rebuilding
 from loopgrad.staging.exceptions import PENDING_CHANGES
-from loopgrad.staging.guards import MISS, as_tuple
-from loopgrad.staging.structure import Rebuilding
 
 
 @dataclass(frozen=True)

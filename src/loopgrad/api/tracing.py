@@ -12,7 +12,7 @@ from loopgrad.api import trees
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Stager, Structure
-from loopgrad.staging.paths import PathEnded
+from loopgrad.staging.control.paths import PathEnded
 
 # Given a function's result, the part to differentiate and all that is to be kept.
 Split = Callable[[Any], tuple[Any, Any]]

@@ -15,7 +15,7 @@ from loopgrad.api.compiled import Compiled, jit
 from loopgrad.api.mapping import Vmap
 from loopgrad.staging import Intrinsic, Stager
 from loopgrad.staging.stand_ins import native
-from loopgrad.staging.values import Native, Partial, is_known
+from loopgrad.staging.values.objects import Native, Partial, is_known
 
 Function = Callable[..., Any]
 # So many recent transforms are remembered, so that `grad(f)(x)` in a Python loop compiles once.

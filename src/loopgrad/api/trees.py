@@ -10,14 +10,16 @@ from typing import Any, Literal
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad import numpy_api as npa
 from loopgrad.ir import Value
-from loopgrad.numpy_api import Array, host
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array
+from loopgrad.library.pandas.series import Series
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.staging import Stager, layouts
-from loopgrad.staging.layouts import Stack
-from loopgrad.staging.series import Series
-from loopgrad.staging.values import Choice, Dict, Instance, List, Range, is_number, tuple_like
+from loopgrad.staging import Stager
+from loopgrad.staging.objects import layouts
+from loopgrad.staging.objects.layouts import Stack
+from loopgrad.staging.values import host
+from loopgrad.staging.values.objects import Choice, Dict, Instance, List, Range, is_number, tuple_like
 
 # What a column of a list holds: the items' contents, whether each is an int held as a float, or how they are laid out.
 Role = Literal["data", "widened", "layout"]

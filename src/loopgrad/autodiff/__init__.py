@@ -5,8 +5,8 @@ store, `Forward` records the program with its `Tape`, and `Backward` records the
 """
 
 from loopgrad.autodiff.batching import jacobian, stacked
-from loopgrad.autodiff.custom import with_pullback
-from loopgrad.autodiff.implicit import Convergence, fixed_point
+from loopgrad.autodiff.custom.implicit import Convergence, fixed_point
+from loopgrad.autodiff.custom.pullbacks import with_pullback
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import gradient, vjp
 from loopgrad.autodiff.rules import is_pending, pending

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis.flow import reachable
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.passes.flow import reachable
 
 
 class Flow:

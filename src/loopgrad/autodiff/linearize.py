@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from loopgrad import ir, ops, passes
+from loopgrad import ir, ops
+from loopgrad.analysis.liveness import Liveness
 from loopgrad.autodiff import rules
 from loopgrad.autodiff.activity import Flow, deferrals
 from loopgrad.ir import Loop, Op, Region, Value
@@ -149,7 +150,7 @@ class Linearization:
     # The values that depend on a tangent, and so do not exist at run time.
     linear: set[Value]
     # What the results and the effects need, as opposed to slopes.
-    program: passes.Liveness
+    program: Liveness
     # For a tangent with lengths of its own, the shape of its value.
     shapes: dict[Value, ir.Shape]
     # For a loop with tangents, the loop that it came from, and the positions there of the carries that have them.
@@ -200,5 +201,5 @@ def linearize(region: Region, wrt: Sequence[int], of: Sequence[int]) -> Lineariz
     results, outputs = both.results[: len(region.results)], both.results[len(region.results) :]
     linear = flow.varied(inputs)
     wanted = linear & flow.useful(outputs)
-    program = passes.Liveness(both, results)
+    program = Liveness(both, results)
     return Linearization(both, results, inputs, outputs, wanted, linear, program, linearizer.shapes, linearizer.origins)

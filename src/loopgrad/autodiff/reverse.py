@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from loopgrad import ir, ops, passes
-from loopgrad.autodiff import checkpoints, rules, trips
-from loopgrad.autodiff.accumulators import Cotangents
-from loopgrad.autodiff.backward import Backward
-from loopgrad.autodiff.forward import Forward, Sweep
+from loopgrad.autodiff import rules
 from loopgrad.autodiff.linearize import linearize
-from loopgrad.autodiff.nans import Watched, Watcher, has_nan
-from loopgrad.autodiff.plan import Plan, store_every_trip
-from loopgrad.autodiff.products import Careful, Plain
+from loopgrad.autodiff.strategies import checkpoints, trips
+from loopgrad.autodiff.sweeps.accumulators import Cotangents
+from loopgrad.autodiff.sweeps.backward import Backward
+from loopgrad.autodiff.sweeps.forward import Forward, Sweep
+from loopgrad.autodiff.sweeps.nans import Watched, Watcher, has_nan
+from loopgrad.autodiff.sweeps.plan import Plan, store_every_trip
+from loopgrad.autodiff.sweeps.products import Careful, Plain
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 

@@ -11,7 +11,14 @@ from typing import Any
 
 from loopgrad import ir
 
-NAMES = ("native", "reference", "dataflow", "xla")
+# Each is loaded when it is first used, since LLVM is slow to load and JAX may be missing.
+_MODULES = {
+    "native": "loopgrad.codegen.cpu",
+    "reference": "loopgrad.backends.reference",
+    "dataflow": "loopgrad.backends.dataflow",
+    "xla": "loopgrad.codegen.xla",
+}
+NAMES = tuple(_MODULES)
 Executable = Callable[..., tuple[Any, ...]]
 
 
@@ -22,4 +29,4 @@ def require_known(backend: str) -> None:
 
 def compile(graph: ir.Graph, backend: str = "native", donated: Collection[int] = ()) -> Executable:
     require_known(backend)
-    return importlib.import_module(f"{__name__}.{backend}").compile(graph, donated)
+    return importlib.import_module(_MODULES[backend]).compile(graph, donated)

@@ -12,7 +12,7 @@ from loopgrad import staging
 from loopgrad.api.compiled import Compiled
 from loopgrad.api.programs import StagedCall, changed_while_staged
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging.guards import MISS, as_tuple
+from loopgrad.staging.boundary.guards import MISS, as_tuple
 
 
 class BatchStager:

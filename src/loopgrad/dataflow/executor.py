@@ -23,10 +23,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.backends.stopping import stop_when
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.iterations import Activation, Iteration, Ready, deliver
 from loopgrad.dataflow.plans import DEAD, Evaluate, Plan, Step
+from loopgrad.stopping import stop_when
 
 # A computation that takes less than this many seconds is not worth a trip to another thread.
 SHORT = 1e-4

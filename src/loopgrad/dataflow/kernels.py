@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 import sys
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
-from loopgrad import backends, ir
+from loopgrad import ir
 
 
 def free_values(ops: Sequence[ir.Op]) -> list[ir.Value]:
@@ -50,22 +51,23 @@ def _add_parameter(copier: ir.Copier, value: ir.Value) -> None:
 class Kernel:
     """Runs a graph on a list of inputs. It overwrites a `donated` one, or a copy if anything else can still see it."""
 
-    # Kernels are first run on many threads at once, but what a backend loads on demand has to be loaded by one.
+    # Kernels are first run on many threads at once, but what a generator loads on demand has to be loaded by one.
     _compiling = threading.Lock()
 
-    def __init__(self, graph: ir.Graph, backend: str, donated: Collection[int] = ()) -> None:
-        self._graph, self._backend, self._donated = graph, backend, donated
-        self._executable: backends.Executable | None = None
+    def __init__(self, graph: ir.Graph, generator: str, donated: Collection[int] = ()) -> None:
+        self._graph, self._generator, self._donated = graph, generator, donated
+        self._executable: Callable[..., Sequence[Any]] | None = None
 
     def __call__(self, inputs: list[Any]) -> Sequence[Any]:
         for position in self._donated:
             make_private(inputs, position)
         return (self._executable or self._compile())(*inputs)
 
-    def _compile(self) -> backends.Executable:
+    def _compile(self) -> Callable[..., Sequence[Any]]:
         with Kernel._compiling:
             if self._executable is None:
-                self._executable = backends.compile(self._graph, self._backend, self._donated)
+                generator = importlib.import_module(f"loopgrad.codegen.{self._generator}")
+                self._executable = generator.compile(self._graph, self._donated)
             return self._executable
 
 

@@ -144,7 +144,7 @@ class Plan:
 
     def _operation(self, node: Node) -> Operation:
         if isinstance(node.kernel, ir.Graph):
-            return Kernel(node.kernel, "xla" if node.runs_on_xla else "native", node.attrs.get("donated", ()))
+            return Kernel(node.kernel, "xla" if node.runs_on_xla else "cpu", node.attrs.get("donated", ()))
         if node.kernel is not None:
             return lambda inputs: (node.kernel(*inputs),)
         if node.op == "Placeholder":

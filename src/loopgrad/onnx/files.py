@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from loopgrad import ir, passes, portable
+from loopgrad import ir, passes
 from loopgrad.errors import import_extra
+from loopgrad.export import legalization
+from loopgrad.export.onnx import nodes
 from loopgrad.files import PathLike, write_file
-from loopgrad.onnx import nodes
 
 OPSET, IR_VERSION = 18, 8
 # Protobuf reads messages 100 deep, and each region takes three levels.
@@ -36,8 +37,8 @@ def export(
 def save(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str], path: PathLike) -> None:
     """Write a graph as an ONNX model. An output that has an input's name is that input."""
     onnx = import_extra("onnx", "onnx")
-    plain = portable.rewritten(passes.optimize(graph), nodes.GUARDS, nodes.EXPANSIONS)
-    portable.require_shallow(plain, DEEPEST, "ONNX")
+    plain = legalization.rewritten(passes.optimize(graph), nodes.GUARDS, nodes.EXPANSIONS)
+    legalization.require_shallow(plain, DEEPEST, "ONNX")
     body = nodes.Nodes(onnx, [*input_names, *output_names]).main(plain, input_names, output_names)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="loopgrad")

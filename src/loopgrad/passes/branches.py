@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Op, Value
-from loopgrad.passes.liveness import Liveness
 
 # Running both sides and choosing costs less than a mispredicted branch up to so many quick ops.
 MOST_SPECULATED_OPS = 8

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from loopgrad import ir
-from loopgrad.passes.cells import Promoter
-from loopgrad.passes.lanes import Grouper
-from loopgrad.passes.liveness import LiveCopier, Liveness
-from loopgrad.passes.scalars import Scalarizer
-from loopgrad.passes.simplifier import Simplifier
+from loopgrad.analysis.liveness import Liveness
+from loopgrad.passes.promotion import Promoter
+from loopgrad.passes.pruning import LiveCopier
+from loopgrad.passes.scalarization.scalars import Scalarizer
+from loopgrad.passes.simd import Grouper
+from loopgrad.passes.simplification.simplifier import Simplifier
 from loopgrad.passes.versioning import Versioner
 
 # Each round is one copy of the graph. Loops nested deeper than this are unrolled only in part.

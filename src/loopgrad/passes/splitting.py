@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from loopgrad import ir
+from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
+from loopgrad.passes.pruning import LiveCopier, replaced
 
 
 class Splitter(LiveCopier):

@@ -10,12 +10,13 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis.facts import ORDERS, OVERFLOW_TESTS
+from loopgrad.analysis.liveness import Liveness
+from loopgrad.analysis.loops import at_trip
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.integers import Affine, affine
 from loopgrad.passes.branches import DIVISIONS, QUICK
-from loopgrad.passes.facts import ORDERS, OVERFLOW_TESTS
-from loopgrad.passes.liveness import LiveCopier, Liveness, replaced
-from loopgrad.passes.loops import at_trip
+from loopgrad.passes.pruning import LiveCopier, replaced
 
 LONGEST_BODY = 200
 # A position that starts and ends above zero, and moves so little in so few trips, cannot have wrapped in between.

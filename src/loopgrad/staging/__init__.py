@@ -5,15 +5,12 @@
 `effects` are the border with the caller. `program.stage` is the way in.
 """
 
-from loopgrad.staging import (  # noqa: F401  # Importing them registers their stand-ins.
-    builtin_functions,
-    library_functions,
-    marker_functions,
-)
+from loopgrad.library import scipy  # noqa: F401
+from loopgrad.library.python import builtin_functions, library_functions, marker_functions  # noqa: F401  # Importing them registers their stand-ins.
+from loopgrad.staging.boundary.structure import Structure
 from loopgrad.staging.hints import Hints
+from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.program import Program, Request, stage
-from loopgrad.staging.stager import Stager
-from loopgrad.staging.structure import Structure
-from loopgrad.staging.values import Intrinsic
+from loopgrad.staging.values.objects import Intrinsic
 
 __all__ = ["Hints", "Intrinsic", "Program", "Request", "Stager", "Structure", "stage"]

@@ -1,4 +1,4 @@
-"""Gives `numpy_api` the program's sequences in the forms that it takes, and makes lists of its arrays."""
+"""Gives `library.numpy` the program's sequences in the forms that it takes, and makes lists of its arrays."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad import numpy_api as npa
-from loopgrad.numpy_api import Array, dims, host, operands
-from loopgrad.staging import calls, iteration, prelude
-from loopgrad.staging.layouts import Arrays, Groups, Layout, Lists, Numbers, Optionals, Stack
-from loopgrad.staging.series import Series
-from loopgrad.staging.values import Choice, Instance, List, Range
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array, operands
+from loopgrad.library.pandas.series import Series
+from loopgrad.library.python import prelude
+from loopgrad.staging import calls, iteration
+from loopgrad.staging.objects.layouts import Arrays, Groups, Layout, Lists, Numbers, Optionals, Stack
+from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values.objects import Choice, Instance, List, Range
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 UNEVEN = "setting an array element with a sequence. The requested array has an inhomogeneous shape."
 # A list of known length is made item by item if it is no longer than this.
@@ -137,7 +139,7 @@ def concatenated(stager: Stager, items: Any) -> Array | None:
 
 def listed(stager: Stager, array: Array) -> List:
     length, value = array.shape[0], array.read()
-    dtype = npa.scalars.PYTHON_DTYPES[array.dtype.kind]
+    dtype = scalars.PYTHON_DTYPES[array.dtype.kind]
     if isinstance(length, int) and length <= SHORT:
         if array.ndim == 1:
             return List(tuple(npa.number(ops.convert(ops.read(value, [k]), dtype)) for k in range(length)))

@@ -11,14 +11,17 @@ import operator
 import types
 from typing import TYPE_CHECKING, Any
 
-from loopgrad import numpy_api as npa
-from loopgrad.numpy_api import Array
-from loopgrad.staging import calls, dicts, library, lists, operators, prelude, series, strings
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array
+from loopgrad.library.pandas import series
+from loopgrad.library.python import prelude
+from loopgrad.staging import calls, library, operators
+from loopgrad.staging.boundary.structure import Text
 from loopgrad.staging.frames import Closure
 from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.objects import dicts, lists, strings
 from loopgrad.staging.raised import Raised
-from loopgrad.staging.structure import Text
-from loopgrad.staging.values import (
+from loopgrad.staging.values.objects import (
     Choice,
     Dict,
     Instance,
@@ -34,7 +37,7 @@ from loopgrad.staging.values import (
 )
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 _TUPLE_FIELD = type(collections.namedtuple("Model", "field").field)  # type: ignore[attr-defined]
 _OWN_STORAGE = (types.MemberDescriptorType, functools.cached_property)

@@ -11,17 +11,19 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import cfg, ir
-from loopgrad import numpy_api as npa
-from loopgrad.staging import attributes, branches, library, operators, series, stand_ins
+from loopgrad.library import numpy as npa
+from loopgrad.library.pandas import series
+from loopgrad.staging import attributes, library, operators, stand_ins
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.paths import Exit
 from loopgrad.staging.frames import Closure, Frame
 from loopgrad.staging.heap import UNBOUND, Box
 from loopgrad.staging.iteration import Generator
-from loopgrad.staging.paths import Exit
 from loopgrad.staging.raised import Raised
-from loopgrad.staging.values import Choice, Dict, Instance, Intrinsic, Partial, is_number, type_name
+from loopgrad.staging.values.objects import Choice, Dict, Instance, Intrinsic, Partial, is_number, type_name
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
@@ -60,7 +62,7 @@ def call(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def call_library(stager: Stager, function: Any, args: Args, kwargs: Kwargs) -> Any:
-    """Call a function that `numpy_api` knows."""
+    """Call a function that `library.numpy` knows."""
     implementation: Any = npa.lookup(function)
 
     def settled(positional: Args, keywords: Args) -> Any:

@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from loopgrad import ir, ops
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging import branches, effects
+from loopgrad.staging.boundary import effects
+from loopgrad.staging.boundary.structure import Rebuilding, Snapshot, Structure, Text, joined
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.paths import HALT, Exit, Path
 from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.paths import HALT, Exit, Path
 from loopgrad.staging.raised import Raised
-from loopgrad.staging.structure import Rebuilding, Snapshot, Structure, Text, joined
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 # The attribute in which an error carries the call's changes to its arguments, for the caller's side to make.
 PENDING_CHANGES = "_loopgrad_changes"

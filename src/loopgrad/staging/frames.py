@@ -11,9 +11,9 @@ from typing import Any
 
 from loopgrad import cfg, ir
 from loopgrad.cfg.names import names_in
+from loopgrad.staging.control.paths import Live
 from loopgrad.staging.heap import UNBOUND, Box, tick
-from loopgrad.staging.paths import Live
-from loopgrad.staging.values import Record
+from loopgrad.staging.values.objects import Record
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 

@@ -1,6 +1,6 @@
 """Everything that a staged program can change is a location: an object with a `.value`.
 
-A location is a `Box` or one of `numpy_api`'s buffers. Its value is immutable and is replaced whole, so that a path's
+A location is a `Box` or an array's `Buffer`. Its value is immutable and is replaced whole, so that a path's
 writes can be undone. Where paths meet, a name may hold one object or another: the joined object is then a *partner* of
 each, and a write to one makes its partners stale. Only a read of something stale has to be refused.
 """
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.numpy_api import Buffer
+from loopgrad.library.numpy import Buffer
 
 # The birth of what existed before the call.
 OUTSIDE = -1

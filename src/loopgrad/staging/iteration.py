@@ -8,18 +8,21 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir, ops
-from loopgrad import numpy_api as npa
 from loopgrad.errors import UnsupportedError
-from loopgrad.numpy_api import Array, Scalar, dims, host
-from loopgrad.staging import branches, prelude, stacks
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array, Scalar
+from loopgrad.library.pandas.series import Series
+from loopgrad.library.python import prelude
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.loops import LoopFacts, stage_loop
 from loopgrad.staging.heap import Box
-from loopgrad.staging.layouts import Stack
-from loopgrad.staging.loops import LoopFacts, stage_loop
-from loopgrad.staging.series import Series
-from loopgrad.staging.values import Choice, Dict, Instance, List, Range, Record, is_number, type_name
+from loopgrad.staging.objects import stacks
+from loopgrad.staging.objects.layouts import Stack
+from loopgrad.staging.values import dims, host
+from loopgrad.staging.values.objects import Choice, Dict, Instance, List, Range, Record, is_number, type_name
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 # A tuple or list up to this long is unrolled, and so is any comprehension with no more than so many items.
 SHORT_SEQUENCE, SHORT_COMPREHENSION = 8, 4

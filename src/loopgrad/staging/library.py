@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 NUMERICAL = frozenset(("numpy", "scipy", "pandas", "jax", "torch", "tensorflow", "numba", "loopgrad"))
-PRELUDES = ("loopgrad.staging.prelude", "loopgrad.numpy_api.recipes")
+PRELUDES = ("loopgrad.library.python.prelude", "loopgrad.library.numpy.recipes")
 # Bits of a class's `__flags__`. One that a `class` statement made can be subclassed and changed.
 IMMUTABLE_TYPE, BASE_TYPE = 1 << 8, 1 << 10
 _STANDARD_FOLDER = os.path.dirname(os.__file__)

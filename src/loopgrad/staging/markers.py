@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from loopgrad.staging import prelude
+from loopgrad.library.python import prelude
 
 T = TypeVar("T")
 

@@ -1,4 +1,4 @@
-"""Python's operators on any staged values. Arithmetic is `numpy_api`'s; containers, text and classes are done here."""
+"""Python's operators on any staged values. Arithmetic is the library's; containers, text and classes are done here."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from loopgrad import ir, ops
-from loopgrad import numpy_api as npa
-from loopgrad.numpy_api import Array, Scalar, dims, indexing
-from loopgrad.numpy_api.dims import Flag
-from loopgrad.staging import attributes, dicts, iteration, library, lists, prelude, series, strings
+from loopgrad.library import numpy as npa
+from loopgrad.library.numpy import Array, Scalar, indexing
+from loopgrad.library.pandas import series
+from loopgrad.library.python import prelude
+from loopgrad.staging import attributes, iteration, library
+from loopgrad.staging.boundary.structure import Text
 from loopgrad.staging.heap import UNBOUND, Box
-from loopgrad.staging.structure import Text
-from loopgrad.staging.values import (
+from loopgrad.staging.objects import dicts, lists, strings
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.objects import (
     Choice,
     Dict,
     Instance,
@@ -29,7 +33,7 @@ from loopgrad.staging.values import (
 )
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 Operator = Callable[..., Any]
 BINARY: dict[type, Operator] = {

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad import numpy_api as npa
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging import branches, effects
+from loopgrad.library import numpy as npa
+from loopgrad.staging.boundary import effects
+from loopgrad.staging.boundary.guards import Guards, Place
+from loopgrad.staging.boundary.structure import Known, Snapshot, Structure
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.paths import PathEnded
 from loopgrad.staging.exceptions import Raise
-from loopgrad.staging.guards import Guards, Place
 from loopgrad.staging.hints import Hints, Restage
-from loopgrad.staging.paths import PathEnded
-from loopgrad.staging.stager import Stager
-from loopgrad.staging.structure import Known, Snapshot, Structure
+from loopgrad.staging.interpreter.stager import Stager
 
 
 @dataclass(frozen=True)

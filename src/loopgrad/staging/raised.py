@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from loopgrad import ir
-from loopgrad.staging.values import Record
+from loopgrad.staging.values.objects import Record
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from loopgrad import ir
 from loopgrad.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 MOST_CALLERS = 4
 
@@ -46,6 +46,6 @@ def _callers(source: ir.Source) -> Iterator[ir.Source]:
 def explain_fault(stager: Stager, fault: Exception) -> None:
     """A use of Python that staging did not foresee is refused like any other, with the fault as its cause."""
     *_, (frame, _) = traceback.walk_tb(fault.__traceback__)
-    if frame.f_globals.get("__name__", "").startswith(("loopgrad.staging", "loopgrad.numpy_api", "loopgrad.ops")):
+    if frame.f_globals.get("__name__", "").startswith(("loopgrad.staging", "loopgrad.library", "loopgrad.ops")):
         why = f"This could not be compiled ({type(fault).__name__}: {fault})."
         raise UnsupportedError(f"{stager.where()}{why}\nWrite it in another way, and please report this.") from fault

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from loopgrad.staging.values import Native
+from loopgrad.staging.values.objects import Native
 
 if TYPE_CHECKING:
-    from loopgrad.staging.stager import Stager
+    from loopgrad.staging.interpreter.stager import Stager
 
 _STAND_INS: dict[int, tuple[Any, Any]] = {}
 

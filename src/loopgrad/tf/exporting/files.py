@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from loopgrad import dataflow, ir, portable, protos
+from loopgrad import dataflow, ir, protos
 from loopgrad.dataflow import Node, Tensor
 from loopgrad.dataflow.contexts import storable
 from loopgrad.dataflow.lowering import node_name
+from loopgrad.export import legalization
 from loopgrad.files import PathLike
 from loopgrad.tf.exporting import nodes
 from loopgrad.tf.exporting.loops import Lowering
@@ -41,8 +42,8 @@ def export(
 
 
 def save(graph: ir.Graph, input_names: Sequence[str], path: PathLike) -> None:
-    plain = portable.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS)
-    portable.require_shallow(plain, DEEPEST, "TensorFlow")
+    plain = legalization.rewritten(graph, nodes.GUARDS, nodes.EXPANSIONS)
+    legalization.require_shallow(plain, DEEPEST, "TensorFlow")
     lowered = Lowering(plain, nodes.emit).build([node_name(name) for name in input_names])
     saved = protos.SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()

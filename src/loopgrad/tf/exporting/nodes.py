@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir, ops, portable
+from loopgrad import ir, ops
 from loopgrad.dataflow import Graph, Tensor
+from loopgrad.export import legalization
+from loopgrad.export.legalization import arithmetic, guards, slopes
 from loopgrad.ir import Dim, Op, Value
 from loopgrad.ops import Index, Span
-from loopgrad.portable import arithmetic, guards, slopes
 
-GUARDS: portable.Rules = portable.GUARDS | {
+GUARDS: legalization.Rules = legalization.GUARDS | {
     ops.select: slopes.nothing_from_the_other_choice,
     ops.scatter: slopes.only_last_write_has_slope,
     ops.erf: functools.partial(guards.within_the_tails, ops.erf),
@@ -26,7 +27,7 @@ GUARDS: portable.Rules = portable.GUARDS | {
     ops.cholesky: slopes.cholesky_of_lower_triangle,
     ops.power: slopes.flat_zeroth_power,
 }
-EXPANSIONS: portable.Rules = portable.EXPANSIONS | {ops.fmod: arithmetic.fmod_from_mod}
+EXPANSIONS: legalization.Rules = legalization.EXPANSIONS | {ops.fmod: arithmetic.fmod_from_mod}
 
 INT32 = np.dtype(np.int32)
 # TensorFlow has these by the same name, with a capital.
@@ -51,7 +52,7 @@ def emit(graph: Graph, op: Op, tensor_of: Callable[[Any], Tensor]) -> Sequence[T
     if name in ELEMENTWISE or name in COMPLEX:
         return [nodes.elementwise(*op.args)]
     if not hasattr(Nodes, f"emit_{name}"):
-        raise portable.refusal(op, "TensorFlow")
+        raise legalization.refusal(op, "TensorFlow")
     outcome = getattr(nodes, f"emit_{name}")(*op.args)
     return outcome if op.primitive.multiple else [outcome]
 
@@ -106,7 +107,7 @@ class Nodes:
         return self.one("Complex", real, imag, Tout=self.op.result.dtype)
 
     def emit_check(self, ok: Value, failure: ops.Failure, details: tuple[Value, ...]) -> list[Tensor]:
-        message = self.graph.constant(np.array(portable.describe_check(self.op).encode(errors="replace"), object))
+        message = self.graph.constant(np.array(legalization.describe_check(self.op).encode(errors="replace"), object))
         return self.node("Assert", ok, message, *details, outputs=0, T=[message.dtype, *(x.dtype for x in details)])
 
     # Shapes.

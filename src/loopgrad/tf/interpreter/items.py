@@ -21,7 +21,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
 from loopgrad.dataflow.lifting import UNDEFINED, Composite, Form, NotLiftable, Record
 from loopgrad.dataflow.lifting.forms import IsOuter, arrays_in
 from loopgrad.ir import Dim, Value

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple, TypeAlias
 
-from loopgrad import arranging, ir, ops
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays, require

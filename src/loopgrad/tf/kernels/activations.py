@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from loopgrad import ops
-from loopgrad.arranging import coordinate, take_along
+from loopgrad.arrays.arranging import coordinate, take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arithmetic import conj, elementwise
 from loopgrad.tf.kernels.arrays import alike, along, checked_positions, leading, together

@@ -99,7 +99,7 @@ def _squared_difference(x: Value, y: Value) -> Value:
 
 
 def _special(name: str, x: Value) -> Value:
-    from loopgrad.numpy_api import special  # Few models need it, and it is slow to load.
+    from loopgrad.library.scipy import special  # Few models need it, and it is slow to load.
 
     return ops.convert(special.KERNELS[name](ops.convert(x, ir.FLOAT)), x.dtype)
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from loopgrad import arranging, ir, ops
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import flatten, move_axis, spread_over
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import flatten, move_axis, spread_over
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arrays import conform, equal

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arranging import coordinate, flatten, move_axis, on_axis, take
+from loopgrad.arrays.arranging import coordinate, flatten, move_axis, on_axis, take
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
 from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger, leading

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.registry import kernel, require, require_rank

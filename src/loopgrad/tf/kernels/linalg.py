@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import coordinate, flatten, move_axis, replaced
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import coordinate, flatten, move_axis, replaced
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arithmetic import conj, with_slope_of

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from loopgrad import arranging, ops
+from loopgrad import ops
+from loopgrad.arrays import arranging
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.activations import channel_axis

@@ -6,8 +6,9 @@ import functools
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import take_along
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arrays import leading

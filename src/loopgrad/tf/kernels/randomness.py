@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_rank

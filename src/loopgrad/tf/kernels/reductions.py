@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import move_axis
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import move_axis
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, larger, leading

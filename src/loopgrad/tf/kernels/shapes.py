@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from loopgrad import arranging, ir, ops, protos
-from loopgrad.arranging import move_axis, replaced
+from loopgrad import ir, ops, protos
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import move_axis, replaced
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.arithmetic import conj

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import coordinate
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import coordinate
 from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels import arrays

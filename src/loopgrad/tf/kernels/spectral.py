@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from loopgrad import arranging, ops
-from loopgrad.arranging import move_axis
+from loopgrad import ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import move_axis
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels.registry import kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import lengths

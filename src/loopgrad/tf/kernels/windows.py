@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from loopgrad import arranging, ir, ops
-from loopgrad.arranging import coordinate, move_axis
+from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import coordinate, move_axis
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.ops import Span
 from loopgrad.tf.kernels.arrays import larger

@@ -1,0 +1,81 @@
+"""Which values and ops a region needs.
+
+A loop's carry and a branch's result are live one by one, so a value that only feeds itself is dead.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from loopgrad import ir
+from loopgrad.ir import Loop, Op, Region, Value
+
+
+class Liveness:
+    """What `roots`, by default the region's results, depend on. The captures that they need are among `values`.
+
+    With `effects`, checks and callbacks are live too, and so is a loop with no count, since it may never end.
+    """
+
+    def __init__(self, region: Region, roots: Iterable[Value] | None = None, effects: bool = True) -> None:
+        self.values: set[Value] = set()
+        self.ops: set[Op] = set()
+        self._region = region
+        self._holders = {inner: op for op in region.walk() for inner in op.regions}
+        # What else is live once a branch's result, a loop's result or a carry is.
+        self._links: dict[Value, tuple[Value, ...]] = {}
+        self._pending = list(region.results if roots is None else roots)
+        if effects:
+            self._keep_effects(region)
+        self._propagate()
+
+    def __contains__(self, item: Value | Op) -> bool:
+        return item in self.values or item in self.ops
+
+    def _keep_effects(self, region: Region) -> bool:
+        found = False
+        for op in region.ops:
+            inner = [self._keep_effects(each) for each in op.regions] if op.regions else ()
+            if op.primitive.effect or any(inner) or (op.primitive is ir.loop_op and op.args[0] is None):
+                self._keep(op)
+                found = True
+        return found
+
+    def _propagate(self) -> None:
+        while self._pending:
+            value = self._pending.pop()
+            if value in self.values:
+                continue
+            self.values.add(value)
+            if value.region is self._region or value.region in self._holders:
+                if value.op is not None:
+                    self._keep(value.op)
+                if value.region in self._holders:
+                    self._keep(self._holders[value.region])
+                self._pending += self._links.get(value, ())
+
+    def _keep(self, op: Op) -> None:
+        if op in self.ops:
+            return
+        self.ops.add(op)
+        # A root may lie deep within the region, and then it needs every op around it.
+        if op.results and op.results[0].region in self._holders:
+            self._keep(self._holders[op.results[0].region])
+        if op.primitive is ir.cond_op:
+            pred, then, otherwise = op.args
+            self._pending.append(pred)
+            self._links.update(zip(op.results, zip(then.results, otherwise.results, strict=True), strict=True))
+        elif op.primitive is ir.loop_op:
+            self._keep_loop(Loop.of(op))
+        else:
+            self._pending += op.operands
+            for region in op.regions:
+                self._pending += region.results
+
+    def _keep_loop(self, loop: Loop) -> None:
+        self._pending += ir.values_in((loop.count, loop.go, loop.next_go))
+        for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
+            self._links[final] = (carried,)
+            self._links[carried] = (first, following)
+            if carried in self.values:
+                self._pending += (first, following)

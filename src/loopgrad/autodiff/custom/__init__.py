@@ -1,0 +1,1 @@
+"""Derivatives that are given instead of derived."""

@@ -1,0 +1,1 @@
+"""Ways to reverse a loop that store less than a tape of all its trips."""

@@ -1,0 +1,1 @@
+"""The forward and reverse sweeps of a gradient, and the tape between them."""

@@ -1,0 +1,45 @@
+"""Keeps compiled programs on disk by their graphs, so that a later process skips the passes and the code generator."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from loopgrad import ir
+from loopgrad.codegen.cpu.fingerprint import Fingerprint
+from loopgrad.codegen.runtime import ObjectCode, Site, linalg, recall_code, remember_code
+
+
+class Built(NamedTuple):
+    """What `runtime.link` takes, but for the types of the inputs and outputs."""
+
+    code: ObjectCode
+    sites: list[Site]
+    bound: list[np.ndarray]
+    brief: bool
+
+
+class Entry:
+    def __init__(self, graph: ir.Graph, donated: Collection[int]) -> None:
+        self.fingerprint = Fingerprint(graph)
+        self.name = f"{self.fingerprint.digest} {sorted(donated)}"
+
+    def recall(self) -> Built | None:
+        found = recall_code(self.name)
+        if found is None:
+            return None
+        code, (sites, bound, brief) = found
+        linalg.define_all(code.imports)
+        objects, arrays = self.fingerprint.objects, self.fingerprint.arrays
+        sites = [Site(objects[place], [(np.dtype(name), ndim) for name, ndim in kinds]) for place, kinds in sites]
+        return Built(code, sites, [arrays[place] for place in bound], brief)
+
+    def remember(self, built: Built) -> None:
+        """A program is left out if it needs an array or a function that the passes made."""
+        place_of = self.fingerprint.place_of
+        functions, bound = [place_of(site.function) for site in built.sites], list(map(place_of, built.bound))
+        if None not in (*functions, *bound):
+            kinds = [[(dtype.name, ndim) for dtype, ndim in site.types] for site in built.sites]
+            remember_code(self.name, built.code, [list(zip(functions, kinds, strict=True)), bound, built.brief])

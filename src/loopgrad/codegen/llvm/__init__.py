@@ -1,0 +1,1 @@
+"""LLVM: a typed builder of its text, the elementwise primitives in that builder, and the toolchain."""

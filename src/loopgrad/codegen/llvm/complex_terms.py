@@ -1,0 +1,78 @@
+"""Complex numbers in the notation of `terms`. Each is a pair of floats in one register."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from loopgrad.codegen.llvm.symbols import F32, F64, PURE, external, pair
+from loopgrad.codegen.llvm.terms import Term
+
+
+def make_complex(real: Term, imag: Any) -> Complex:
+    type_, code = pair(real.type), real.code
+    half = code.emit(type_, f"insertvalue {type_} poison, {real}, 0")
+    return code.emit(type_, f"insertvalue {half}, {real.like(imag)}, 1")
+
+
+class Complex(Term):
+    @property
+    def part(self) -> str:
+        return F32 if self.type == pair(F32) else F64
+
+    @property
+    def real(self) -> Any:
+        return self.code.emit(self.part, f"extractvalue {self}, 0")
+
+    @property
+    def imag(self) -> Any:
+        return self.code.emit(self.part, f"extractvalue {self}, 1")
+
+    def conj(self) -> Complex:
+        return make_complex(self.real, -self.imag)
+
+    def with_parts(self, part: str) -> Complex:
+        return make_complex(self.real.to(part), self.imag.to(part))
+
+    def apply(self, opcode: str, other: Any) -> Complex:
+        other = self.like(other)
+        if not isinstance(other, Complex):
+            assert opcode in ("fmul", "fdiv"), "a real number only scales a complex one"
+            return make_complex(self.real.apply(opcode, other), self.imag.apply(opcode, other))
+        if opcode == "fdiv":
+            return self._over(other)
+        a, b, c, d = self.real, self.imag, other.real, other.imag
+        if opcode == "fmul":
+            return make_complex(a * c - b * d, a * d + b * c)
+        return make_complex(a.apply(opcode, c), b.apply(opcode, d))
+
+    def _over(self, other: Complex) -> Complex:
+        """Smith's method, which squares nothing. Turning both by a right angle makes its two cases one."""
+        flat = abs(other.real) >= abs(other.imag)
+        a, b = (flat.select(each, make_complex(each.imag, -each.real)) for each in (self, other))
+        ratio = b.imag / b.real
+        quotient = make_complex(a.real + a.imag * ratio, a.imag - a.real * ratio) * (1 / (b.real + b.imag * ratio))
+        return (other == 0).select(self / self.real.like(0), quotient)
+
+    def compare(self, predicate: str, other: Any) -> Any:
+        other = self.like(other)
+        equal = (self.real == other.real) & (self.imag == other.imag)
+        return {"oeq": equal, "une": ~equal}[predicate]
+
+    def __neg__(self) -> Complex:
+        return make_complex(-self.real, -self.imag)
+
+    def __abs__(self) -> Any:
+        return from_libm("hypot", self.real, self.imag)
+
+
+def from_libm(name: str, *args: Term) -> Any:
+    """A function of the C library's on doubles or complex doubles. C passes a complex double as two doubles."""
+    first = args[0]
+    is_complex = isinstance(first, Complex)
+    parts = [part.to(F64) for arg in args for part in ((arg.real, arg.imag) if is_complex else (arg,))]
+    symbol = external(name, pair(F64) if is_complex else F64, *[F64] * len(parts), attributes=PURE)
+    result = first.code.call(symbol, *parts)
+    return result.with_parts(first.real.type) if is_complex else result.to(first.type)
+
+
+Term.kinds.update({pair(F32): Complex, pair(F64): Complex})

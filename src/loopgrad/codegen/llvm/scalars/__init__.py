@@ -1,0 +1,9 @@
+"""Each elementwise primitive as LLVM instructions, on one number or on a vector of them.
+
+A result has the same bits at every width. No operand can trap or give poison, so idle lanes may hold anything.
+"""
+
+from loopgrad.codegen.llvm.scalars.dispatch import cost, emit, literal
+from loopgrad.codegen.llvm.terms import llvm_type
+
+__all__ = ["cost", "emit", "literal", "llvm_type"]

@@ -1,0 +1,197 @@
+"""LLVM itself: optimises a module for this CPU, and loads its object code with the libraries that it needs."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import json
+import os
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from loopgrad.codegen.llvm import cache
+from loopgrad.codegen.llvm.symbols import PURE_APART, PURE_INLINE, SYMBOLS
+from loopgrad.codegen.llvm.writer import Module
+
+
+class Effort(NamedTuple):
+    """How hard LLVM works. With no `level` it only inlines and puts variables in registers."""
+
+    level: int = 2
+    vectorize: bool = True
+    unroll: bool = True
+    interleave: bool = True
+    codegen: int = 2
+
+
+# A first call waits for its libraries, so each gets no more work than its speed is worth.
+HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
+VECTORIZED = Effort(unroll=False, interleave=False)
+_LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
+_LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
+
+# The register allocator's search for where to split a live range is quadratic, so in a long module it is cut short.
+LONG_LINES, LONG_SPLIT_BUDGET, USUAL_SPLIT_BUDGET = 6000, 200, 10_000
+# Of the elementary functions on scalars, each of which adds a branch.
+MOST_INLINED_CALLS = 64
+
+_COMPILER = cache.compiler_digest()
+_lock = threading.RLock()
+_serials = itertools.count()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _cpu() -> tuple[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    try:
+        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        return llvm.get_host_cpu_name(), ""
+
+
+def has_feature(name: str) -> bool:
+    return f"+{name}" in _cpu()[1].split(",")
+
+
+def has_fma() -> bool:
+    return has_feature("fma") or llvm.get_process_triple().startswith(("aarch64", "arm64"))
+
+
+@functools.cache
+def _machine(codegen: int) -> Any:
+    name, features = _cpu()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(name, features, opt=codegen, reloc="pic", codemodel="small")
+
+
+@functools.cache
+def _engine() -> Any:
+    _cpu()
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def _optimized(text: str, effort: Effort) -> Any:
+    machine = _machine(effort.codegen)
+    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + text, llvm.create_context())
+    module.verify()
+    tuning = llvm.create_pipeline_tuning_options(effort.level)
+    tuning.loop_vectorization = tuning.slp_vectorization = effort.vectorize
+    tuning.loop_unrolling, tuning.loop_interleaving = effort.unroll, effort.interleave
+    builder = llvm.create_pass_builder(machine, tuning)
+    if effort.level:
+        passes = builder.getModulePassManager()
+    else:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+    passes.run(module, builder)
+    # llvmlite's own `close` finds another base class's empty method first, and leaks all that the passes hold.
+    llvm.newpassmanagers.NewPassManager._dispose(passes)
+    passes.detach()
+    return module
+
+
+def assembly(module: Module, effort: Effort | None = None) -> str:
+    """The machine code as text, for reading."""
+    effort = effort or Effort()
+    with _lock:
+        return _machine(effort.codegen).emit_assembly(_optimized(module.text(), effort))
+
+
+class ObjectCode(NamedTuple):
+    """`imports` are the symbols that the process itself does not have."""
+
+    image: bytes
+    imports: list[str]
+
+
+def _key(*ingredients: str) -> str:
+    return cache.key_of(*ingredients, *_cpu(), llvm.get_process_triple(), llvmlite.__version__)
+
+
+def _emit(module: Any, effort: Effort, is_long: bool) -> bytes:
+    """LLVM's options belong to the whole process, Numba included, so the one that we change is put back."""
+    option = "-grow-region-complexity-budget="
+    llvm.set_option("loopgrad", f"{option}{LONG_SPLIT_BUDGET if is_long else USUAL_SPLIT_BUDGET}")
+    try:
+        return _machine(effort.codegen).emit_object(module)
+    finally:
+        llvm.set_option("loopgrad", f"{option}{USUAL_SPLIT_BUDGET}")
+
+
+def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
+    text, effort = module.text(), effort or Effort()
+    key = _key(text, repr(effort))
+    image = cache.fetch(key)
+    if image is None:
+        is_long = text.count("\n") > LONG_LINES
+        if text.count("call double @lg_") > MOST_INLINED_CALLS:
+            text = text.replace(PURE_INLINE, PURE_APART)
+        with _lock:
+            image = _emit(_optimized(text, effort), effort, is_long)
+        cache.store(key, image)
+    return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
+
+
+def remember_code(name: str, code: ObjectCode, notes: Any = None) -> None:
+    """Keep code, and notes that JSON can hold, under a name that tells what this version of loopgrad made it from."""
+    # If the files have changed, some of what made the code may be newer than the key says.
+    if cache.compiler_digest() == _COMPILER:
+        cache.store(_key(name, _COMPILER), json.dumps([code.imports, notes]).encode() + b"\n" + code.image)
+
+
+def recall_code(name: str) -> tuple[ObjectCode, Any] | None:
+    entry = cache.fetch(_key(name, _COMPILER))
+    if entry is None:
+        return None
+    header, _, image = entry.partition(b"\n")
+    imports, notes = json.loads(header)
+    return ObjectCode(image, imports), notes
+
+
+def load(code: ObjectCode, exports: Sequence[str]) -> Any:
+    """The addresses of the exports, by name. The code is unloaded when what this gives is dropped."""
+    builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code.image)
+    for name in code.imports:
+        builder.import_symbol(name, address_of(name))
+    for name in exports:
+        builder.export_symbol(name)
+    with _lock:
+        return builder.link(_engine(), f"loopgrad.{next(_serials)}")
+
+
+_libraries: dict[str, Any] = {}
+
+
+def address_of(name: str) -> int:
+    symbol = SYMBOLS[name]
+    if symbol.locate is not None:
+        return symbol.locate()
+    assert symbol.library is not None
+    if symbol.library not in _libraries:
+        # Two threads may both get here. The first to finish wins, and the other's copy is never used.
+        _libraries.setdefault(symbol.library, _load_library(symbol.library))
+    return _libraries[symbol.library][name]
+
+
+def _load_library(library: str) -> Any:
+    names = [name for name, symbol in list(SYMBOLS.items()) if symbol.library == library]
+    # Writing a routine for one dtype is what defines the symbols that it imports, so that is never skipped.
+    family, _, dtype = library.partition(".")
+    if not dtype and (found := recall_code(library)):
+        return load(found[0], names)
+    module = Module(library)
+    for name in names:
+        module.require(name)
+    code = object_code(module, _LIBRARY_EFFORTS.get(family, PLAIN))
+    if not dtype:
+        remember_code(library, code)
+    return load(code, names)

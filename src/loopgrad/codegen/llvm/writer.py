@@ -1,0 +1,135 @@
+"""Writes an LLVM module as plain text. Operands are strings without their types; instructions spell the types out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from loopgrad.codegen.llvm.symbols import VOID, Symbol, find, spelled
+
+
+@dataclass
+class Slot:
+    """A line that is written later, such as a phi whose operands do not exist yet."""
+
+    lines: list[str]
+    position: int
+
+    def fill(self, text: str) -> None:
+        self.lines[self.position] = f"  {text}"
+
+
+class Function:
+    def __init__(
+        self, module: Module, name: str, returns: str, params: Sequence[str], attributes: str, exported: bool
+    ) -> None:
+        self.module, self.name, self.returns = module, name, returns
+        self.params = [self.fresh() for _ in params]
+        self.block = "entry"
+        listed = ", ".join(f"{type_} {param}" for type_, param in zip(params, self.params, strict=True))
+        self._head = [f"define {'' if exported else 'internal '}{returns} @{name}({listed}) {attributes} {{", "entry:"]
+        self.lines: list[str] = []
+
+    def fresh(self) -> str:
+        return f"%v{next(self.module.serials)}"
+
+    def label(self, hint: str) -> str:
+        """The name of a new block, without the `%`."""
+        return f"{hint}.{next(self.module.serials)}"
+
+    def start(self, label: str) -> None:
+        self.block = label
+        self.lines.append(f"{label}:")
+
+    def do(self, text: str) -> None:
+        self.lines.append(f"  {text}")
+
+    def value(self, text: str) -> str:
+        name = self.fresh()
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def reserve(self) -> Slot:
+        self.lines.append("")
+        return Slot(self.lines, len(self.lines) - 1)
+
+    def alloca(self, type_: str, count: int = 1, align: int = 8) -> str:
+        name = self.fresh()
+        self._head.append(f"  {name} = alloca {type_ if count == 1 else f'[{count} x {type_}]'}, align {align}")
+        return name
+
+    def call(self, name: str, *operands: object) -> str:
+        """Call a routine or an intrinsic. Extra operands of a variadic one carry their types. A void call gives ""."""
+        symbol = self.module.require(name)
+        assert symbol.returns is not None, f"{name} is data"
+        count = len(symbol.params)
+        fixed, extra = (operands[:count], operands[count:]) if symbol.variadic else (operands, ())
+        typed = [f"{spelled(type_)} {operand}" for type_, operand in zip(symbol.params, fixed, strict=True)]
+        signature = spelled(symbol.returns) + (f" ({symbol.parameter_list})" if symbol.variadic else "")
+        text = f"call {signature} @{name}({', '.join([*typed, *map(str, extra)])})"
+        if symbol.returns != VOID:
+            return self.value(text)
+        self.do(text)
+        return ""
+
+    def text(self) -> str:
+        return "\n".join([*self._head, *self.lines, "}"])
+
+
+class Module:
+    """`imports` are the symbols that it uses and does not define. A `library` defines its own, and exports them."""
+
+    def __init__(self, library: str | None = None) -> None:
+        self.library = library
+        # No two registers or labels of a module have one name.
+        self.serials = itertools.count()
+        self.imports: list[Symbol] = []
+        self._required: set[str] = set()
+        self._functions: list[Function] = []
+        self._declarations: dict[str, None] = {}
+        self._constants: dict[bytes, str] = {}
+        self._metadata: list[str | Callable[[], str]] = []
+
+    def function(
+        self, name: str, returns: str, params: Sequence[str], attributes: str = "", exported: bool = False
+    ) -> Function:
+        function = Function(self, name, returns, params, attributes, exported or name == "main")
+        self._functions.append(function)
+        return function
+
+    def require(self, name: str) -> Symbol:
+        symbol = find(name)
+        if name in self._required:
+            return symbol
+        self._required.add(name)
+        if symbol.write is not None and symbol.returns is not None and symbol.library in (None, self.library):
+            params = [spelled(each) for each in symbol.params]
+            symbol.write(self.function(name, spelled(symbol.returns), params, symbol.attributes, bool(symbol.library)))
+        else:
+            self.imports.append(symbol)
+            self.declare(symbol.declaration)
+        return symbol
+
+    def declare(self, text: str) -> None:
+        self._declarations[text] = None
+
+    def constant(self, array: np.ndarray) -> str:
+        data = array.tobytes()
+        if data not in self._constants:
+            name = self._constants[data] = f"@data.{len(self._constants)}"
+            escaped = "\\" + data.hex("\\") if data else ""
+            self.declare(f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}", align 32')
+        return self._constants[data]
+
+    def metadata(self, text: str | Callable[[], str]) -> str:
+        """A new node, whose text may be given only when the module is printed. In it, `!self` is the node itself."""
+        self._metadata.append(text)
+        return f"!{len(self._metadata) - 1}"
+
+    def text(self) -> str:
+        texts = (text if isinstance(text, str) else text() for text in self._metadata)
+        nodes = [f"!{number} = {text.replace('!self', f'!{number}')}" for number, text in enumerate(texts)]
+        return "\n".join([*self._declarations, *(function.text() for function in self._functions), *nodes, ""])

@@ -1,0 +1,255 @@
+"""The product of two matrices with any strides, after Goto and van de Geijn, "Anatomy of high-performance matrix
+multiplication" (2008). It runs on our own pool, which the spinning threads of a BLAS would fight.
+
+The order of each sum depends on the shapes and strides alone, so the result is the same at any thread count.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad.codegen.llvm.complex_terms import make_complex
+from loopgrad.codegen.llvm.symbols import BIT, I64, PTR, vector
+from loopgrad.codegen.llvm.terms import WORD, Field, Pointer, Record, Term, Variable
+from loopgrad.codegen.llvm.toolchain import has_feature
+from loopgrad.codegen.runtime.layout import OK
+from loopgrad.codegen.runtime.linalg.scaffold import Workshop, per_dtype
+from loopgrad.codegen.runtime.pool import lg_parallel, lg_threads
+
+# The sums that stay in registers are so many rows of so many vectors.
+ROWS, VECTORS = 6, 2
+# A task makes a tile of the result, from so much of the inner axis at a time.
+TILE_ROWS, TILE_BYTES, DEPTH = 40 * ROWS, 1024, 256
+# Fewer multiplications than this are not worth a second thread.
+THREADED_FROM = 1 << 17
+# With no more rows or columns than this, the result is made one vector at a time.
+THIN = 2
+
+
+class Matrix(NamedTuple):
+    start: Any
+    row_stride: Any
+    column_stride: Any
+
+    def at(self, row: Any, column: Any) -> Any:
+        return self.start + (row * self.row_stride + column * self.column_stride)
+
+    def moved(self, row: Any, column: Any) -> Matrix:
+        return self._replace(start=self.at(row, column))
+
+
+MATRIX = "T*", I64, I64
+
+
+class Product(Record):
+    m, n, k, add, tile_rows = Field(), Field(), Field(), Field(), Field()
+    a, a_row_stride, a_column_stride = Field(PTR), Field(), Field()
+    b, b_row_stride, b_column_stride = Field(PTR), Field(), Field()
+    out, out_row_stride = Field(PTR), Field()
+
+
+def _width(c: Workshop) -> int:
+    return (32 if has_feature("avx") else 16) // c.dtype.itemsize
+
+
+def _zeros(c: Workshop, count: int, width: int) -> list[Variable]:
+    return [c.variable(0, vector(c.element, width)) for _ in range(count)]
+
+
+def _add_product(total: Variable, x: Term, y: Term) -> None:
+    total.value = x.intrinsic("fmuladd", y, total.value)
+
+
+def _put(place: Pointer, total: Term, add: Term) -> None:
+    place.store(add.select(place.load(total.width) + total, total))
+
+
+def _blocks(count: Term, size: Any) -> Any:
+    return (count + (size - 1)) // size
+
+
+@per_dtype(I64, I64, *MATRIX, "T*", I64, "T*", I64, BIT, shared=False)
+def _kernel(c: Workshop, rows: Term, depth: Term, *rest: Any) -> None:
+    """`ROWS` rows of one panel of the result. Those past `rows` repeat the last, so as to stay within `a`."""
+    a, (b, b_stride, out, out_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
+    starts = [a.at((rows - 1).min(i), 0) for i in range(ROWS)]
+    sums = [_zeros(c, VECTORS, width) for _ in starts]
+    for p in c.range(0, depth, plain=True):
+        columns = [(b + (p * b_stride + j * width)).load(width) for j in range(VECTORS)]
+        for start, row in zip(starts, sums, strict=True):
+            factor = start[p * a.column_stride].splat(width)
+            for total, column in zip(row, columns, strict=True):
+                _add_product(total, factor, column)
+    for i, row in enumerate(sums):
+        c.return_if(rows == i)
+        for j, total in enumerate(row):
+            _put(out + (i * out_stride + j * width), total.value, add)
+
+
+@per_dtype(I64, I64, *MATRIX, "T*", I64, shared=False)
+def _gather(c: Workshop, rows: Term, columns: Term, *rest: Any) -> None:
+    """Copy a few columns into rows that are `stride` apart."""
+    source, (target, stride), width = Matrix(*rest[:3]), rest[3:], _width(c) * VECTORS
+    with c.when((source.column_stride == 1) & (columns == width)):
+        for i in c.range(0, rows, plain=True):
+            (target + i * stride).store(source.at(i, 0).load(width))
+        c.ret()
+    for i in c.range(0, rows, plain=True):
+        for j in c.range(0, columns, plain=True):
+            target[i * stride + j] = source.at(i, j).load()
+
+
+def _pack(c: Workshop, packed: Pointer, b: Matrix, depth: Term, columns: Term) -> None:
+    """Lay `b` out in panels, each of which the kernel reads straight through."""
+    panel = _width(c) * VECTORS
+    for j in c.range(0, columns, panel):
+        with c.when(columns - j < panel):
+            c.call("llvm.memset.p0.i64", packed + j * depth, 0, depth * (panel * c.dtype.itemsize), False)
+        c.call(_gather(c.dtype), c.ctx, depth, (columns - j).min(panel), *b.moved(0, j), packed + j * depth, panel)
+
+
+def _sweep(c: Workshop, a: Matrix, packed: Pointer, out: Matrix, shape: tuple[Any, Any, Any], add: Term) -> None:
+    """Up to `ROWS` rows of `a`, against every panel. A narrow last panel goes by way of the stack."""
+    (rows, columns, depth), panel = shape, _width(c) * VECTORS
+    edge = c.array(c.element, ROWS * panel, 64)
+    for j in c.range(0, columns, panel):
+        whole, place = columns - j >= panel, out.moved(0, j)
+        with c.when(~whole & add):
+            c.call(_gather(c.dtype), c.ctx, rows, columns - j, *place, edge, panel)
+        target = whole.select(place.start, edge), whole.select(out.row_stride, panel)
+        c.call(_kernel(c.dtype), c.ctx, rows, depth, *a, packed + j * depth, panel, *target, add)
+        with c.when(~whole):
+            c.call(_gather(c.dtype), c.ctx, rows, columns - j, edge, panel, 1, place.start, out.row_stride)
+
+
+@per_dtype("Product*", I64, shared=False)
+def _tile(c: Workshop, job: Product, number: Term) -> None:
+    typed, tile_columns = f"{c.element}*", TILE_BYTES // c.dtype.itemsize
+    across = _blocks(job.n, tile_columns)
+    top, left = number // across * job.tile_rows, number % across * tile_columns
+    rows, columns = (job.m - top).min(job.tile_rows), (job.n - left).min(tile_columns)
+    a = Matrix(job.a.to(typed), job.a_row_stride, job.a_column_stride).moved(top, 0)
+    b = Matrix(job.b.to(typed), job.b_row_stride, job.b_column_stride).moved(0, left)
+    out = Matrix(job.out.to(typed), job.out_row_stride, 1).moved(top, left)
+    near = c.array(c.element, ROWS * DEPTH, 64)
+    with c.scratch(job.k.min(DEPTH) * (columns + _width(c) * VECTORS)) as packed:
+        # An empty inner axis still takes one pass, which writes the zeros.
+        for first in c.range(0, job.k.max(1), DEPTH):
+            depth = (job.k - first).min(DEPTH)
+            _pack(c, packed, b.moved(first, 0), depth, columns)
+            for i in c.range(0, rows, ROWS):
+                count, sliver = (rows - i).min(ROWS), a.moved(i, first)
+                # Columns that lie far apart would push each other out of the cache.
+                far = (abs(a.column_stride) > 32) & (columns > 32)
+                with c.when(far):
+                    c.call(
+                        _gather(c.dtype), c.ctx, depth, count, sliver.start, a.column_stride, a.row_stride, near, ROWS
+                    )
+                sliver = Matrix(*map(far.select, (near, 1, ROWS), sliver))
+                _sweep(c, sliver, packed, out.moved(i, 0), (count, columns, depth), (first > 0) | (job.add != 0))
+
+
+@per_dtype(I64, I64, *MATRIX, "T*", I64, "T*", I64, BIT, shared=False)
+def _times_vector(c: Workshop, count: Term, depth: Term, *rest: Any) -> None:
+    matrix, (x, x_stride, y, y_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
+    done = c.variable(0)
+
+    def in_groups(size: int) -> Any:
+        for first in c.range(done.value, count - (size - 1), size):
+            yield first
+            done.value = first + size
+
+    with c.when((matrix.row_stride == 1) & (y_stride == 1)):
+        for vectors in (8, 1):
+            for first in in_groups(vectors * width):
+                sums = _zeros(c, vectors, width)
+                for p in c.range(0, depth, plain=True):
+                    factor, column = x[p * x_stride].splat(width), matrix.at(first, p)
+                    for j, total in enumerate(sums):
+                        _add_product(total, factor, (column + j * width).load(width))
+                for j, total in enumerate(sums):
+                    _put(y + (first + j * width), total.value, add)
+    whole = ((matrix.column_stride == 1) & (x_stride == 1)).select(depth & -width, 0)
+    for size in (4, 1):
+        for first in in_groups(size):
+            _dots(
+                c,
+                [matrix.moved(first + i, 0) for i in range(size)],
+                x,
+                x_stride,
+                whole,
+                depth,
+                Matrix(y + first * y_stride, y_stride, 0),
+                add,
+            )
+
+
+def _dots(
+    c: Workshop, rows: list[Matrix], x: Pointer, stride: Term, whole: Term, depth: Term, y: Matrix, add: Term
+) -> None:
+    """The first `whole` terms of each are contiguous, and go as vectors."""
+    width = _width(c)
+    sums = _zeros(c, len(rows), width)
+    for p in c.range(0, whole, width, plain=True):
+        factor = (x + p).load(width)
+        for row, total in zip(rows, sums, strict=True):
+            _add_product(total, factor, (row.start + p).load(width))
+    sums = [c.variable(_across(total.value)) for total in sums]
+    for p in c.range(whole, depth, plain=True):
+        for row, total in zip(rows, sums, strict=True):
+            _add_product(total, x[p * stride], row.at(0, p).load())
+    for i, total in enumerate(sums):
+        _put(y.at(i, 0), total.value, add)
+
+
+def _across(x: Term) -> Any:
+    while x.width > 2:
+        x = x.shuffle(range(x.width // 2)) + x.shuffle(range(x.width // 2, x.width))
+    return x.extract(0) + x.extract(1)
+
+
+def _complex_product(c: Workshop, m: Term, n: Term, k: Term, a: Matrix, b: Matrix, out: Matrix, add: Term) -> None:
+    """Re(a) b + Im(a) ib. Taken as real matrices twice as wide, each is a real product."""
+    with c.scratch(k * n) as turned:
+        for part in range(2):
+            for i in c.range(0, k):
+                for j in c.range(0, n, plain=True):
+                    entry = b.at(i, j).load()
+                    turned[i * n + j] = make_complex(-entry.imag, entry.real) if part else entry
+            parts = a.start.to(f"{c.real_element}*") + part, 2 * a.row_stride, 2 * a.column_stride
+            target = out.start, 2 * out.row_stride, True if part else add
+            c.then(gemm(np.finfo(c.dtype).dtype), m, 2 * n, k, *parts, turned, 2 * n, 1, *target)
+
+
+@per_dtype(I64, I64, I64, *MATRIX, *MATRIX, "T*", I64, BIT)
+def gemm(c: Workshop, m: Term, n: Term, k: Term, *rest: Any) -> Any:
+    """`out = a @ b`, or with `add`, `out += a @ b`. Strides are in elements."""
+    a, b, out, add = Matrix(*rest[:3]), Matrix(*rest[3:6]), Matrix(rest[6], rest[7], 1), rest[8]
+    if c.is_complex:
+        return _complex_product(c, m, n, k, a, b, out, add)
+    with c.when(m <= THIN):
+        for i in c.range(0, m):
+            given = b.start, b.column_stride, b.row_stride, a.at(i, 0), a.column_stride
+            c.call(_times_vector(c.dtype), c.ctx, n, k, *given, out.at(i, 0), 1, add)
+        c.ret(OK)
+    with c.when((n == 0) | (n == 1)):
+        for _ in c.range(0, n):
+            c.call(_times_vector(c.dtype), c.ctx, m, k, *a, b.start, b.row_stride, out.start, out.row_stride, add)
+        c.ret(OK)
+    job = Product.at(c.array(I64, Product.SIZE // WORD))
+    job.m, job.n, job.k, job.add = m, n, k, add.to(I64)
+    job.a, job.a_row_stride, job.a_column_stride = a
+    job.b, job.b_row_stride, job.b_column_stride = b
+    job.out, job.out_row_stride = out.start, out.row_stride
+    threads = (m * n * k < THREADED_FROM).select(1, c.call(lg_threads))
+    across = _blocks(n, TILE_BYTES // c.dtype.itemsize)
+    down = _blocks(_blocks(m, TILE_ROWS), threads) * threads
+    job.tile_rows = _blocks(_blocks(m, down), ROWS) * ROWS
+    tiles = _blocks(m, job.tile_rows) * across
+    with c.when(threads > 1):
+        c.ret(c.call(lg_parallel, c.ctx, c.address(_tile(c.dtype)), job, tiles))
+    for number in c.range(0, tiles):
+        c.then(_tile(c.dtype), job, number)
+    return OK

@@ -1,0 +1,147 @@
+"""Turns object code with a `main` into a Python builtin. `entry` says how arguments and results travel."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad import stopping
+from loopgrad.codegen.llvm import toolchain
+from loopgrad.codegen.llvm.symbols import find
+from loopgrad.codegen.llvm.terms import WORD
+from loopgrad.codegen.runtime import entry, spill
+from loopgrad.codegen.runtime.layout import CORE, HOT
+
+# A dtype and a rank.
+Kind = tuple[np.dtype, int]
+
+METH_FASTCALL = 0x80
+_PYTHON_TYPES = {np.dtype(kind): kind for kind in (bool, int, float, complex)}
+
+
+class Site(NamedTuple):
+    """A place where native code calls `function(values)`, with a tuple of values of these kinds."""
+
+    function: Callable[[tuple[Any, ...]], object]
+    types: Sequence[Kind]
+
+
+def slot_count(dtype: np.dtype, ndim: int) -> int:
+    return 1 + ndim if ndim else -(-dtype.itemsize // WORD)
+
+
+def _first_slots(kinds: Sequence[Kind]) -> list[int]:
+    """Where each value starts, and then where the last one ends."""
+    return [0, *itertools.accumulate(slot_count(*kind) for kind in kinds)]
+
+
+def _copy_from(address: int, dtype: np.dtype, shape: Sequence[int]) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    ctypes.memmove(array.ctypes.data, address, math.prod(shape) * dtype.itemsize)
+    return array
+
+
+def _read_value(address: int, dtype: np.dtype, ndim: int) -> Any:
+    if not ndim:
+        return _copy_from(address, dtype, ())[()]
+    data, *shape = (ctypes.c_int64 * (1 + ndim)).from_address(address)
+    return _copy_from(data, dtype, shape)
+
+
+class Host:
+    """What a program asks of Python. It also keeps alive all that the program's plan points to."""
+
+    def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object) -> None:
+        self.inputs, self.sites, self.kept = inputs, sites, kept
+
+    def conform(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        if len(args) != len(self.inputs):
+            raise TypeError(f"the compiled function takes {len(self.inputs)} arguments, not {len(args)}")
+        exact = []
+        for position, (arg, (dtype, ndim)) in enumerate(zip(args, self.inputs, strict=True)):
+            array = np.require(arg, dtype, ["C", "ALIGNED", "ENSUREARRAY"])
+            if array.ndim != ndim:
+                raise TypeError(f"argument {position} should have {ndim} dimensions, and has the shape {array.shape}")
+            exact.append(array if ndim else array.view(dtype)[()])
+        return tuple(exact)
+
+    def visit(self, site: int, record: int, *unused: int) -> int:
+        function, types = self.sites[site]
+        places = zip(_first_slots(types), types, strict=False)
+        function(tuple(_read_value(record + WORD * slot, np.dtype(dtype), ndim) for slot, (dtype, ndim) in places))
+        return 1
+
+    def attend(self, *unused: int) -> int:
+        """Python runs the handlers of pending signals on its way into this."""
+        stopping.poll()
+        return 1
+
+    def locate(self, name: int, *unused: int) -> int:
+        return toolchain.address_of(ctypes.string_at(name).decode())
+
+    def spill(self, context: int, data: int, needed: int, *unused: int) -> int:
+        return spill.spill(context, data, needed)
+
+
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+@functools.cache
+def _definition() -> _MethodDefinition:
+    definition = _MethodDefinition(b"compiled", toolchain.address_of(entry.lg_enter), METH_FASTCALL, None)
+    # Builtins point to it for as long as they live, which may be longer than this module does.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    return definition
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def _ports(kinds: Sequence[Kind]) -> list[int]:
+    """The words of `entry.Port`s."""
+    words = []
+    for slot, (dtype, ndim) in zip(_first_slots(kinds), kinds, strict=False):
+        numpy_type = np.ndarray if ndim else dtype.type
+        python_type = numpy_type if ndim else _PYTHON_TYPES.get(dtype, numpy_type)
+        words += [id(dtype), ndim, dtype.itemsize, slot, id(numpy_type), id(python_type)]
+    return words
+
+
+def _canonical(kinds: Sequence[Kind]) -> list[Kind]:
+    """With NumPy's own dtype objects, which live for ever and compare by address."""
+    return [(np.dtype(np.dtype(dtype).name), ndim) for dtype, ndim in kinds]
+
+
+def link(
+    code: toolchain.ObjectCode,
+    inputs: Sequence[Kind],
+    outputs: Sequence[Kind],
+    sites: Sequence[Site] = (),
+    bound: Sequence[np.ndarray] = (),
+    brief: bool = False,
+) -> Callable[..., tuple[Any, ...]]:
+    """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL."""
+    loaded = toolchain.load(code, ["main"])
+    inputs, outputs = _canonical(inputs), _canonical(outputs)
+    bound = [np.require(array, requirements=["C", "ALIGNED"]) for array in bound]
+    # A pool thread that needed the GIL would wait for ever on a caller that kept it.
+    keeps_gil = brief and all(find(name).library in (None, CORE, HOT, "growth") for name in code.imports)
+    slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
+    header = [loaded["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
+    words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]
+    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (loaded, bound))
+    return _new_builtin(ctypes.addressof(_definition()), program, None)

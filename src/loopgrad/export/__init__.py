@@ -1,0 +1,1 @@
+"""What the exports to TensorFlow and ONNX stand on."""

@@ -1,0 +1,1 @@
+"""Writes a legalised graph as an ONNX model."""

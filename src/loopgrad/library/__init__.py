@@ -1,0 +1,3 @@
+"""What the functions of Python, NumPy, SciPy and pandas mean in a staged program."""
+
+import loopgrad.staging  # noqa: F401

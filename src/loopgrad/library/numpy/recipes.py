@@ -1,0 +1,224 @@
+"""Functions that are clearest as ordinary Python over the rest of NumPy. The host stages their source.
+
+An error or a refusal in one of them names the line of the user's call.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from loopgrad.library.numpy.registry import CALLED_OBJECTS, Implementation, recipe
+from loopgrad.staging.values.host import current, insist
+from loopgrad.staging.values.scalars import truth
+
+only_if = Implementation("only_if", lambda ok, why: insist(truth(ok), why, "Write it out as a loop."))
+
+
+@recipe("fromiter")
+def fromiter(iter: Any, dtype: Any) -> Any:
+    return np.array([np.array(item, dtype) for item in iter], dtype)
+
+
+@recipe("apply_along_axis")
+def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    rows = np.moveaxis(arr, axis, -1)
+    if math.prod(rows.shape[:-1]) == 0:
+        raise ValueError("Cannot apply_along_axis when any iteration dimensions are 0")
+    results = np.array([np.array(func1d(rows[index], *args, **kwargs)) for index in np.ndindex(rows.shape[:-1])])
+    added, first = results.ndim - 1, axis % rows.ndim
+    results = results.reshape(rows.shape[:-1] + results.shape[1:])
+    return np.moveaxis(results, tuple(range(-added, 0)), tuple(range(first, first + added)))
+
+
+@recipe("vectorize")
+def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
+    return lambda *args: _for_each_element(pyfunc, otypes, *args)
+
+
+def _for_each_element(function: Any, otypes: Any, *args: Any) -> Any:
+    arrays = np.broadcast_arrays(*args)
+    results = [function(*[each.item(i) for each in arrays]) for i in range(arrays[0].size)]
+    made = np.array(results) if otypes is None else np.array(results, otypes[0])
+    # NumPy takes the dtype from the first result.
+    typed = otypes is not None or (len(results) > 0 and isinstance(results[0], _types_of(made.dtype.kind)))
+    only_if(made.ndim == 1 and typed, "A vectorized function has to give one number, of one type, for each element.")
+    return made.reshape(arrays[0].shape)
+
+
+def _types_of(kind: str) -> tuple[type, ...]:
+    return {"b": (bool, np.bool_), "f": (float, np.floating), "c": (complex, np.complexfloating)}.get(
+        kind, (int, np.integer)
+    )
+
+
+def _call_vectorized(vectorized: np.vectorize, *args: Any) -> Any:
+    plain = vectorized.signature is None and not vectorized.excluded
+    insist(plain, "`np.vectorize` is not supported with `signature` or `excluded`.", "Write it out as a loop.")
+    return current().call(_for_each_element, vectorized.pyfunc, vectorized.otypes and tuple(vectorized.otypes), *args)
+
+
+CALLED_OBJECTS[np.vectorize] = Implementation("numpy.vectorize", _call_vectorized)
+
+
+@recipe("piecewise")
+def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
+    x, conditions = np.asarray(x), tuple(condlist)
+    if len(funclist) == len(conditions) + 1:
+        conditions = (*conditions, ~np.any(conditions, axis=0))
+    if len(funclist) != len(conditions):
+        raise ValueError("as many functions as conditions are expected, or one more")
+    y = np.zeros_like(x)
+    for condition, function in zip(conditions, tuple(funclist), strict=True):
+        if not callable(function):
+            y[condition] = function
+        elif np.any(condition):
+            y[condition] = function(x[condition])
+    return y
+
+
+@recipe("trim_zeros")
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    is_vector = isinstance(filt, np.ndarray) and filt.ndim == 1
+    only_if(is_vector and trim in ("fb", "f", "b"), "`np.trim_zeros` takes an array of rank 1, and 'f', 'b' or 'fb'.")
+    kept = np.flatnonzero(filt)
+    start, stop = 0, 0
+    if len(kept):
+        start, stop = int(kept[0]) if "f" in trim else 0, int(kept[-1]) + 1 if "b" in trim else len(filt)
+    return filt[start:stop]
+
+
+@recipe("matvec")
+def matvec(x1: Any, x2: Any, /) -> Any:
+    return (x1 @ np.asarray(x2)[..., None])[..., 0].copy()
+
+
+@recipe("numpy.polynomial.polynomial.polyval")
+def rising_polyval(x: Any, c: Any) -> Any:
+    only_if(np.ndim(c) == 1, "`polyval` is supported for one polynomial at a time.")
+    return np.polyval(np.flip(c) + 0.0, x)
+
+
+@recipe("scipy.linalg.toeplitz")
+def toeplitz(c: Any, r: Any = None) -> Any:
+    column, row = np.asarray(c), np.conjugate(c) if r is None else np.asarray(r)
+    only_if(column.ndim == row.ndim == 1, "`toeplitz` is supported for one matrix at a time.")
+    entries = np.concatenate((column[::-1], row[1:]))
+    return entries[len(column) - 1 - np.arange(len(column))[:, None] + np.arange(len(row))]
+
+
+@recipe("scipy.linalg.block_diag")
+def block_diag(*arrs: Any) -> Any:
+    whole = np.array(arrs[0], ndmin=2)
+    for each in arrs[1:]:
+        block = np.atleast_2d(each)
+        whole = np.vstack((np.pad(whole, ((0, 0), (0, block.shape[1]))), np.pad(block, ((0, 0), (whole.shape[1], 0)))))
+    return whole
+
+
+def _finite_copy(a: Any, check_finite: bool, other: Any = 0.0) -> Any:
+    given = np.asarray(a)
+    if check_finite and not np.all(np.isfinite(given)):
+        raise ValueError("array must not contain infs or NaNs")
+    return np.array(given, np.result_type(given, other, 0.0))
+
+
+def _pivot_among(column: Any) -> int:
+    """LAPACK's choice, which measures a complex number by the sum of its parts."""
+    return int(np.argmax(np.abs(column.real) + np.abs(column.imag)))
+
+
+def _swap(rows: Any, i: int, j: int) -> None:
+    if i != j:
+        rows[i], rows[j] = rows[j].copy(), rows[i].copy()
+
+
+@recipe("scipy.linalg.lu_factor")
+def lu_factor(a: Any, *, check_finite: bool = True) -> Any:
+    lu = np.asfortranarray(_finite_copy(a, check_finite))
+    rows, columns = lu.shape
+    pivots = np.zeros(min(rows, columns), np.int32)
+    for k in range(len(pivots)):
+        pivots[k] = k + _pivot_among(lu[k:, k])
+        _swap(lu, k, int(pivots[k]))
+        if lu[k, k] != 0:
+            lu[k + 1 :, k] /= lu[k, k]
+        lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
+    return lu, pivots
+
+
+@recipe("scipy.linalg.lu_solve")
+def lu_solve(lu_and_piv: Any, b: Any, *, check_finite: bool = True) -> Any:
+    lu, pivots = lu_and_piv
+    x = np.asfortranarray(_finite_copy(b, check_finite, lu))
+    if len(lu) != len(x):
+        raise ValueError(f"Shapes of lu {lu.shape} and b {x.shape} are incompatible")
+    for k in range(len(x)):
+        _swap(x, k, int(pivots[k]))
+        x[k] -= lu[k, :k] @ x[:k]
+    for k in range(len(x) - 1, -1, -1):
+        x[k] = (x[k] - lu[k, k + 1 :] @ x[k + 1 :]) / lu[k, k]
+    return x
+
+
+@recipe("scipy.linalg.solve_banded")
+def solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
+    """Elimination with partial pivoting. Row `i` of `band` holds the matrix's columns from `i - below` on."""
+    below, above = l_and_u
+    diagonals = _finite_copy(ab, check_finite, np.asarray(b))
+    x, reach = np.asfortranarray(_finite_copy(b, check_finite, diagonals)), below + above + 1
+    if diagonals.shape != (reach, len(x)):
+        raise ValueError("the shapes of ab and b do not agree with the numbers of diagonals")
+    n = len(x)
+    band = np.zeros((n, below + reach), x.dtype)
+    for i in range(n):
+        for j in range(max(i - below, 0), min(i + above + 1, n)):
+            band[i, j - i + below] = diagonals[above + i - j, j]
+    for k in range(n):
+        _eliminate(band, x, k, below, reach)
+    for k in range(n - 1, -1, -1):
+        for j in range(1, min(reach, n - k)):
+            x[k] -= band[k, below + j] * x[k + j]
+        x[k] /= band[k, below]
+    return x
+
+
+def _eliminate(band: Any, x: Any, k: int, below: int, reach: int) -> None:
+    rows, best = min(below + 1, len(x) - k), 0
+    for d in range(1, rows):
+        if abs(band[k + d, below - d]) > abs(band[k + best, below - best]):
+            best = d
+    for j in range(below, below + reach):
+        band[k, j], band[k + best, j - best] = band[k + best, j - best], band[k, j]
+    _swap(x, k, k + best)
+    if band[k, below] == 0:
+        raise np.linalg.LinAlgError("singular matrix")
+    for d in range(1, rows):
+        factor = band[k + d, below - d] / band[k, below]
+        x[k + d] -= factor * x[k]
+        for j in range(below + 1, below + reach):
+            band[k + d, j - d] -= factor * band[k, j]
+
+
+@recipe("scipy.signal.convolve2d")
+def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
+    image, weights = np.asarray(in1), np.asarray(in2)
+    paddings: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
+    if image.ndim != 2 or weights.ndim != 2 or mode not in ("full", "same", "valid") or boundary not in paddings:
+        raise ValueError("convolve2d takes two 2-D arrays, a known mode and a known boundary")
+    m, n = weights.shape
+    if mode == "valid":
+        only_if(
+            m <= image.shape[0] and n <= image.shape[1], "In 'valid' mode, `convolve2d` takes the larger array first."
+        )
+    else:
+        margins = (
+            ((m - 1, m - 1), (n - 1, n - 1)) if mode == "full" else ((m // 2, (m - 1) // 2), (n // 2, (n - 1) // 2))
+        )
+        image = np.pad(image, margins, paddings[boundary])
+    rows, columns = image.shape[0] - m + 1, image.shape[1] - n + 1
+    total = np.zeros((rows, columns), np.result_type(image, weights))
+    for i in range(m):
+        for j in range(n):
+            total += weights[m - 1 - i, n - 1 - j] * image[i : i + rows, j : j + columns]
+    return total

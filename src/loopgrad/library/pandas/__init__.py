@@ -1,0 +1,1 @@
+"""pandas, as far as it holds numbers."""

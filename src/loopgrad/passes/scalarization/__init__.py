@@ -1,0 +1,1 @@
+"""Small arrays of static shape, as their elements."""

@@ -1,0 +1,197 @@
+"""Chooses the loops that gain from lanes, and records each as a loop over groups of trips.
+
+If any lane of a group fails a check, nothing is committed, and the group is run again trip by trip. So the program
+raises the error that it always would have, after the same writes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from loopgrad import ir, ops
+from loopgrad.analysis.flow import Flow, reachable
+from loopgrad.analysis.independence import Thread, follow_carries
+from loopgrad.analysis.liveness import Liveness
+from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.passes.branches import DIVISIONS, is_slow
+from loopgrad.passes.promotion import Cells
+from loopgrad.passes.pruning import LiveCopier
+from loopgrad.passes.simd.predication import Lockstep
+from loopgrad.passes.simd.trips import Trip, in_inner_loop, trip_cells
+
+# Two of AVX2's registers, so that one half can work while the other waits for a result.
+WIDTH = 8
+MOST_OPS = 2500
+# Stacks are read lane by lane, and in a longer trip the registers run out as well. Then little is gained.
+MOST_OPS_WITH_STACKS = 250
+# Rough cycles, by which arithmetic is weighed against the reads and writes that lanes make one by one.
+USUAL_TRIPS, SLOW_OP, MEMORY_OP = 16, 20, 4
+LEAST_WORK = 40
+
+
+@dataclass(frozen=True)
+class _Plan:
+    flow: Flow
+    threads: list[Thread]
+    cells: dict[int, Cells]
+
+
+class Grouper(LiveCopier):
+    """Copies `region` once. There is nothing to gain unless `plans` holds a loop."""
+
+    def __init__(self, region: Region) -> None:
+        super().__init__(Liveness(region))
+        self.plans: dict[Op, _Plan] = {}
+        self._choose(region)
+
+    def _choose(self, region: Region) -> bool:
+        """Plan for the innermost loops that gain, and say whether there was one."""
+        found = False
+        for op in region.ops:
+            if op.regions and op in self.live.ops:
+                inner = [self._choose(each) for each in op.regions]
+                if not any(inner) and op.primitive is ir.loop_op and (plan := _plan(Loop.of(op))):
+                    self.plans[op] = plan
+                found = found or any(inner) or op in self.plans
+        return found
+
+    def emit_loop(self, op: Op) -> Sequence[Value]:
+        if op not in self.plans:
+            return super().emit_loop(op)
+        old = Loop.of(op)
+        count = ops.maximum(ir.as_value(self.values(old.count)), 0)
+
+        def group(number: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            first = number * WIDTH
+            return True, self._group(op, first, ops.minimum(count - first, WIDTH), carry)
+
+        _, final = ir.loop(group, self.values(old.init), count=(count - 1) // WIDTH + 1, varying=old.varying)
+        return (count, *final)
+
+    def _group(self, op: Op, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
+        old, plan = Loop.of(op), self.plans[op]
+        trip = Trip(old, plan.flow, plan.threads, plan.cells, self)
+        work = ir.trace(lambda index: trip.work(index, carry), [ir.Type(ir.INDEX)])
+        flow = Flow(work)
+
+        def in_lockstep() -> list[Value]:
+            lockstep = Lockstep(flow.live, _stacks(work, flow), ops.iota(WIDTH) < size)
+            lockstep.bind(work.params[0], first + lockstep.lanes)
+            lockstep.copy(work.ops)
+            return [lockstep.has_failed, *map(lockstep.vector, work.results)]
+
+        def commit(lane: Value, values: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            pairs = zip(work.results, vectors, strict=True)
+            return True, trip.commit(first + lane, values, [x if x.is_const else ops.read(v, [lane]) for x, v in pairs])
+
+        def alone(lane: Value, values: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            copier = LiveCopier(plan.flow.live)
+            copier.mapping = {value: self.value(value) for value in old.body.captures}
+            return True, copier.inline(old.body, (first + lane, *values))[1:]
+
+        usable = _has_no_empty_table(work, flow)
+        blanks = [True, *(ops.zeros((WIDTH,), result.dtype) for result in work.results)]
+        failed, *vectors = ir.cond(usable, in_lockstep, lambda: blanks)
+        return ir.cond(
+            failed,
+            lambda: ir.loop(alone, carry, count=size, varying=old.varying).final,
+            lambda: ir.loop(commit, carry, count=size, varying=old.varying).final,
+        )
+
+
+def _has_no_empty_table(work: Region, flow: Flow) -> Value:
+    """Without checks, a read is in range in some lane. With them, it takes clamping, and so a position to clamp to."""
+    usable = ir.constant(True)
+    if any(op.primitive is ops.check for op in flow.ops):
+        for table in (op.args[0] for op in flow.ops if op.primitive is ops.read and not work.encloses(op.args[0])):
+            for length in table.shape:
+                usable = usable & (length > 0)
+    return usable
+
+
+def _stacks(region: Region, flow: Flow, others: set[Value] | frozenset[Value] = frozenset()) -> dict[Value, Value]:
+    """The arrays that the region appends to or joins, each with the earliest of those that it shares memory with."""
+    neighbours, keys = flow.shares_memory(), {}
+    appended = [op.result for op in flow.ops if op.primitive is ops.append]
+    for value in sorted({*neighbours, *appended, *(x for x in flow.comes_from if x.shape)} - others, key=_serial):
+        if value not in keys:
+            keys.update(dict.fromkeys(reachable([value], neighbours), value))
+    return keys
+
+
+def _serial(value: Value) -> int:
+    return value.serial
+
+
+def _plan(loop: Loop) -> _Plan | None:
+    if not loop.is_counted or loop.options.swap_memory or loop.count is None or ir.bounds(loop.count)[1] < WIDTH:
+        return None
+    arithmetic, memory = _costs(loop.body)
+    if arithmetic < max(LEAST_WORK, memory):
+        return None
+    flow = Flow(loop.body)
+    threads = follow_carries(loop, flow) if len(flow.ops) <= MOST_OPS else None
+    if threads is None:
+        return None
+    cells = {}
+    for position, thread in enumerate(threads):
+        if loop.carry[position].shape:
+            if (found := trip_cells(loop, thread)) is None:
+                return None
+            cells[position] = found
+    carried = {version for position in cells for version in threads[position].versions}
+    stacks = _stacks(loop.body, flow, carried)
+    if stacks and len(flow.ops) > MOST_OPS_WITH_STACKS:
+        return None
+    fits = all(_runs_in_lanes(op, loop, carried, stacks) for op in flow.ops) and _are_private(loop, flow, stacks)
+    return _Plan(flow, threads, cells) if fits else None
+
+
+def _costs(region: Region) -> tuple[int, int]:
+    arithmetic = memory = 0
+    for op in region.ops:
+        weight = USUAL_TRIPS if op.primitive is ir.loop_op else 1
+        for inner in map(_costs, op.regions):
+            arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
+        if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
+            arithmetic += SLOW_OP if is_slow(op) else SLOW_OP // 4 if op.primitive in DIVISIONS else 1
+        elif op.primitive is ops.read or op.primitive.in_place:
+            memory += MEMORY_OP
+    return arithmetic, memory
+
+
+def _runs_in_lanes(op: Op, loop: Loop, carried: set[Value], stacks: dict[Value, Value]) -> bool:
+    primitive = op.primitive
+    if primitive is ir.cond_op or primitive is ops.check:
+        return True
+    if primitive is ir.loop_op:
+        return not Loop.of(op).options.swap_memory
+    if primitive is ops.append and op.result not in carried:
+        return not op.args[1].shape or op.args[1].made_by(ops.pack) is not None
+    if primitive is ops.pack:
+        return op.result.ndim == 1
+    if primitive is ir.dim_op:
+        return op.args[0] in stacks
+    if primitive is ops.read:
+        x = op.args[0]
+        return not op.result.shape and (x in stacks or x in carried or not loop.body.encloses(x))
+    if isinstance(primitive, ops.Elementwise) or primitive is ops.stop_gradient:
+        return not op.result.shape and op.result.dtype.kind != "c"
+    return primitive.in_place and op.result in carried
+
+
+def _are_private(loop: Loop, flow: Flow, stacks: dict[Value, Value]) -> bool:
+    """Whether each stack is a vector that starts empty, once in a trip, and is only used in its latest version."""
+    families: dict[Value, set[Value]] = {}
+    for version, key in stacks.items():
+        families.setdefault(key, set()).add(version)
+        sources = flow.comes_from.get(version) or (version.made_by(ops.append) or ())[:1]
+        if version.ndim != 1 or not loop.body.encloses(version) or any(x.is_const and x.const.size for x in sources):
+            return False
+    for versions in families.values():
+        outermost = min(versions, key=lambda version: version.region.depth if version.region else 0)
+        assert outermost.region is not None
+        if in_inner_loop(loop, outermost) or not flow.is_one_chain(outermost.region, versions, None, None):
+            return False
+    return True

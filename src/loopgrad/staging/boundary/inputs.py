@@ -1,0 +1,129 @@
+"""The numbers and arrays that exist before the call: which are inputs of the graph, and which constants.
+
+Numbers among the arguments are inputs. Those among the globals are constants, and so are small arrays, until a call
+shows one to change. An array's lengths are constants until a call shows one to vary.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from loopgrad import ir
+from loopgrad.ir.builder import SMALL_CONSTANT
+from loopgrad.library.numpy import Array, Buffer, Scalar
+from loopgrad.staging.boundary import packing
+from loopgrad.staging.boundary.guards import Guards, Place
+from loopgrad.staging.control.kinds import same
+from loopgrad.staging.heap import OUTSIDE
+
+if TYPE_CHECKING:
+    from loopgrad.staging.interpreter.stager import Stager
+
+# An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
+LARGEST_SIZE = 2**31
+# An axis of this length is long. An int argument within so many ghost cells of one is probably its size.
+LONG, GHOST_CELLS = 8, 2
+
+
+class Inputs:
+    def __init__(self, stager: Stager, guards: Guards, bake: bool, constant_integers: bool) -> None:
+        self.stager, self.hints, self.guards = stager, stager.hints, guards
+        self.bake, self.constant_integers = bake, constant_integers
+        self.has_integers = False
+        self.argument_lengths: set[int] = set()
+        self.positions: dict[Buffer, int] = {}
+        # For each length that varies and has been met, its value and an expression for it.
+        self._lengths: dict[tuple[int, int | None], tuple[ir.Dim | None, str]] = {}
+
+    def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
+        self.guards.inputs.append(code)
+        with ir.inside(self.stager.graph.body), ir.placed(ir.Placement()):
+            return ir.parameter(dtype, shape, label)
+
+    def number(self, number: Any, place: Place) -> Any:
+        kind, guards = type(number), self.guards
+        code, own = guards.let(place.code), guards.name(number)
+        is_integer = isinstance(number, (int, np.integer, np.bool_))
+        is_constant = place.is_constant and (self.bake or place.is_static or self.stays(repr(number), place))
+        is_constant = is_constant or (kind is int and self._is_a_length(number) and self.stays(repr(number), place))
+        if is_constant or (is_integer and self.constant_integers) or (kind is int and abs(number) >= 2**63):
+            guards.require(f"({code} is {own} or {guards.name(same)}({code}, {own}))")
+            return number
+        self.has_integers |= is_integer
+        value = self._input(code, packing.number_dtype(kind), (), place.label)  # type: ignore[arg-type]
+        guards.require(f"type({code}) is {guards.name(kind)}")
+        if value.dtype == ir.INDEX:
+            is_size = self.hints.sizes_are_small and self.stays(0 <= number < LARGEST_SIZE, place.within(code, "size"))
+            value.bounds = (0, LARGEST_SIZE) if is_size and 0 <= number < LARGEST_SIZE else None
+            guards.require("{} <= {code} <= {}".format(*ir.bounds(value), code=code))
+        return Scalar(value, kind in packing.PYTHON_NUMBERS)
+
+    def _is_a_length(self, number: int) -> bool:
+        """Such an argument is fixed at first, as the length is, so that `u[1 : n - 1]` has a known shape."""
+        near = range(number - GHOST_CELLS, number + GHOST_CELLS + 1)
+        return self.hints.sizes_are_small and number >= LONG and not self.argument_lengths.isdisjoint(near)
+
+    def buffer(self, array: np.ndarray, place: Place) -> Buffer:
+        guards, code, flags = self.guards, place.code, array.flags
+        order: Any = "C" if flags.c_contiguous else "F" if flags.f_contiguous else None
+        guards.require(f"{code}.dtype == {guards.name(array.dtype)}", f"{code}.flags.c_contiguous is {order == 'C'}")
+        if order != "C":
+            guards.require(f"{code}.flags.f_contiguous is {order == 'F'}")
+        dtype = array.dtype.newbyteorder("=")
+        is_small = array.size <= SMALL_CONSTANT
+        if place.is_constant and (self.bake or (is_small and not self.hints.varies(place.key, array.tobytes()))):
+            guards.require(f"{code}.shape == {array.shape}", f"{code}.tobytes() == {guards.name(array.tobytes())}")
+            buffer = Buffer(ir.constant(array.astype(dtype, order="C")), order, flags.writeable)
+        else:
+            usable = (
+                code if order == "C" and dtype == array.dtype else f"ascontiguousarray({code}, {guards.name(dtype)})"
+            )
+            shape = self._shape(array.shape, place)
+            buffer = Buffer(self._input(usable, dtype, shape, place.label), order, flags.writeable)
+            self._name_lengths(array.shape, buffer.value, place)
+            self.positions[buffer] = len(guards.inputs) - 1
+        if not flags.writeable:
+            guards.require(f"not {code}.flags.writeable")
+        self.stager.heap.register(buffer, OUTSIDE)
+        return buffer
+
+    def _shape(self, shape: tuple[int, ...], place: Place) -> list[ir.Dim | None]:
+        """Lengths that vary and are equal now are taken to stay equal, but one of 0 or 1 to stay as it is."""
+        varying = [self.hints.varies((place.key, len(shape), axis), n) and n > 1 for axis, n in enumerate(shape)]
+        if not any(varying):
+            self.guards.require(f"{place.code}.shape == {shape}")
+            return list(shape)
+        self.guards.require(f"{place.code}.ndim == {len(shape)}")
+        lengths: list[ir.Dim | None] = []
+        for axis, (length, varies) in enumerate(zip(shape, varying, strict=True)):
+            equal = self._lengths.get((length, axis)) or self._lengths.get((length, None), (None, ""))
+            known, code = equal if varies else (length, str(length))
+            test = f">= {self._least(length)}" if known is None else f"== {code}"
+            self.guards.require(f"{place.code}.shape[{axis}] {test}")
+            lengths.append(known)
+        return lengths
+
+    def _least(self, length: int) -> int:
+        """What a varying length is taken not to go below. A stencil's slices of a long axis then cannot broadcast."""
+        return LONG if length >= LONG and self.hints.sizes_are_small else 2
+
+    def _name_lengths(self, shape: tuple[int, ...], value: ir.Value, place: Place) -> None:
+        for axis in value.free_axes:
+            length = ir.dim(value, axis)
+            length.bounds = (self._least(shape[axis]), ir.dim_op.LONGEST)
+            for key in ((shape[axis], axis), (shape[axis], None)):
+                self._lengths.setdefault(key, (length, f"{place.code}.shape[{axis}]"))
+
+    def stays(self, now: Any, place: Place) -> bool:
+        return not self.hints.varies(place.key, now)
+
+    def column(self, column: np.ndarray, place: Place) -> Array:
+        rows = [None if self.hints.varies((place.key, axis), n) else n for axis, n in enumerate(column.shape[1:])]
+        for axis, length in enumerate(rows, 1):
+            if length is not None:
+                self.guards.require(f"{place.code}.shape[{axis}] == {length}")
+        buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
+        self.stager.heap.register(buffer, OUTSIDE)
+        return Array(buffer)

@@ -1,0 +1,1 @@
+"""Turns Python's mutable state and jumps into SSA regions."""

@@ -1,0 +1,77 @@
+"""The `with` statement."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from loopgrad import ir
+from loopgrad.staging import attributes, exceptions
+from loopgrad.staging.heap import Box
+from loopgrad.staging.raised import Raised
+from loopgrad.staging.values.objects import Instance, Record, type_name
+
+if TYPE_CHECKING:
+    from loopgrad.staging.interpreter.stager import Stager
+
+
+@dataclass(frozen=True, eq=False)
+class Scope(Record):
+    """A context manager that at most places the ops inside it, or swallows some exceptions."""
+
+    static = ("placement", "suppressed")
+    placement: ir.Placement = ir.Placement()  # noqa: RUF009
+    suppressed: tuple[type[BaseException], ...] = ()
+    entered: Any = None
+
+
+def stage_with(stager: Stager, node: ast.With, position: int = 0) -> None:
+    if position == len(node.items):
+        return stager.block(node.body)
+    item = node.items[position]
+
+    def body(entered: Any) -> None:
+        if item.optional_vars:
+            stager.assign(item.optional_vars, entered)
+        stage_with(stager, node, position + 1)
+
+    manager = stager.eval(item.context_expr)
+    stager.mark(item.context_expr)
+    if isinstance(manager, Scope):
+        _scoped(stager, manager, functools.partial(body, manager.entered))
+    elif isinstance(manager, Instance):
+        _managed(stager, manager, body)
+    else:
+        stager.refuse(f"A `{type_name(manager)}` is not supported in `with`.", "Open it outside the compiled function.")
+
+
+def _scoped(stager: Stager, scope: Scope, body: Callable[[], None]) -> None:
+    outer = ir.current_placement()
+    with ir.placed(ir.Placement(*(new or old for new, old in zip(scope.placement, outer, strict=True)))):
+        if scope.suppressed:
+            exceptions.protect(stager, body, [(scope.suppressed, lambda error: None)])
+        else:
+            body()
+
+
+def _managed(stager: Stager, manager: Instance, body: Callable[[Any], None]) -> None:
+    leave = attributes.get(stager, manager, "__exit__")
+    entered, failed = stager.call(attributes.get(stager, manager, "__enter__")), Box(False)
+
+    def handle(error: Raised) -> None:
+        stager.paths.write(failed, True)
+        swallowed = stager.truth(stager.call(leave, error.python_type, error, None))
+        stager.branch(stager.negated(swallowed), lambda: exceptions.throw(stager, error), lambda: None)
+
+    def guarded() -> None:
+        exceptions.protect(
+            stager, lambda: body(entered), [((BaseException,), lambda error: stager.split(error, handle))]
+        )
+
+    def cleanup() -> None:
+        stager.branch(stager.truth(failed.value), lambda: None, lambda: stager.call(leave, None, None, None))
+
+    exceptions.finally_(stager, guarded, cleanup)

@@ -1,0 +1,191 @@
+"""Stages statements."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from loopgrad.staging import attributes, exceptions, iteration, operators, refusals
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.paths import Exit
+from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.interpreter import contexts, expressions, patterns, repetition
+
+if TYPE_CHECKING:
+    from loopgrad.staging.interpreter.stager import Stager
+
+
+def block(stager: Stager, body: Sequence[ast.stmt]) -> None:
+    root = stager.paths.current
+    for node in body:
+        stager.mark(node)
+        try:
+            STATEMENTS.get(type(node), _unsupported)(stager, node)
+        except (AttributeError, AssertionError, LookupError, TypeError) as fault:
+            refusals.explain_fault(stager, fault)
+            raise
+        if stager.paths.current is not root:
+            branches.flatten(stager, root)
+
+
+def _unsupported(stager: Stager, node: ast.stmt) -> None:
+    what = "A `class` statement" if isinstance(node, ast.ClassDef) else "This kind of statement"
+    stager.refuse(f"{what} is not supported in compiled code.", "Move it out of the function.")
+
+
+def assign(stager: Stager, target: ast.expr, value: Any) -> None:
+    if isinstance(target, ast.Name):
+        stager.bind(target.id, value)
+    elif isinstance(target, (ast.Tuple, ast.List)):
+        _unpack(stager, target, value)
+    else:
+        _locate(stager, target)[1](value)
+
+
+def _locate(stager: Stager, target: ast.expr) -> tuple[Callable[[], Any], Callable[[Any], None]]:
+    """Evaluate the parts of a target, and give the means to read it and to write it. `UNBOUND` deletes."""
+    if isinstance(target, ast.Name):
+        return functools.partial(stager.eval, target), functools.partial(stager.bind, target.id)
+    assert isinstance(target, (ast.Attribute, ast.Subscript))
+    owner = stager.eval(target.value)
+    key: Any
+    if isinstance(target, ast.Attribute):
+        read, write, key = attributes.get, attributes.put, expressions.mangled(stager, target.attr)
+    else:
+        read, write, key = operators.getitem, operators.setitem, stager.eval(target.slice)  # type: ignore[assignment]
+
+    def at_target(action: Callable[..., Any], *value: Any) -> Any:
+        stager.mark(target)
+        return action(stager, owner, key, *value)
+
+    return functools.partial(at_target, read), functools.partial(at_target, write)
+
+
+def _unpack(stager: Stager, target: ast.Tuple | ast.List, value: Any) -> None:
+    starred = next((k for k, each in enumerate(target.elts) if isinstance(each, ast.Starred)), None)
+    if starred is None:
+        items = iteration.unpack(stager, value, len(target.elts))
+    else:
+        items = iteration.unpack_starred(stager, value, starred, len(target.elts) - starred - 1)
+    for each, item in zip(target.elts, items, strict=True):
+        assign(stager, each.value if isinstance(each, ast.Starred) else each, item)
+
+
+def _assign(stager: Stager, node: ast.Assign) -> None:
+    value = stager.eval(node.value)
+    for target in node.targets:
+        assign(stager, target, value)
+
+
+def _annotated(stager: Stager, node: ast.AnnAssign) -> None:
+    if node.value:
+        assign(stager, node.target, stager.eval(node.value))
+
+
+def _augmented(stager: Stager, node: ast.AugAssign) -> None:
+    read, write = _locate(stager, node.target)
+    old, operand = read(), stager.eval(node.value)
+    stager.mark(node)
+    write(operators.inplace(stager, operators.BINARY[type(node.op)], old, operand))
+
+
+def _delete(stager: Stager, node: ast.Delete | ast.Tuple | ast.List) -> None:
+    for target in node.targets if isinstance(node, ast.Delete) else node.elts:
+        if isinstance(target, (ast.Tuple, ast.List)):
+            _delete(stager, target)
+            continue
+        read, write = _locate(stager, target)
+        if not isinstance(target, ast.Subscript):
+            read()
+        write(UNBOUND)
+
+
+def _if(stager: Stager, node: ast.If) -> None:
+    pred = stager.test(node.test)
+    then, otherwise = functools.partial(block, stager, node.body), functools.partial(block, stager, node.orelse)
+    if isinstance(pred, bool):
+        return then() if pred else otherwise()
+    stager.mark(node)
+    if node.orelse and isinstance(node.orelse[-1], ast.Raise):
+        pred, then, otherwise = ~pred, otherwise, then
+    stager.branch(pred, then, otherwise, stager.live(lambda: stager.frame.code.analysis.live_out(node)))
+
+
+def _return(stager: Stager, node: ast.Return) -> None:
+    frame = stager.frame
+    frame.is_returning = stager.call_depth == 1
+    try:
+        value = stager.eval(node.value) if node.value else None
+    finally:
+        frame.is_returning = False
+    stager.jump(Exit("return", frame), value, None if frame.guarded or frame.captured else stager.live(frozenset))
+
+
+def _jump_in_loop(stager: Stager, node: ast.Break | ast.Continue) -> None:
+    exit = Exit("break" if isinstance(node, ast.Break) else "continue", stager.frame.loops[-1])
+    stager.jump(exit, None, stager.live(lambda: stager.frame.code.analysis.live_in(node)))
+
+
+def _define(stager: Stager, node: ast.FunctionDef) -> None:
+    decorators = [stager.eval(each) for each in node.decorator_list]
+    function = expressions.make_function(stager, node)
+    for decorator in reversed(decorators):
+        function = stager.call(decorator, function)
+    stager.bind(node.name, function)
+
+
+def _import(stager: Stager, node: ast.Import | ast.ImportFrom) -> None:
+    for alias in node.names:
+        if isinstance(node, ast.Import):
+            top = alias.name.partition(".")[0]
+            module = _module(stager, alias.name)
+            stager.bind(alias.asname or top, module if alias.asname else _module(stager, top))
+            continue
+        name = "." * node.level + (node.module or "")
+        module = _module(stager, name)
+        found = hasattr(module, alias.name)
+        value = (
+            attributes.get(stager, module, alias.name) if found else _module(stager, f"{module.__name__}.{alias.name}")
+        )
+        stager.bind(alias.asname or alias.name, value)
+
+
+def _module(stager: Stager, name: str) -> Any:
+    try:
+        return importlib.import_module(name, stager.frame.closure.namespace.real.get("__package__"))
+    except ImportError as error:
+        failure = error
+    stager.throw(type(failure), (str(failure),))
+
+
+def _nothing(stager: Stager, node: ast.stmt) -> None:
+    pass
+
+
+STATEMENTS: dict[type, Callable[[Stager, Any], Any]] = {
+    ast.Assign: _assign,
+    ast.AnnAssign: _annotated,
+    ast.AugAssign: _augmented,
+    ast.Expr: lambda stager, node: stager.eval(node.value),
+    ast.Delete: _delete,
+    ast.If: _if,
+    ast.For: repetition.stage_for,
+    ast.While: repetition.stage_while,
+    ast.Break: _jump_in_loop,
+    ast.Continue: _jump_in_loop,
+    ast.Return: _return,
+    ast.Raise: exceptions.stage_raise,
+    ast.Assert: exceptions.stage_assert,
+    ast.Try: exceptions.stage_try,
+    ast.With: contexts.stage_with,
+    ast.Match: patterns.stage_match,
+    ast.FunctionDef: _define,
+    ast.Import: _import,
+    ast.ImportFrom: _import,
+    ast.Pass: _nothing,
+    ast.Global: _nothing,
+    ast.Nonlocal: _nothing,
+}

@@ -1,0 +1,1 @@
+"""The values that a program has while it is staged."""
