@@ -3,6 +3,10 @@ import tempfile
 
 import pytest
 
+from loopgrad.ir import verifier
+
+verifier.after_every_step = True
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_compile_cache():

@@ -80,6 +80,30 @@ def test_the_verifier_names_a_value_that_escapes_its_region():
         ir.verify(ir.trace_graph(leak, [SCALAR]))
 
 
+@pytest.mark.parametrize("spoil", ["operand", "result", "length"])
+def test_the_verifier_checks_the_types_of_an_ordinary_op(spoil):
+    graph = ir.trace_graph(lambda x, n: [x + x], [ir.Type(ir.FLOAT, (3,)), COUNT])
+    (x, n), total = graph.inputs, graph.outputs[0]
+    ir.verify(graph)
+    if spoil == "operand":
+        total.op.args = (x, n)
+    elif spoil == "result":
+        total.dtype = ir.INDEX
+    else:
+        total.shape = (4,)
+    with pytest.raises(ir.VerificationError, match="<add at"):
+        ir.verify(graph)
+
+
+def test_a_transform_that_spoils_a_graph_is_named():
+    class Forgetful(ir.Copier):
+        def keeps(self, op):
+            return op.primitive is not ops.sin
+
+    with pytest.raises(ir.VerificationError, match="what Forgetful gave"):
+        Forgetful().graph(ir.trace_graph(lambda x: [ops.sin(x) + x], [SCALAR]))
+
+
 def test_a_copy_and_a_pickle_print_the_same():
     graph = ir.trace_graph(newton, [SCALAR])
     assert str(ir.Copier().graph(graph)) == str(pickle.loads(pickle.dumps(graph))) == str(graph)

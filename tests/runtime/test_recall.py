@@ -78,12 +78,12 @@ def test_a_changed_helper_is_seen_and_a_gradient_is_recalled(builds):
 
 SCRIPT = """
 import numpy as np, loopgrad as lg
-from loopgrad.backends import native
+from loopgrad.codegen import cpu
 
 def spectrum(a):
     return np.exp(np.linalg.eigh(a @ a.T / 100)[0]).sum()
 
-translate, native.translate = native.translate, lambda *args: print("translated") or translate(*args)
+translate, cpu.translate = native.translate, lambda *args: print("translated") or translate(*args)
 a = np.random.default_rng(0).random((30, 40))
 assert np.isclose(lg.jit(spectrum)(a), spectrum(a))
 """

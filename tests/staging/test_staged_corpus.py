@@ -42,7 +42,7 @@ def test_a_workload_gives_cpythons_value(backend, name):
 @settings(max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(st.randoms(use_true_random=False))
 def test_a_random_program_matches_cpython_and_finite_differences(rng):
-    try_program(rng, backends=["reference", "native"], gradient_backends=["reference"])
+    try_program(rng, backends=["reference", "native"], gradient_backends=["reference", "native"])
 
 
 @pytest.mark.parametrize("seed", [600359])

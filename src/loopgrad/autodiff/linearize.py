@@ -130,7 +130,7 @@ def jvp(
     """Record `region(*args)` and its results' tangents in the open region. A tangent of `None` is zero."""
     wrt = [position for position, tangent in enumerate(tangents) if tangent is not None]
     with rules.pending():
-        both = _Evaluator(region, wrt, range(len(region.results))).record()
+        both = ir.verified(_Evaluator(region, wrt, range(len(region.results))).record(), "forward mode")
     outputs = ir.Copier().inline(both, [*args, *(tangent for tangent in tangents if tangent is not None)])
     results, changes = outputs[: len(region.results)], outputs[len(region.results) :]
     return results, tuple(ops.reshape(change, result.shape) for change, result in zip(changes, results, strict=True))
@@ -196,7 +196,7 @@ class _Transposable(Linearizer):
 def linearize(region: Region, wrt: Sequence[int], of: Sequence[int]) -> Linearization:
     """The linearization, within the open region, of the results at the positions `of` in the parameters at `wrt`."""
     linearizer = _Transposable(region, wrt, of)
-    both = linearizer.record()
+    both = ir.verified(linearizer.record(), "linearization")
     inputs, flow = both.params[len(region.params) :], Flow(both)
     results, outputs = both.results[: len(region.results)], both.results[len(region.results) :]
     linear = flow.varied(inputs)

@@ -53,6 +53,7 @@ def vjp(
     forward = Forward(Sweep(Plan(linearization, root, choose), linearization.results, effects=True))
     forward.bind_all(root.params[: len(args)], args)
     forward.run(root)
+    ir.verified(ir.open_region(), "the forward sweep")
 
     def pullback(cotangents: Sequence[Value | None]) -> tuple[Value, ...]:
         backward = Backward(forward, Cotangents(linearization, products), Watcher() if debug_nans else None)
@@ -61,6 +62,7 @@ def vjp(
         totals = [backward.slot(tangent).take() for tangent in linearization.inputs]
         for total in filter(is_inexact, totals) if is_plain else ():
             ops.check(~has_nan(total), on_nan)
+        ir.verified(ir.open_region(), "the reverse sweep")
         return tuple(ops.reshape(total, args[position].shape) for total, position in zip(totals, wrt, strict=True))
 
     return forward.values(linearization.results), pullback

@@ -4,6 +4,7 @@ Every value is an immutable array. Calling a primitive records an op in the open
 graph through the same builder, so types and shapes are always inferred and never patched.
 """
 
+from loopgrad.ir import printer  # noqa: F401  # It gives values, regions and graphs their text.
 from loopgrad.ir.builder import (
     as_dim,
     as_value,
@@ -17,6 +18,7 @@ from loopgrad.ir.builder import (
     located,
     new_graph,
     new_region,
+    open_region,
     parameter,
     placed,
     trace,
@@ -42,7 +44,7 @@ from loopgrad.ir.graph import (
     values_in,
 )
 from loopgrad.ir.primitive import Primitive, dim_op
-from loopgrad.ir.verifier import VerificationError, verify
+from loopgrad.ir.verifier import VerificationError, verified, verify
 
 __all__ = [
     "BOOL",
@@ -81,6 +83,7 @@ __all__ = [
     "loop_parameters",
     "new_graph",
     "new_region",
+    "open_region",
     "parameter",
     "placed",
     "static_size",
@@ -88,5 +91,6 @@ __all__ = [
     "trace",
     "trace_graph",
     "values_in",
+    "verified",
     "verify",
 ]

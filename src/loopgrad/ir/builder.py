@@ -54,6 +54,11 @@ def current_region() -> Region | None:
     return cursor.region
 
 
+def open_region() -> Region:
+    assert cursor.region is not None, "no region is open"
+    return cursor.region
+
+
 def current_source() -> Source | None:
     return cursor.source
 
@@ -97,8 +102,7 @@ def new_graph(name: str) -> Graph:
 
 def parameter(dtype: DTypeLike, shape: Sequence[Dim | None] = (), name: str | None = None) -> Value:
     """Add a parameter to the open region."""
-    region = cursor.region
-    assert region is not None, "no region is open"
+    region = open_region()
     lengths = tuple(None if length is None else as_dim(length) for length in shape)
     value = _new_value(Type(np.dtype(dtype), lengths), region, None)
     value.name = name

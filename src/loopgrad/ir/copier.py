@@ -8,6 +8,7 @@ from typing import Any
 from loopgrad.ir.builder import as_value, cursor, inside, new_graph, parameter, trace
 from loopgrad.ir.control import Loop, cond_op, loop, loop_op
 from loopgrad.ir.graph import INDEX, Graph, Op, Region, Value, substitute
+from loopgrad.ir.verifier import verified
 
 
 class Copier:
@@ -41,6 +42,7 @@ class Copier:
     def graph(self, old: Graph) -> Graph:
         new = new_graph(old.name)
         self._fill(new.body, old.body)
+        verified(new.body, type(self).__name__)
         return new
 
     def region(self, old: Region) -> Region:

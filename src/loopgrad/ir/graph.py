@@ -104,11 +104,6 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("a graph value has no truth value while the graph is built")
 
-    def __repr__(self) -> str:
-        from loopgrad.ir.printer import describe
-
-        return describe(self)
-
     __add__, __radd__ = _operator("add"), _reflected("add")
     __sub__, __rsub__ = _operator("sub"), _reflected("sub")
     __mul__, __rmul__ = _operator("mul"), _reflected("mul")
@@ -210,11 +205,6 @@ class Region:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"known": {}, "_summary": None}
 
-    def __str__(self) -> str:
-        from loopgrad.ir.printer import print_function
-
-        return print_function("region", self)
-
 
 @dataclass(eq=False)
 class Graph:
@@ -230,11 +220,6 @@ class Graph:
     @property
     def outputs(self) -> tuple[Value, ...]:
         return self.body.results
-
-    def __str__(self) -> str:
-        from loopgrad.ir.printer import print_function
-
-        return print_function(f"graph {self.name}", self.body)
 
 
 def values_in(tree: Any) -> list[Value]:

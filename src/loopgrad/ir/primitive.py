@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.ir import builder
-from loopgrad.ir.graph import PRIMITIVES, Type, Value
+from loopgrad.ir.graph import INDEX, PRIMITIVES, Type, Value
 
 
 class Primitive:
@@ -72,6 +72,9 @@ class Dimension(Primitive):
 
     # No array has more elements, so sums of a few lengths cannot overflow.
     LONGEST = 2**48
+
+    def result_type(self, x: Value, axis: int) -> Type:
+        return Type(INDEX)
 
     def evaluate(self, x: np.ndarray, axis: int) -> np.int64:
         return np.int64(x.shape[axis])

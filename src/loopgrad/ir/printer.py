@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.ir.control import Loop, LoopOptions, cond_op, loop_op
-from loopgrad.ir.graph import Op, Region, Source, Value
+from loopgrad.ir.graph import Graph, Op, Region, Source, Value
 
 COMMENT_COLUMN = 60
 LONGEST_LITERAL = 8
@@ -105,3 +105,9 @@ class Printer:
             if (setting := getattr(loop.options, field.name)) != field.default:
                 text += f" {field.name}={setting}"
         return text
+
+
+# Set from here, since the printer knows the control ops, and those are built on the graph's classes.
+Value.__repr__ = describe  # type: ignore[method-assign, assignment]
+Region.__str__ = lambda self: print_function("region", self)  # type: ignore[method-assign]
+Graph.__str__ = lambda self: print_function(f"graph {self.name}", self.body)  # type: ignore[method-assign]

@@ -32,25 +32,25 @@ def scalarize(graph: ir.Graph) -> ir.Graph:
         body = _simplified(graph.body)
         scalarizer = Scalarizer(body)
         if scalarizer.expandable:
-            body = _simplified(scalarizer.region(body))
+            body = _simplified(ir.verified(scalarizer.region(body), "scalarization"))
         body = _pruned(body)
         return ir.Graph(graph.name, _with_fast_loops(body))
 
 
 def _with_fast_loops(region: ir.Region) -> ir.Region:
     grouper = Grouper(region)
-    faster = grouper.region(region) if grouper.plans else region
+    faster = ir.verified(grouper.region(region), "vectorization") if grouper.plans else region
     versioner = Versioner(faster)
-    faster = versioner.region(faster) if versioner.expected else faster
+    faster = ir.verified(versioner.region(faster), "versioning") if versioner.expected else faster
     promoter = Promoter(faster)
-    faster = promoter.region(faster) if promoter.cells else faster
+    faster = ir.verified(promoter.region(faster), "promotion") if promoter.cells else faster
     return region if faster is region else prepare(faster)
 
 
 def _simplified(region: ir.Region) -> ir.Region:
     for _ in range(MOST_ROUNDS):
         simplifier = Simplifier(region)
-        region = simplifier.region(region)
+        region = ir.verified(simplifier.region(region), "simplification")
         if not simplifier.reshaped:
             break
     return region
@@ -59,7 +59,7 @@ def _simplified(region: ir.Region) -> ir.Region:
 def _pruned(region: ir.Region) -> ir.Region:
     live = Liveness(region)
     is_tight = all(op in live and _uses_every_join(op, live) for op in region.walk())
-    return region if is_tight else LiveCopier(live).region(region)
+    return region if is_tight else ir.verified(LiveCopier(live).region(region), "pruning")
 
 
 def _uses_every_join(op: ir.Op, live: Liveness) -> bool:
