@@ -83,7 +83,7 @@ from loopgrad.codegen import cpu
 def spectrum(a):
     return np.exp(np.linalg.eigh(a @ a.T / 100)[0]).sum()
 
-translate, cpu.translate = native.translate, lambda *args: print("translated") or translate(*args)
+translate, cpu.translate = cpu.translate, lambda *args: print("translated") or translate(*args)
 a = np.random.default_rng(0).random((30, 40))
 assert np.isclose(lg.jit(spectrum)(a), spectrum(a))
 """

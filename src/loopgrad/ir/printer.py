@@ -107,7 +107,13 @@ class Printer:
         return text
 
 
+def _print_region(region: Region) -> str:
+    return print_function("region", region)
+
+
+def _print_graph(graph: Graph) -> str:
+    return print_function(f"graph {graph.name}", graph.body)
+
+
 # Set from here, since the printer knows the control ops, and those are built on the graph's classes.
-Value.__repr__ = describe  # type: ignore[method-assign, assignment]
-Region.__str__ = lambda self: print_function("region", self)  # type: ignore[method-assign]
-Graph.__str__ = lambda self: print_function(f"graph {self.name}", self.body)  # type: ignore[method-assign]
+Value.__repr__, Region.__str__, Graph.__str__ = describe, _print_region, _print_graph  # type: ignore[method-assign, assignment]
