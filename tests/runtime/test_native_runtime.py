@@ -1,5 +1,6 @@
 """The link to Python, the allocator, the pool and the cache, on programs written by hand."""
 
+import dataclasses
 import errno
 import os
 import resource
@@ -14,9 +15,9 @@ import psutil
 import pytest
 from handwritten import F8, I8, program
 
-from loopgrad import stopping
+from loopgrad import stopping, target
 from loopgrad.codegen import runtime
-from loopgrad.codegen.llvm import cache, toolchain
+from loopgrad.codegen.llvm import cache, toolchain, writer
 from loopgrad.codegen.llvm.terms import is_null, routine
 from loopgrad.codegen.runtime import pool
 
@@ -295,8 +296,7 @@ def compilations(tmp_path, monkeypatch):
 def test_the_cache_serves_only_the_same_program_on_the_same_cpu(compilations, monkeypatch):
     assert [constant_program(number)() for number in (1, 2, 1)] == [(1,), (2,), (1,)]
     assert len(compilations) == 2
-    name, features = toolchain._cpu()
-    monkeypatch.setattr(toolchain, "_cpu", lambda: (name, f"{features},"))
+    monkeypatch.setattr(writer, "host", lambda: dataclasses.replace(target.host(), level_2_bytes=1))
     assert (constant_program(1)(), len(compilations)) == ((1,), 3)
 
 

@@ -1,5 +1,6 @@
 """Every elementwise primitive, on every dtype and at several widths, against NumPy."""
 
+import dataclasses
 import itertools
 import math
 
@@ -9,8 +10,9 @@ from awkward_numbers import DTYPES, PRIMITIVES, awkward, operands_for
 from handwritten import F8, apply_natively
 
 from loopgrad import ops
-from loopgrad.codegen.llvm.scalars import elementary
+from loopgrad.codegen.llvm import writer
 from loopgrad.codegen.runtime import Effort
+from loopgrad.target import host
 
 QUICKLY = Effort(level=0, codegen=1)
 
@@ -97,6 +99,6 @@ def test_elementary_functions_are_accurate_and_alike_at_every_width(name, ulps):
 
 
 def test_a_cpu_without_fma_uses_the_c_library(monkeypatch):
-    monkeypatch.setattr(elementary, "has_fma", lambda: False)
+    monkeypatch.setattr(writer, "host", lambda: dataclasses.replace(host(), has_fma=False))
     x = np.linspace(-30, 30, 400)
     assert apply_natively([("tanh", [x], F8)], 4)[0].tolist() == list(map(math.tanh, x))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from loopgrad import files
+from loopgrad import files, system
 
 MOST_BYTES = 512 << 20
 SUFFIX = ".object"
@@ -20,8 +20,7 @@ _SEAL_BYTES = hashlib.sha256().digest_size
 def folder() -> Path:
     if chosen := os.environ.get("LOOPGRAD_CACHE_DIR"):
         return Path(chosen)
-    usual = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    return Path(usual).expanduser() / "loopgrad"
+    return system.cache_folder() / "loopgrad"
 
 
 def key_of(*ingredients: str) -> str:

@@ -1,11 +1,10 @@
-"""LLVM itself: optimises a module for this CPU, and loads its object code with the libraries that it needs."""
+"""LLVM itself: optimises a module for its target, and loads the host's object code with the libraries that it needs."""
 
 from __future__ import annotations
 
 import functools
 import itertools
 import json
-import os
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,9 +12,11 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
+from loopgrad import system
 from loopgrad.codegen.llvm import cache
 from loopgrad.codegen.llvm.symbols import PURE_APART, PURE_INLINE, SYMBOLS
 from loopgrad.codegen.llvm.writer import Module
+from loopgrad.target import Target, host
 
 
 class Effort(NamedTuple):
@@ -42,42 +43,31 @@ MOST_INLINED_CALLS = 64
 _COMPILER = cache.compiler_digest()
 _lock = threading.RLock()
 _serials = itertools.count()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 @functools.cache
-def _cpu() -> tuple[str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    try:
-        return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    except RuntimeError:
-        return llvm.get_host_cpu_name(), ""
-
-
-def has_feature(name: str) -> bool:
-    return f"+{name}" in _cpu()[1].split(",")
-
-
-def has_fma() -> bool:
-    return has_feature("fma") or llvm.get_process_triple().startswith(("aarch64", "arm64"))
-
-
-@functools.cache
-def _machine(codegen: int) -> Any:
-    name, features = _cpu()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(name, features, opt=codegen, reloc="pic", codemodel="small")
+def _machine(target: Target, codegen: int) -> Any:
+    if not target.triple:
+        raise ValueError("this target names no machine, so no code can be made for it")
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = list(target.features)
+    if "+avx512f" in features:
+        # Vectors that are written out get their own width, but LLVM's vectoriser goes by the processor's model.
+        features.append("-prefer-256-bit" if target.vector_bytes == 64 else "+prefer-256-bit")
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, ",".join(features), opt=codegen, reloc="pic", codemodel="small")
 
 
 @functools.cache
 def _engine() -> Any:
-    _cpu()
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
-def _optimized(text: str, effort: Effort) -> Any:
-    machine = _machine(effort.codegen)
+def _optimized(text: str, machine: Any, effort: Effort) -> Any:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + text, llvm.create_context())
     module.verify()
@@ -100,10 +90,11 @@ def _optimized(text: str, effort: Effort) -> Any:
 
 
 def assembly(module: Module, effort: Effort | None = None) -> str:
-    """The machine code as text, for reading."""
+    """The machine code as text. For an NVIDIA GPU that is PTX, which its driver takes."""
     effort = effort or Effort()
     with _lock:
-        return _machine(effort.codegen).emit_assembly(_optimized(module.text(), effort))
+        machine = _machine(module.target, effort.codegen)
+        return machine.emit_assembly(_optimized(module.text(), machine, effort))
 
 
 class ObjectCode(NamedTuple):
@@ -113,43 +104,45 @@ class ObjectCode(NamedTuple):
     imports: list[str]
 
 
-def _key(*ingredients: str) -> str:
-    return cache.key_of(*ingredients, *_cpu(), llvm.get_process_triple(), llvmlite.__version__)
+def _key(target: Target, *ingredients: str) -> str:
+    return cache.key_of(*ingredients, repr(target), llvmlite.__version__)
 
 
-def _emit(module: Any, effort: Effort, is_long: bool) -> bytes:
+def _emit(module: Any, machine: Any, is_long: bool) -> bytes:
     """LLVM's options belong to the whole process, Numba included, so the one that we change is put back."""
     option = "-grow-region-complexity-budget="
     llvm.set_option("loopgrad", f"{option}{LONG_SPLIT_BUDGET if is_long else USUAL_SPLIT_BUDGET}")
     try:
-        return _machine(effort.codegen).emit_object(module)
+        return machine.emit_object(module)
     finally:
         llvm.set_option("loopgrad", f"{option}{USUAL_SPLIT_BUDGET}")
 
 
 def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
     text, effort = module.text(), effort or Effort()
-    key = _key(text, repr(effort))
+    key = _key(module.target, text, repr(effort))
     image = cache.fetch(key)
     if image is None:
         is_long = text.count("\n") > LONG_LINES
         if text.count("call double @lg_") > MOST_INLINED_CALLS:
             text = text.replace(PURE_INLINE, PURE_APART)
         with _lock:
-            image = _emit(_optimized(text, effort), effort, is_long)
+            machine = _machine(module.target, effort.codegen)
+            image = _emit(_optimized(text, machine, effort), machine, is_long)
         cache.store(key, image)
     return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
 
 
-def remember_code(name: str, code: ObjectCode, notes: Any = None) -> None:
+def remember_code(name: str, code: ObjectCode, notes: Any = None, target: Target | None = None) -> None:
     """Keep code, and notes that JSON can hold, under a name that tells what this version of loopgrad made it from."""
     # If the files have changed, some of what made the code may be newer than the key says.
     if cache.compiler_digest() == _COMPILER:
-        cache.store(_key(name, _COMPILER), json.dumps([code.imports, notes]).encode() + b"\n" + code.image)
+        entry = json.dumps([code.imports, notes]).encode() + b"\n" + code.image
+        cache.store(_key(target or host(), name, _COMPILER), entry)
 
 
-def recall_code(name: str) -> tuple[ObjectCode, Any] | None:
-    entry = cache.fetch(_key(name, _COMPILER))
+def recall_code(name: str, target: Target | None = None) -> tuple[ObjectCode, Any] | None:
+    entry = cache.fetch(_key(target or host(), name, _COMPILER))
     if entry is None:
         return None
     header, _, image = entry.partition(b"\n")

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from loopgrad.codegen.llvm.symbols import VOID, Symbol, find, spelled
+from loopgrad.target import Target, host
 
 
 @dataclass
@@ -82,8 +83,8 @@ class Function:
 class Module:
     """`imports` are the symbols that it uses and does not define. A `library` defines its own, and exports them."""
 
-    def __init__(self, library: str | None = None) -> None:
-        self.library = library
+    def __init__(self, library: str | None = None, target: Target | None = None) -> None:
+        self.library, self.target = library, target or host()
         # No two registers or labels of a module have one name.
         self.serials = itertools.count()
         self.imports: list[Symbol] = []

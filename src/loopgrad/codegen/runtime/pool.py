@@ -6,10 +6,9 @@ that came in, so a thread that is slow to wake delays nobody.
 
 from __future__ import annotations
 
-import os
-import platform
 from typing import Any
 
+from loopgrad import system
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import Code, Field, Pointer, Record, Term, is_null, routine
 from loopgrad.codegen.runtime.layout import OK, RAISED, Context, Shared
@@ -57,15 +56,6 @@ def set_thread_count(count: int) -> None:
     POOL[Pool.threads] = min(count, MOST_THREADS)
 
 
-def _configured_threads() -> int:
-    setting = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
-    if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ValueError(f"LOOPGRAD_NUM_THREADS must be a whole number of at least 1, not {setting!r}")
-    return int(setting)
-
-
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads."""
     count = thread_count()
@@ -73,8 +63,8 @@ def _forget_threads() -> None:
     set_thread_count(count)
 
 
-set_thread_count(_configured_threads())
-os.register_at_fork(after_in_child=_forget_threads)
+set_thread_count(system.thread_count())
+system.at_fork(after_in_child=_forget_threads)
 
 
 @routine(I32, "i64*", I64, attributes="nounwind noinline")
@@ -84,7 +74,7 @@ def lg_spin(c: Code, watched: Pointer, unchanged: Term) -> Any:
     with c.loop():
         for _ in c.range(0, SPINS_PER_READING, plain=True):
             c.return_if(watched.load(atomic=True) != unchanged, 1)
-            if platform.machine() == "x86_64":
+            if c.fn.module.target.triple.startswith("x86_64"):
                 c.call("llvm.x86.sse2.pause")
         now = nanoseconds(c)
         deadline.value = (deadline.value == 0).select(now + SPIN_NS, deadline.value)

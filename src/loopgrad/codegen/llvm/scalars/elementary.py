@@ -17,7 +17,6 @@ from loopgrad.codegen.llvm.scalars import tables
 from loopgrad.codegen.llvm.scalars.tables import CIRCLE_BITS, EXP_BITS, LN2, LOG_BITS, LOG_GRID, ONE, PI, split
 from loopgrad.codegen.llvm.symbols import F64, I64, PURE_APART, PURE_INLINE, mangled, vector
 from loopgrad.codegen.llvm.terms import Code, Term, routine
-from loopgrad.codegen.llvm.toolchain import has_fma
 
 # Adding this rounds a double to an integer, which is then also the sum's low bits.
 ROUNDER = 1.5 * 2**52
@@ -275,7 +274,7 @@ def _routine_for(name: str, arity: int, width: int) -> str:
 def evaluate(name: str, *args: Term) -> Any:
     """The C library's function of this name, on floats of any size."""
     first, wide = args[0], [arg.to(F64) for arg in args]
-    if name in METHODS and has_fma():
+    if name in METHODS and first.code.fn.module.target.has_fma:
         return first.code.call(_routine_for(name, len(args), first.width), *wide).to(first.lane)
     result = wide[0]
     for lane in range(first.width):

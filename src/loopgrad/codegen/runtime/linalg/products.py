@@ -13,7 +13,6 @@ import numpy as np
 from loopgrad.codegen.llvm.complex_terms import make_complex
 from loopgrad.codegen.llvm.symbols import BIT, I64, PTR, vector
 from loopgrad.codegen.llvm.terms import WORD, Field, Pointer, Record, Term, Variable
-from loopgrad.codegen.llvm.toolchain import has_feature
 from loopgrad.codegen.runtime.layout import OK
 from loopgrad.codegen.runtime.linalg.scaffold import Workshop, per_dtype
 from loopgrad.codegen.runtime.pool import lg_parallel, lg_threads
@@ -51,7 +50,7 @@ class Product(Record):
 
 
 def _width(c: Workshop) -> int:
-    return (32 if has_feature("avx") else 16) // c.dtype.itemsize
+    return min(c.fn.module.target.vector_bytes, 32) // c.dtype.itemsize
 
 
 def _zeros(c: Workshop, count: int, width: int) -> list[Variable]:

@@ -1,0 +1,60 @@
+"""What Python asks of the operating system in a way that differs between systems. All of it works on any of them.
+
+Native code has its own counterpart, `codegen.runtime.systems`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+NAME = {"win32": "windows"}.get(sys.platform, sys.platform.rstrip("0123456789"))
+ADDRESS_SPACE = 1 << 47
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """`os.register_at_fork`, where processes can fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+def thread_count() -> int:
+    """As many as the user has asked for, or else one for each processor that this process may run on."""
+    setting = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not setting.isdecimal() or int(setting) < 1:
+        raise ValueError(f"LOOPGRAD_NUM_THREADS must be a whole number of at least 1, not {setting!r}")
+    return int(setting)
+
+
+def data_cache_bytes() -> dict[int, int]:
+    """The first processor's caches by level, as far as the system tells."""
+    sizes = {}
+    for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            level, kind, size = ((folder / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and (kibibytes := int(size.removesuffix("K"))):
+                sizes[int(level)] = kibibytes << 10
+    return sizes
+
+
+@functools.cache
+def memory_bytes() -> int:
+    """Memory and swap, past which Linux refuses a request. Other systems may grant all that can be addressed."""
+    try:
+        totals = re.findall(r"^(?:Mem|Swap)Total:\s*(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
+    except OSError:
+        totals = []
+    return 1024 * sum(map(int, totals)) or ADDRESS_SPACE
+
+
+def cache_folder() -> Path:
+    """Where a user's programs keep what they can make again. With no home folder, it raises `RuntimeError`."""
+    usual = "~/Library/Caches" if NAME == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(usual).expanduser()
