@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopgrad.ir.builder import as_dim, as_value, bounds, inside, new_region, parameter, trace
-from loopgrad.ir.graph import BOOL, INDEX, Dim, Op, Region, Type, Value
-from loopgrad.ir.primitive import Primitive
+from loopgrad.ir.graph import BOOL, INDEX, Dim, Op, Region, Type, Value, values_in
+from loopgrad.ir.primitive import Join, Primitive
 
 # A loop would take years to get here, so arithmetic on its index cannot overflow.
 MOST_TRIPS = 2**56
@@ -52,6 +52,9 @@ class Cond(Primitive):
         ends = (*bounds(then.results[position]), *bounds(otherwise.results[position]))
         return min(ends), max(ends)
 
+    def joins(self, op: Op) -> Iterable[Join]:
+        return zip(op.results, zip(*(region.results for region in op.regions), strict=True), strict=True)
+
 
 class While(Primitive):
     """`loop_op(count, go, init, body, options)` runs `body` while `go` holds and the index is below `count`.
@@ -61,7 +64,7 @@ class While(Primitive):
     length stays the initial one, or varying, in which case the body's parameter has it among its `free_axes`.
     """
 
-    multiple = has_regions = True
+    multiple = has_regions = repeats = True
 
     def __call__(self, *args: Any, **named: Any) -> LoopResult:
         trips, *final = super().__call__(*args, **named)
@@ -89,6 +92,19 @@ class While(Primitive):
     def result_bounds(self, result: Value, count: Dim | None, *rest: Any) -> tuple[int, int] | None:
         assert result.op is not None
         return (0, _most_trips(count)) if result is result.op.results[0] else None
+
+    def joins(self, op: Op) -> Iterable[Join]:
+        loop = Loop.of(op)
+        for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
+            yield carried, (first, following)
+            yield final, (carried,)
+
+    def needs(self, op: Op) -> Iterable[Value]:
+        count, go, _, body, _ = op.args
+        return values_in((count, go, body.results[0]))
+
+    def may_not_end(self, op: Op) -> bool:
+        return op.args[0] is None
 
 
 cond_op, loop_op = Cond("cond"), While("while")

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from loopgrad.ir import builder
-from loopgrad.ir.graph import INDEX, PRIMITIVES, Type, Value
+from loopgrad.ir.graph import INDEX, PRIMITIVES, Op, Type, Value
+
+# How a reduction combines. Of bools, "max" is any and "min" is all.
+Kind: TypeAlias = Literal["sum", "prod", "max", "min"]
+# A value that a region op defines, and the values that it can be.
+Join: TypeAlias = tuple[Value, tuple[Value, ...]]
 
 
 class Primitive:
@@ -19,12 +25,29 @@ class Primitive:
 
     multiple = False
     has_regions = False
+    # It may run its regions many times.
+    repeats = False
     # It is kept even if unused, and in order with other effects.
     effect = False
     # It has no precondition on its operands' contents, so it may run where the program would not have run it.
     total = False
     # Its result can take over the memory of its first argument, so no read of that may be moved past it.
     in_place = False
+    # Its result looks into the memory of its first argument.
+    view = False
+    # It computes nothing: each element of its result is an element of an operand.
+    moves = False
+    # Its second argument says which part of the first it reads or writes: by an index, or by arrays of positions.
+    takes_index = takes_positions = False
+    # It combines its other operands into the first as a reduction of this kind would, or into either if it commutes.
+    reduction: Kind | None = None
+    commutes = False
+    # It gives the same bits for real operands wherever it is compiled.
+    repeatable = False
+    # A change in the last place of a float operand can change its result by much more.
+    discontinuous = False
+    # Roughly what it spends on one double, in a stream of them. `analysis.costs` sorts these into classes.
+    cycles = 2
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -56,6 +79,18 @@ class Primitive:
         """Ops with equal keys give equal results. `None` keeps an op from being shared."""
         return None if self.effect or self.has_regions else (self, args)
 
+    def joins(self, op: Op) -> Iterable[Join]:
+        """How values flow into and out of an op's regions, unchanged. Captures need no join."""
+        return ()
+
+    def needs(self, op: Op) -> Iterable[Value]:
+        """What an op uses other than at its joins, whichever results are wanted. It may lie within its regions."""
+        return op.operands
+
+    def may_not_end(self, op: Op) -> bool:
+        """Whether the op itself, apart from those in its regions, may run for ever."""
+        return False
+
     def __repr__(self) -> str:
         return self.name
 
@@ -72,6 +107,7 @@ class Dimension(Primitive):
 
     # No array has more elements, so sums of a few lengths cannot overflow.
     LONGEST = 2**48
+    cycles = 0
 
     def result_type(self, x: Value, axis: int) -> Type:
         return Type(INDEX)

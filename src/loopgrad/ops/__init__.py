@@ -96,7 +96,16 @@ from loopgrad.ops.indexing import (
 )
 from loopgrad.ops.joins import concatenate, pack
 from loopgrad.ops.linalg import det, fft, matmul, slogdet, solve, triangular_solve
-from loopgrad.ops.reductions import arg_extreme, argsort, cumsum, nonzero, reduce, reduction_identity
+from loopgrad.ops.reductions import (
+    arg_extreme,
+    argsort,
+    combiner,
+    cumsum,
+    nonzero,
+    reduce,
+    reduction_identity,
+    reduction_kind,
+)
 from loopgrad.ops.shapes import broadcast, full, iota, reshape, size, transpose, zeros
 from loopgrad.ops.stacks import append, truncate
 
@@ -128,6 +137,7 @@ __all__ = [
     "ceil",
     "check",
     "cholesky",
+    "combiner",
     "complex_dtype",
     "concatenate",
     "conj",
@@ -190,6 +200,7 @@ __all__ = [
     "real_dtype",
     "reduce",
     "reduction_identity",
+    "reduction_kind",
     "reshape",
     "rint",
     "scale",

@@ -41,6 +41,9 @@ class Accumulator(Protocol):
     def add(self, cotangent: Value) -> None:
         """Add an array of this shape. A scalar's accumulator takes the sum of any array."""
 
+    def add_summed(self, cotangent: Value, axes: Sequence[int]) -> None:
+        """Add the sum along the axes that `broadcast` would make."""
+
     def add_at(self, index: Sequence[Any], cotangent: Value) -> None:
         """Add to the part that `read` would give."""
 

@@ -74,6 +74,8 @@ class StopGradient(ir.Primitive):
     """`x`, as a constant to every derivative."""
 
     total = True
+    view = moves = repeatable = True
+    cycles = 0
 
     def result_type(self, x: Value) -> Type:
         return x.type

@@ -18,8 +18,11 @@ DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 
 DIGAMMA_SHIFT = 10
 
 
-def _function(name: str, meaning: Callable[..., Any], *slopes: Callable[..., Any], kinds: str = FLOAT) -> Elementwise:
-    return Elementwise(name, meaning, kinds, slopes=slopes)
+def _function(
+    name: str, meaning: Callable[..., Any], *slopes: Callable[..., Any], kinds: str = FLOAT, cycles: int = 50
+) -> Elementwise:
+    """The default cost is that of a call to the C library."""
+    return Elementwise(name, meaning, kinds, slopes=slopes, cycles=cycles, repeatable=False)
 
 
 def _special(name: str) -> Callable[[Any], Any]:
@@ -69,19 +72,19 @@ def digamma(x: Value) -> Value:
 
 
 # A negative integer exponent counts as zero.
-power = _function("power", _power, _slope_in_base, lambda r, x, y: scale(r, log(x)), kinds=NUMBER)
-sqrt = _function("sqrt", np.sqrt, lambda y, x: 0.5 / y, kinds=INEXACT)
+power = _function("power", _power, _slope_in_base, lambda r, x, y: scale(r, log(x)), kinds=NUMBER, cycles=25)
+sqrt = Elementwise("sqrt", np.sqrt, INEXACT, slopes=[lambda y, x: 0.5 / y], cycles=8)
 cbrt = _function("cbrt", np.cbrt, lambda y, x: (1 / 3) / (y * y))
-hypot = _function("hypot", np.hypot, lambda r, x, y: scale(x, 1 / r), lambda r, x, y: scale(y, 1 / r))
-exp = _function("exp", np.exp, lambda y, x: y, kinds=INEXACT)
+hypot = _function("hypot", np.hypot, lambda r, x, y: scale(x, 1 / r), lambda r, x, y: scale(y, 1 / r), cycles=10)
+exp = _function("exp", np.exp, lambda y, x: y, kinds=INEXACT, cycles=10)
 exp2 = _function("exp2", np.exp2, lambda y, x: LN2 * y)
-expm1 = _function("expm1", np.expm1, lambda y, x: exp(x))
-log: Elementwise = _function("log", np.log, lambda y, x: 1 / x, kinds=INEXACT)
+expm1 = _function("expm1", np.expm1, lambda y, x: exp(x), cycles=18)
+log: Elementwise = _function("log", np.log, lambda y, x: 1 / x, kinds=INEXACT, cycles=12)
 log2 = _function("log2", np.log2, lambda y, x: (1 / LN2) / x)
 log10 = _function("log10", np.log10, lambda y, x: (1 / LN10) / x)
-log1p = _function("log1p", np.log1p, lambda y, x: 1 / (1 + x))
-sin = _function("sin", np.sin, lambda y, x: cos(x))
-cos: Elementwise = _function("cos", np.cos, lambda y, x: -sin(x))
+log1p = _function("log1p", np.log1p, lambda y, x: 1 / (1 + x), cycles=18)
+sin = _function("sin", np.sin, lambda y, x: cos(x), cycles=18)
+cos: Elementwise = _function("cos", np.cos, lambda y, x: -sin(x), cycles=18)
 tan = _function("tan", np.tan, lambda y, x: 1 + y * y)
 arcsin = _function("arcsin", np.arcsin, lambda y, x: 1 / sqrt((1 - x) * (1 + x)))
 arccos = _function("arccos", np.arccos, lambda y, x: -1 / sqrt((1 - x) * (1 + x)))
@@ -91,11 +94,11 @@ arctan2 = _function(
 )
 sinh = _function("sinh", np.sinh, lambda y, x: cosh(x))
 cosh: Elementwise = _function("cosh", np.cosh, lambda y, x: sinh(x))
-tanh = _function("tanh", np.tanh, lambda y, x: 1 - y * y)
+tanh = _function("tanh", np.tanh, lambda y, x: 1 - y * y, cycles=18)
 arcsinh = _function("arcsinh", np.arcsinh, lambda y, x: 1 / hypot(x, 1))
 arccosh = _function("arccosh", np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _function("arctanh", np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
-erf = _function("erf", _special("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)))
+erf = _function("erf", _special("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
 erfc = _function("erfc", _special("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
 gamma = _function("gamma", _special("gamma"), lambda y, x: y * digamma(x))
 lgamma = _function("lgamma", _special("gammaln"), lambda y, x: digamma(x))

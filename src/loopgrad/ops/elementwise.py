@@ -69,9 +69,13 @@ def times(tangent: Value, slope: Any) -> Value:
 
 
 class Elementwise(Differentiable):
-    """`slopes` has, for each operand, `None` or a function of the result and the operands."""
+    """`slopes` has, for each operand, `None` or a function of the result and the operands.
 
-    total = True
+    `traits` sets any of those that `ir.Primitive` lists.
+    """
+
+    total = repeatable = True
+    cycles = 1
 
     def __init__(
         self,
@@ -80,8 +84,12 @@ class Elementwise(Differentiable):
         kinds: str,
         gives: Callable[[np.dtype], np.dtype] = _same,
         slopes: Sequence[Callable[..., Any] | None] = (),
+        **traits: Any,
     ) -> None:
         super().__init__(name)
+        for trait, setting in traits.items():
+            assert hasattr(ir.Primitive, trait), trait
+            setattr(self, trait, setting)
         self.meaning, self.kinds, self.gives, self.slopes = meaning, kinds, gives, slopes
 
     def prepare(self, *operands: Any) -> tuple[Any, ...]:
@@ -132,8 +140,9 @@ class LinearElementwise(Elementwise):
         kinds: str,
         transposes: Sequence[Callable[[Value], Value]],
         gives: Callable[[np.dtype], np.dtype] = _same,
+        **traits: Any,
     ) -> None:
-        super().__init__(name, meaning, kinds, gives)
+        super().__init__(name, meaning, kinds, gives, **traits)
         self.transposes, self.linear_in = transposes, tuple(range(len(transposes)))
 
     def transpose(self, cotangent: Value, *args: Accumulator) -> None:
@@ -143,6 +152,8 @@ class LinearElementwise(Elementwise):
 
 
 class Sum(LinearElementwise):
+    reduction = "sum"
+
     def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
         dx, dy = map(d, args)
         return dx if dy is None else self.transposes[1](dy) if dx is None else self(dx, dy)
@@ -151,8 +162,8 @@ class Sum(LinearElementwise):
 class Product(Elementwise):
     """Linear in either operand while the other is held."""
 
-    def __init__(self, name: str, meaning: Callable[..., Any], kinds: str) -> None:
-        super().__init__(name, meaning, kinds, slopes=[lambda r, x, y: y, lambda r, x, y: x])
+    def __init__(self, name: str, meaning: Callable[..., Any], kinds: str, **traits: Any) -> None:
+        super().__init__(name, meaning, kinds, slopes=[lambda r, x, y: y, lambda r, x, y: x], commutes=True, **traits)
 
     def jvp(self, d: Tangents, result: Value, *args: Any) -> Value | None:
         x, y = args
@@ -286,29 +297,32 @@ convert = Convert("convert", _convert, ANY)
 select = Select("select", lambda pred, a, b: np.asarray(np.where(pred, a, b))[()], ANY)
 
 neg = LinearElementwise("neg", np.negative, NUMBER, [operator.neg])
-add = Sum("add", np.add, NUMBER, [_unchanged, _unchanged])
+add = Sum("add", np.add, NUMBER, [_unchanged, _unchanged], commutes=True)
 sub = Sum("sub", np.subtract, NUMBER, [_unchanged, operator.neg])
-mul = Product("mul", np.multiply, NUMBER)
+mul = Product("mul", np.multiply, NUMBER, reduction="prod")
 # A product in which zero beats infinity and NaN, on either side: a tangent times a slope.
-scale = Product("scale", lambda a, b: np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)[()], INEXACT)
-div = Quotient("div", np.divide, INEXACT)
-floordiv = Elementwise("floordiv", np.floor_divide, REAL)
-mod = Elementwise("mod", np.remainder, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: -(x // y)])
-fmod = Elementwise("fmod", np.fmod, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: rint((r - x) / y)])
+scale = Product("scale", lambda a, b: np.where((a == 0) | (b == 0), a.dtype.type(0), a * b)[()], INEXACT, cycles=2)
+div = Quotient("div", np.divide, INEXACT, cycles=5)
+floordiv = Elementwise("floordiv", np.floor_divide, REAL, discontinuous=True, cycles=20)
+mod = Elementwise(
+    "mod", np.remainder, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: -(x // y)], discontinuous=True, cycles=20
+)
+fmod = Elementwise(
+    "fmod", np.fmod, REAL, slopes=[lambda r, x, y: 1, lambda r, x, y: rint((r - x) / y)], discontinuous=True, cycles=18
+)
 absolute = Absolute("abs", np.absolute, NUMBER, real_dtype, slopes=[lambda r, x: sign(x)])
-sign: Elementwise = Elementwise("sign", np.sign, REAL)
-copysign = Elementwise("copysign", np.copysign, FLOAT, slopes=[lambda r, x, y: sign(x) * sign(r), None])
-maximum = Elementwise(
-    "maximum", np.maximum, ORDERED, slopes=[lambda r, x, y: _share(x, y), lambda r, x, y: _share(y, x)]
+sign: Elementwise = Elementwise("sign", np.sign, REAL, discontinuous=True)
+copysign = Elementwise(
+    "copysign", np.copysign, FLOAT, slopes=[lambda r, x, y: sign(x) * sign(r), None], discontinuous=True
 )
-minimum = Elementwise(
-    "minimum", np.minimum, ORDERED, slopes=[lambda r, x, y: _share(y, x), lambda r, x, y: _share(x, y)]
-)
+_GREATER = [lambda r, x, y: _share(x, y), lambda r, x, y: _share(y, x)]
+maximum = Elementwise("maximum", np.maximum, ORDERED, slopes=_GREATER, reduction="max", commutes=True)
+minimum = Elementwise("minimum", np.minimum, ORDERED, slopes=_GREATER[::-1], reduction="min", commutes=True)
 
-floor = Elementwise("floor", np.floor, FLOAT)
-ceil = Elementwise("ceil", np.ceil, FLOAT)
-trunc = Elementwise("trunc", np.trunc, FLOAT)
-rint: Elementwise = Elementwise("rint", np.rint, FLOAT)
+floor = Elementwise("floor", np.floor, FLOAT, discontinuous=True)
+ceil = Elementwise("ceil", np.ceil, FLOAT, discontinuous=True)
+trunc = Elementwise("trunc", np.trunc, FLOAT, discontinuous=True)
+rint: Elementwise = Elementwise("rint", np.rint, FLOAT, discontinuous=True)
 
 real = LinearElementwise("real", np.real, "c", [lambda ct: make_complex(ct, 0)], real_dtype)
 imag = LinearElementwise("imag", np.imag, "c", [lambda ct: make_complex(0, -ct)], real_dtype)
@@ -318,8 +332,8 @@ make_complex: Elementwise = LinearElementwise(
 )
 
 not_ = Elementwise("not", np.invert, BITS)
-and_ = Elementwise("and", np.bitwise_and, BITS)
-or_ = Elementwise("or", np.bitwise_or, BITS)
+and_ = Elementwise("and", np.bitwise_and, BITS, commutes=True)
+or_ = Elementwise("or", np.bitwise_or, BITS, commutes=True)
 xor = Elementwise("xor", np.bitwise_xor, BITS)
 shift_left = Elementwise("shift_left", np.left_shift, INTEGER)
 shift_right = Elementwise("shift_right", np.right_shift, INTEGER)

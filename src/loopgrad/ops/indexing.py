@@ -74,6 +74,8 @@ def _slice(span: Any) -> slice:
 class Read(Differentiable):
     """`x[index]`."""
 
+    view = moves = takes_index = repeatable = True
+    cycles = 0
     linear_in = (0,)
 
     def prepare(self, x: Value, index: Sequence[Dim | Span]) -> tuple[Any, ...]:
@@ -98,19 +100,20 @@ class Read(Differentiable):
 class Write(Differentiable):
     """An op that puts `values` into a part of `x`, or adds them to it."""
 
-    in_place = True
+    in_place = moves = repeatable = True
     linear_in = (0, 2)
-    adds = False
 
     def jvp(self, d: Tangents, result: Value, x: Value, where: Any, values: Value) -> Value | None:
         change = d(values)
-        if change is None and self.adds:
+        if change is None and self.reduction:
             return d(x)
         return self(or_zeros(d(x), x), where, 0 if change is None else change)
 
 
 class Update(Write):
     """`x` with `x[index] = values`, where `values` is a scalar or has the part's shape."""
+
+    takes_index = True
 
     def prepare(self, x: Value, index: Sequence[Dim | Span], values: Any) -> tuple[Any, ...]:
         return x, full_index(x, index), ir.as_value(values, x.dtype)
@@ -131,13 +134,13 @@ class Update(Write):
         if values.is_wanted:
             values.add(read(cotangent, index))
         if x.is_wanted:
-            x.add(cotangent if self.adds else self(cotangent, index, 0))
+            x.add(cotangent if self.reduction else self(cotangent, index, 0))
 
 
 class Accumulate(Update):
     """`x` with `x[index] += values`. Along a step of zero, every value is added."""
 
-    adds = True
+    moves, reduction = False, "sum"
 
     def evaluate(self, x: np.ndarray, index: Index, values: Any) -> np.ndarray:
         result = np.array(x)
@@ -166,6 +169,7 @@ def gathered_shape(x: Value, positions: tuple[Value, ...]) -> ir.Shape:
 class Gather(Differentiable):
     """`x[positions]`, with one int64 array for each of the leading axes, all of one shape."""
 
+    moves = takes_positions = repeatable = True
     linear_in = (0,)
 
     def prepare(self, x: Value, positions: Sequence[Any]) -> tuple[Any, ...]:
@@ -187,6 +191,8 @@ class Gather(Differentiable):
 class Scatter(Write):
     """`x` with `x[positions] = values`, where `values` is a scalar or has the part's shape. The last write stays."""
 
+    takes_positions = True
+
     def prepare(self, x: Value, positions: Sequence[Any], values: Any) -> tuple[Any, ...]:
         return x, _positions(x, positions), ir.as_value(values, x.dtype)
 
@@ -205,12 +211,12 @@ class Scatter(Write):
     def transpose(self, cotangent: Value, x: Accumulator, positions: tuple[Value, ...], values: Accumulator) -> None:
         if values.is_wanted:
             part = gather(cotangent, positions)
-            if not self.adds:
+            if not self.reduction:
                 stayed, cotangent = _writes_that_stay(cotangent, positions)
                 part = select(stayed, part, 0)
             values.add(part)
         if x.is_wanted:
-            x.add(cotangent if self.adds else self(cotangent, positions, 0))
+            x.add(cotangent if self.reduction else self(cotangent, positions, 0))
 
 
 def _writes_that_stay(scratch: Value, positions: tuple[Value, ...]) -> tuple[Value, Value]:
@@ -231,7 +237,8 @@ def _writes_that_stay(scratch: Value, positions: tuple[Value, ...]) -> tuple[Val
 class ScatterAdd(Scatter):
     """`x` after `np.add.at(x, positions, values)`."""
 
-    adds = True
+    moves = repeatable = False
+    reduction = "sum"
 
     def evaluate(self, x: np.ndarray, positions: tuple[np.ndarray, ...], values: Any) -> np.ndarray:
         result = np.array(x)

@@ -17,6 +17,7 @@ from loopgrad.ops.indexing import along, read
 class Pack(Differentiable):
     """`np.stack(parts)`: one or more values of one dtype and shape, along a new first axis."""
 
+    moves = repeatable = True
     linear_in = (0,)
 
     def prepare(self, parts: Sequence[Any]) -> tuple[Any, ...]:
@@ -38,6 +39,7 @@ class Pack(Differentiable):
 class Concatenate(Differentiable):
     """`np.concatenate(parts, axis)`, for one or more arrays of one dtype whose other axes agree."""
 
+    moves = repeatable = True
     linear_in = (0,)
 
     def prepare(self, parts: Sequence[Any], axis: int = 0) -> tuple[Any, ...]:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Type, Value
+from loopgrad.ir.primitive import Kind
 from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, or_zeros
-from loopgrad.ops.elementwise import convert, eq, select, times
+from loopgrad.ops.elementwise import Elementwise, add, and_, convert, eq, maximum, minimum, mul, or_, select, times
 from loopgrad.ops.indexing import along, read, update
 from loopgrad.ops.shapes import broadcast, full, inverse_order, reshape, size, transpose
 
-Kind = Literal["sum", "prod", "max", "min"]
 UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
@@ -24,6 +24,20 @@ def reduction_identity(kind: str, dtype: np.dtype) -> Any:
         return dtype.type(kind == "prod")
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else ir.builder.dtype_bounds(dtype)
     return dtype.type(low if kind == "max" else high)
+
+
+def combiner(kind: str, dtype: np.dtype) -> Elementwise:
+    """The op by which a reduction of this kind takes in one more element."""
+    if dtype == ir.BOOL:
+        return or_ if kind == "max" else and_
+    return next(each for each in (add, mul, maximum, minimum) if each.reduction == kind)
+
+
+def reduction_kind(op: ir.Op) -> Kind | None:
+    """The kind of reduction of which an op can be one step."""
+    if op.primitive in (or_, and_) and op.result.dtype == ir.BOOL:
+        return "max" if op.primitive is or_ else "min"
+    return op.primitive.reduction
 
 
 def _require_axes(x: Value, axes: Sequence[int]) -> None:

@@ -23,6 +23,8 @@ class Transpose(Differentiable):
     """`x.transpose(order)`; with no order, the axes are reversed."""
 
     total = True
+    view = moves = repeatable = True
+    cycles = 0
     linear_in = (0,)
 
     def prepare(self, x: Value, order: Sequence[int] | None = None) -> tuple[Any, ...]:
@@ -52,6 +54,8 @@ def inverse_order(order: Sequence[int]) -> list[int]:
 class Reshape(Differentiable):
     """The same elements in C order, in a shape of the same size."""
 
+    view = moves = repeatable = True
+    cycles = 0
     linear_in = (0,)
 
     def prepare(self, x: Value, shape: Sequence[Dim]) -> tuple[Any, ...]:
@@ -79,6 +83,8 @@ class Reshape(Differentiable):
 class Broadcast(Differentiable):
     """`x` repeated along new axes. Its own axes, which keep their lengths, go to `axes`: by default the last ones."""
 
+    view = moves = repeatable = True
+    cycles = 0
     linear_in = (0,)
 
     def prepare(self, x: Any, shape: Sequence[Dim], axes: Sequence[int] | None = None) -> tuple[Any, ...]:
@@ -103,13 +109,13 @@ class Broadcast(Differentiable):
         return self(inner[0], shape, [axes[axis] for axis in inner[2]]) if inner else None
 
     def transpose(self, cotangent: Value, x: Accumulator, shape: Shape, axes: tuple[int, ...]) -> None:
-        from loopgrad.ops.reductions import reduce  # The two are each other's transposes.
-
-        x.add(reduce(cotangent, "sum", [axis for axis in range(len(shape)) if axis not in axes]))
+        x.add_summed(cotangent, [axis for axis in range(len(shape)) if axis not in axes])
 
 
 class Iota(ir.Primitive):
     """`np.arange(length)`, as int64."""
+
+    repeatable = True
 
     def prepare(self, length: Dim) -> tuple[Any, ...]:
         return (ir.as_dim(length),)

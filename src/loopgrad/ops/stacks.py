@@ -19,7 +19,7 @@ from loopgrad.ops.shapes import zeros
 class Append(Differentiable):
     """`stack` with one more row, or with several if `rows` has the stack's own rank. The other axes agree."""
 
-    in_place = True
+    in_place = moves = repeatable = True
     linear_in = (0, 1)
 
     def prepare(self, stack: Value, rows: Any) -> tuple[Any, ...]:
@@ -46,7 +46,8 @@ class Append(Differentiable):
 class Truncate(Differentiable):
     """The first `length` rows of a stack that has at least so many."""
 
-    in_place = True
+    in_place = moves = repeatable = True
+    cycles = 0
     linear_in = (0,)
 
     def prepare(self, stack: Value, length: Dim) -> tuple[Any, ...]:

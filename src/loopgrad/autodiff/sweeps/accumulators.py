@@ -102,6 +102,9 @@ class Slot:
             primitive: Any = view.primitive
             primitive.transpose(cotangent, self._base(view), self.lookup(view.args[1]))
 
+    def add_summed(self, cotangent: Value, axes: Sequence[int]) -> None:
+        self.add(ops.reduce(cotangent, "sum", axes))
+
     def add_at(self, index: Sequence[Any], cotangent: Value) -> None:
         if not self.is_wanted:
             return
