@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import os
 import sys
 import threading
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
-from loopgrad import backends, staging
+from loopgrad import backends, staging, system
 from loopgrad.api import dispatch, programs
 from loopgrad.errors import UnsupportedError
 from loopgrad.staging.boundary.guards import MISS
@@ -26,7 +25,7 @@ class _Compiler:
     lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
+system.at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
 
 
 class Compiled(staging.Intrinsic):

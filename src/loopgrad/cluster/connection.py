@@ -13,8 +13,8 @@ from typing import Any
 from loopgrad.backends import dataflow
 from loopgrad.cluster.splitting import Splitter
 from loopgrad.cluster.transport import ClusterError
-from loopgrad.dataflow.executor import default_threads
 from loopgrad.errors import import_extra
+from loopgrad.system import thread_count
 
 # Seconds to wait for a scheduler to answer, and for its workers to join.
 CONNECTING, JOINING = 10, 60
@@ -45,7 +45,7 @@ def open_client(address: str | None, workers: int | None) -> Iterator[Any]:
         raise ValueError(f"workers must be a positive integer or None, not {workers!r}")
     distributed = import_extra("distributed", "cluster")
     with ExitStack() as stack:
-        target = stack.enter_context(_local_cluster(workers or default_threads())) if address is None else address
+        target = stack.enter_context(_local_cluster(workers or thread_count())) if address is None else address
         try:
             client = distributed.Client(target, set_as_default=False, direct_to_workers=True, timeout=CONNECTING)
             # `with client` would make it Dask's default one.

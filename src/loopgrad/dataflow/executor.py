@@ -11,7 +11,6 @@ made when its iteration has finished.
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +26,7 @@ from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.iterations import Activation, Iteration, Ready, deliver
 from loopgrad.dataflow.plans import DEAD, Evaluate, Plan, Step
 from loopgrad.stopping import stop_when
+from loopgrad.system import thread_count
 
 # A computation that takes less than this many seconds is not worth a trip to another thread.
 SHORT = 1e-4
@@ -85,18 +85,11 @@ def fit(tensor: Tensor, value: Any) -> Any:
     return array if array.ndim else array[()]
 
 
-def default_threads() -> int:
-    setting = os.environ.get("LOOPGRAD_NUM_THREADS", "")
-    if setting.isdecimal() and int(setting) > 0:
-        return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Run:
     """One execution. `receive` and `abort` may be called from any thread, even before `execute`."""
 
     def __init__(self, plan: Plan, threads: int | None = None, send: Send | None = None) -> None:
-        self._plan, self._threads, self._send = plan, threads or default_threads(), send
+        self._plan, self._threads, self._send = plan, threads or thread_count(), send
         self._ready: Ready = deque()
         self._long: list[tuple[Step, Iteration, list[Any]]] = []
         self._events: SimpleQueue[Callable[[], None]] = SimpleQueue()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 import threading
 from collections.abc import Callable, Collection, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, system
 
 
 def free_values(ops: Sequence[ir.Op]) -> list[ir.Value]:
@@ -71,7 +70,7 @@ class Kernel:
             return self._executable
 
 
-os.register_at_fork(after_in_child=lambda: setattr(Kernel, "_compiling", threading.Lock()))
+system.at_fork(after_in_child=lambda: setattr(Kernel, "_compiling", threading.Lock()))
 
 
 def make_private(arrays: list[Any], position: int) -> None:
