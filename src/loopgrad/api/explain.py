@@ -25,7 +25,7 @@ class Explanation(str):
 
 
 def explain(graph: ir.Graph, donated: Collection[int] = ()) -> Explanation:
-    graph = passes.prune(graph)
+    graph = passes.prune(passes.finalize(graph))
     lines = list(_Report(graph, donated).region(graph.body, 0))
     return Explanation("\n".join(lines or [f"{graph.name} has no loops."]))
 

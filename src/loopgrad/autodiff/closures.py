@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from loopgrad import ir, ops
-from loopgrad.autodiff import rules
 from loopgrad.ir import Op, Region, Value
+from loopgrad.passes.calls import without_calls
 
 
 class _Quiet(ir.Copier):
@@ -13,9 +13,8 @@ class _Quiet(ir.Copier):
 
 
 def quiet(region: Region) -> Region:
-    """A copy, within the open region, that prints nothing. It keeps given rules, for it is to be differentiated."""
-    with rules.pending():
-        return _Quiet().region(region)
+    """A copy, within the open region, that prints nothing."""
+    return _Quiet().region(without_calls(region))
 
 
 def closed(region: Region) -> tuple[Region, tuple[Value, ...]]:

@@ -11,10 +11,11 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.analysis.liveness import Liveness
-from loopgrad.autodiff import rules
 from loopgrad.autodiff.activity import Flow, deferrals
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact, or_zeros
+from loopgrad.ops.given import attach
+from loopgrad.passes.calls import without_calls
 
 
 class Linearizer(ir.Copier):
@@ -118,9 +119,9 @@ class _Evaluator(Linearizer):
     """Tangents that are to be run, so a given rule is applied at once."""
 
     def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
-        if op.primitive is not rules.attach:
+        if op.primitive is not attach:
             return super().differentiate(op, results, known)
-        rule, *arguments = rules.attach.linear_arguments(known.get, tuple(results), *self.values(op.args))
+        rule, *arguments = attach.linear_arguments(known.get, tuple(results), *self.values(op.args))
         return rule.push(*arguments)
 
 
@@ -129,8 +130,7 @@ def jvp(
 ) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     """Record `region(*args)` and its results' tangents in the open region. A tangent of `None` is zero."""
     wrt = [position for position, tangent in enumerate(tangents) if tangent is not None]
-    with rules.pending():
-        both = ir.verified(_Evaluator(region, wrt, range(len(region.results))).record(), "forward mode")
+    both = ir.verified(_Evaluator(without_calls(region), wrt, range(len(region.results))).record(), "forward mode")
     outputs = ir.Copier().inline(both, [*args, *(tangent for tangent in tangents if tangent is not None)])
     results, changes = outputs[: len(region.results)], outputs[len(region.results) :]
     return results, tuple(ops.reshape(change, result.shape) for change, result in zip(changes, results, strict=True))

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from loopgrad import ir, ops, passes
-from loopgrad.autodiff import rules
 from loopgrad.autodiff.linearize import linearize
 from loopgrad.autodiff.strategies import checkpoints, trips
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
@@ -17,6 +16,8 @@ from loopgrad.autodiff.sweeps.plan import Plan, store_every_trip
 from loopgrad.autodiff.sweeps.products import Careful, Plain
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
+from loopgrad.ops.given import apply_rule
+from loopgrad.passes.calls import without_calls
 
 Pullback = Callable[[Sequence["Value | None"]], tuple[Value, ...]]
 
@@ -39,12 +40,11 @@ def vjp(
     """
     wrt = range(len(args)) if wrt is None else wrt
     of = range(len(region.results)) if of is None else of
-    with rules.pending():
-        prepared = Watched().region(region) if debug_nans else passes.prepare(region)
-        linearization = linearize(prepared, wrt, of)
+    prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(region)
+    linearization = linearize(prepared, wrt, of)
     root = linearization.region
     # A failed run must not have printed, and a given rule may hide a NaN.
-    is_plain = on_nan is not None and not any(op.primitive in (ops.callback, rules.apply_rule) for op in root.walk())
+    is_plain = on_nan is not None and not any(op.primitive in (ops.callback, apply_rule) for op in root.walk())
     products = Plain() if is_plain else Careful()
     if memory_limit is not None:
         choose = checkpoints.chooser(linearization, memory_limit)

@@ -9,7 +9,7 @@ import importlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-from loopgrad import ir
+from loopgrad import ir, passes
 
 # Each is loaded when it is first used, since LLVM is slow to load and JAX may be missing.
 _MODULES = {
@@ -29,4 +29,4 @@ def require_known(backend: str) -> None:
 
 def compile(graph: ir.Graph, backend: str = "native", donated: Collection[int] = ()) -> Executable:
     require_known(backend)
-    return importlib.import_module(_MODULES[backend]).compile(graph, donated)
+    return importlib.import_module(_MODULES[backend]).compile(passes.finalize(graph), donated)

@@ -34,7 +34,7 @@ class Shipment(Numbering):
         super().__init__()
         self._callbacks: list[Callable[[tuple[Any, ...]], object]] = []
         self._notes: list[Noted] = []
-        self.payload = pickle.dumps((self.graph(passes.prune(graph)), backend, self._notes))
+        self.payload = pickle.dumps((self.graph(passes.prune(passes.finalize(graph))), backend, self._notes))
 
     def emit(self, op: ir.Op) -> Sequence[ir.Value]:
         if op.primitive is not ops.callback:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, passes
 from loopgrad.dataflow.branches import CondContext, merge_branches
 from loopgrad.dataflow.contexts import XLAControlFlowContext
 from loopgrad.dataflow.gradients import GradientLoopState, Stack, histories
@@ -35,7 +35,7 @@ def lower(graph: ir.Graph, emit: Emit | None = None, input_names: Sequence[str] 
     """
     if not isinstance(graph, ir.Graph):
         raise TypeError(f"lower takes the graph that loopgrad.trace gives, not a {type(graph).__name__}")
-    return Lowering(graph, emit or emit_kernel).build(input_names)
+    return Lowering(passes.finalize(graph), emit or emit_kernel).build(input_names)
 
 
 def emit_kernel(graph: Graph, op: ir.Op, tensor_of: Callable[[Any], Tensor]) -> Sequence[Tensor]:

@@ -26,6 +26,7 @@ from loopgrad.ir.builder import (
 )
 from loopgrad.ir.control import Loop, LoopOptions, LoopResult, cond, cond_op, loop, loop_op, loop_parameters
 from loopgrad.ir.copier import Copier
+from loopgrad.ir.functions import Function, call_op, callees
 from loopgrad.ir.graph import (
     BOOL,
     FLOAT,
@@ -52,6 +53,7 @@ __all__ = [
     "INDEX",
     "Copier",
     "Dim",
+    "Function",
     "Graph",
     "Loop",
     "LoopOptions",
@@ -68,6 +70,8 @@ __all__ = [
     "as_dim",
     "as_value",
     "bounds",
+    "call_op",
+    "callees",
     "cond",
     "cond_op",
     "constant",

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.ir.control import Loop, LoopOptions, cond_op, loop_op
+from loopgrad.ir.functions import callees
 from loopgrad.ir.graph import Graph, Op, Region, Source, Value
 
 COMMENT_COLUMN = 60
@@ -112,7 +113,8 @@ def _print_region(region: Region) -> str:
 
 
 def _print_graph(graph: Graph) -> str:
-    return print_function(f"graph {graph.name}", graph.body)
+    functions = (print_function(f"function {each}", each.body) for each in callees(graph.body))
+    return "\n".join([print_function(f"graph {graph.name}", graph.body), *functions])
 
 
 # Set from here, since the printer knows the control ops, and those are built on the graph's classes.

@@ -7,6 +7,7 @@ from typing import Any
 
 from loopgrad.ir.builder import inside, parameter
 from loopgrad.ir.control import Loop, cond_op, loop_op
+from loopgrad.ir.functions import callees, require_types
 from loopgrad.ir.graph import BOOL, INDEX, Graph, Op, Region, Type, Value, substitute, values_in
 
 # The tests set this. A user would only wait longer for each compilation.
@@ -19,6 +20,12 @@ class VerificationError(AssertionError):
 
 def verify(graph: Graph) -> None:
     _Verifier(()).region(graph.body, f"graph {graph.name}")
+    for function in callees(graph.body):
+        _Verifier(()).region(function.body, f"function {function}")
+        try:
+            require_types(function.body.results, function.result_types, f"{function} has to give")
+        except TypeError as error:
+            raise VerificationError(error) from None
 
 
 def verified(region: Region, step: str) -> Region:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from loopgrad import ir
 from loopgrad.analysis.liveness import Liveness
+from loopgrad.passes.calls import without_calls
+from loopgrad.passes.finalization import finalize
 from loopgrad.passes.promotion import Promoter
 from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.scalarization.scalars import Scalarizer
@@ -18,12 +20,12 @@ MOST_ROUNDS = 4
 def optimize(graph: ir.Graph) -> ir.Graph:
     """A graph that gives the same results and effects with less work."""
     with ir.inside(None):
-        return ir.Graph(graph.name, prepare(graph.body))
+        return ir.Graph(graph.name, prepare(finalize(graph).body))
 
 
 def prepare(region: ir.Region) -> ir.Region:
     """The same for a region that may capture values, recorded within the open one. Its derivatives stay the same."""
-    return _pruned(_simplified(region))
+    return _pruned(_simplified(without_calls(region)))
 
 
 def scalarize(graph: ir.Graph) -> ir.Graph:

@@ -13,14 +13,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.autodiff import rules
 from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import vjp
-from loopgrad.autodiff.rules import Values
 from loopgrad.errors import LoopgradError
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
+from loopgrad.ops.given import Values, attach
 
 
 class ConvergenceError(LoopgradError, RuntimeError):
@@ -38,10 +37,8 @@ class Convergence:
 def fixed_point(step: Region, start: Sequence[Value], convergence: Convergence, what: str = "fixed_point") -> Values:
     """Iterate `step` on inexact values. The result has derivatives in what `step` captures, and none in `start`."""
     solution = _iterate(step, start, convergence, what)
-    if not rules.is_pending():
-        return solution
     function, captures = closed(quiet(step))
-    return rules.attach(_Implicit(function, convergence), solution, tuple(filter(is_inexact, captures)), captures, ())
+    return attach(_Implicit(function, convergence), solution, tuple(filter(is_inexact, captures)), captures, ())
 
 
 def _largest(arrays: Sequence[Value]) -> Value:
@@ -71,12 +68,15 @@ def _iterate(step: Region, start: Sequence[Value], convergence: Convergence, wha
     return tuple(solution)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Implicit:
     """`step` takes the iterate, and then the residuals, of which the inexact ones are the inputs."""
 
     step: Region
     convergence: Convergence
+
+    def __repr__(self) -> str:
+        return "implicit"
 
     def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
         given = iter(tangents)

@@ -6,19 +6,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopgrad import ir, ops
-from loopgrad.autodiff import rules
 from loopgrad.autodiff.closures import closed
 from loopgrad.autodiff.reverse import vjp
-from loopgrad.autodiff.rules import Values
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
+from loopgrad.ops.given import Values, attach
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Given:
     """`pullback` takes the cotangents and then the residuals."""
 
     pullback: Region
+
+    def __repr__(self) -> str:
+        return "pullback"
 
     def pull(self, outputs: Values, residuals: Values, cotangents: Values) -> Sequence[Value]:
         return ir.Copier().inline(self.pullback, (*cotangents, *residuals))
@@ -32,4 +34,4 @@ class _Given:
 def with_pullback(outputs: Sequence[Value], inputs: Sequence[Value], pullback: Region, used: Sequence[Value]) -> Values:
     """`outputs`, whose cotangents the region `pullback` turns into those of `inputs`. They also depend on `used`."""
     given, residuals = closed(pullback)
-    return rules.attach(_Given(given), tuple(outputs), tuple(inputs), residuals, tuple(filter(is_inexact, used)))
+    return attach(_Given(given), tuple(outputs), tuple(inputs), residuals, tuple(filter(is_inexact, used)))

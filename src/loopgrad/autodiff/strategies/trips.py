@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 
 from loopgrad import ir, ops
 from loopgrad.analysis.independence import Appended, Partition, Reduction, Role, independence
-from loopgrad.autodiff import rules
 from loopgrad.autodiff.linearize import Linearization
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
 from loopgrad.autodiff.sweeps.backward import Backward
@@ -21,6 +20,7 @@ from loopgrad.autodiff.sweeps.forward import Forward, Sweep, bind_trip
 from loopgrad.autodiff.sweeps.plan import Plan, Reversal
 from loopgrad.autodiff.sweeps.products import Plain
 from loopgrad.ir import Loop, Op, Value
+from loopgrad.ops.given import apply_rule
 from loopgrad.passes.pruning import replaced
 
 SUM = Reduction("sum")
@@ -42,7 +42,7 @@ def choose(linearization: Linearization, products: Plain, op: Op) -> Reversal | 
         return None
     loop = Loop.of(op)
     # A given rule need not be linear, so it has to see the true cotangent.
-    is_linear = not any(each.primitive is rules.apply_rule for each in loop.body.walk())
+    is_linear = not any(each.primitive is apply_rule for each in loop.body.walk())
     if is_linear and len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
         return Fused(linearization, op, outputs, products)
     return Replayed(linearization, op, outputs, needed=(), effects=False)

@@ -22,7 +22,7 @@ _LOGIC = (ops.and_, ops.or_, ops.xor, ops.not_, ops.eq)
 
 
 def rewritten(graph: ir.Graph, guards: Rules, expansions: Rules) -> ir.Graph:
-    graph = _Rewriter(guards).graph(graph)
+    graph = _Rewriter(guards).graph(passes.finalize(graph))
     while True:
         rewriter = _Widener(expansions)
         graph = rewriter.graph(graph)

@@ -1,0 +1,72 @@
+"""Derivatives that are given instead of derived: `custom_vjp` and `fixed_point`.
+
+`attach` marks values with a `Rule`. The mark stays until `passes.finalize` strips it, so a graph can serve a value and
+any derivative alike, and no backend ever sees it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from loopgrad import ir
+from loopgrad.errors import UnsupportedError
+from loopgrad.ir import Type, Value
+from loopgrad.ops.derivatives import Differentiable, Tangents, or_zeros
+
+Values = tuple[Value, ...]
+
+
+class Rule(Protocol):
+    """A linear map from the inputs' tangents to the outputs', and its transpose. Both record in the open region."""
+
+    def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]: ...
+
+    def pull(self, outputs: Values, residuals: Values, cotangents: Values) -> Sequence[Value]: ...
+
+
+class Attach(Differentiable):
+    """`outputs`, whose derivative in `inputs` is the rule's. They also depend on `hidden`, which the rule ignores."""
+
+    multiple = True
+
+    def result_type(self, rule: Rule, outputs: Values, *rest: Values) -> tuple[Type, ...]:
+        return tuple(value.type for value in outputs)
+
+    def evaluate(self, rule: Rule, outputs: Any, *rest: Any) -> Any:
+        return outputs
+
+    def derivative_operands(self, *args: Any) -> Sequence[Value]:
+        _, _, inputs, _, hidden = args
+        return (*inputs, *hidden)
+
+    def jvp(self, d: Tangents, results: Values, *args: Any) -> Sequence[Value]:
+        return apply_rule(*self.linear_arguments(d, results, *args))
+
+    def linear_arguments(self, d: Tangents, results: Values, *args: Any) -> tuple[Rule, Values, Values, Values]:
+        rule, _, inputs, residuals, hidden = args
+        if any(d(value) is not None for value in hidden):
+            raise UnsupportedError(
+                f"{ir.current_source()}: a custom_vjp function uses a value that is being differentiated but is not "
+                "among its arguments, so its rule gives no derivative for it.\nPass that value as an argument."
+            )
+        return rule, results, residuals, tuple(or_zeros(d(value), value) for value in inputs)
+
+
+class ApplyRule(Differentiable):
+    """A rule's linear map, as one op that waits to be transposed."""
+
+    multiple = True
+    linear_in = (3,)
+
+    def result_type(self, rule: Rule, outputs: Values, residuals: Values, tangents: Values) -> tuple[Type, ...]:
+        return tuple(value.type for value in outputs)
+
+    def transpose(self, cotangents: Sequence[Value | None], *args: Any) -> None:
+        rule, outputs, residuals, inputs = args
+        pulled = rule.pull(outputs, residuals, tuple(map(or_zeros, cotangents, outputs)))
+        for accumulator, cotangent in zip(inputs, pulled, strict=True):
+            accumulator.add(cotangent)
+
+
+attach, apply_rule = Attach("attach_rule"), ApplyRule("apply_rule")
