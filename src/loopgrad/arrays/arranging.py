@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from loopgrad import ops
-from loopgrad.ir import Dim, Shape, Value
+from loopgrad.ir import Dim, Value
 from loopgrad.ops import Span
 
 
@@ -17,11 +17,16 @@ def coordinate(shape: Sequence[Dim], axis: int) -> Value:
 
 def spread_over(x: Value, shape: Sequence[Dim], axes: Sequence[int]) -> Value:
     """What was reduced along `axes`, repeated along them again."""
-    return ops.broadcast(x, shape, [axis for axis in range(len(shape)) if axis not in axes])
+    return ops.broadcast(x, shape, without(range(len(shape)), axes))
 
 
-def replaced(shape: Sequence[Dim], axis: int, *lengths: Dim) -> Shape:
-    return (*shape[:axis], *lengths, *shape[axis + 1 :])
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
+    return (*items[:axis], *new, *items[axis + 1 :])
+
+
+def without(items: Sequence[Any], axes: Iterable[int]) -> tuple[Any, ...]:
+    dropped = set(axes)
+    return tuple(item for axis, item in enumerate(items) if axis not in dropped)
 
 
 def move_axis(x: Value, source: int, target: int) -> Value:
@@ -58,7 +63,7 @@ def take(x: Value, positions: Value, axis: int) -> Value:
     return ops.transpose(taken, [*range(rank, rank + axis), *range(rank), *range(rank + axis, taken.ndim)])
 
 
-def take_along(x: Value, positions: Value, axis: int) -> Value:
+def take_along(x: Value, positions: Value, axis: int = -1) -> Value:
     """`np.take_along_axis`, for positions that are in range. They leave out any axes of `x` after their own."""
     shape = positions.shape
     return ops.gather(x, [positions if k == axis % x.ndim else coordinate(shape, k) for k in range(len(shape))])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import move_axis
 from loopgrad.library import numpy as npa
 from loopgrad.library.numpy import Array, operands
 from loopgrad.library.pandas.series import Series
@@ -80,7 +81,7 @@ def _as_array(stager: Stager, layout: Layout, columns: list[ir.Value]) -> ir.Val
     parts = operands.promoted(*_parts(stager, layout, columns))
     host.require(dims.all_of(*(dims.same_shape(parts[0].shape, part.shape) for part in parts)), ValueError, UNEVEN)
     packed = ops.pack([ops.reshape(part, parts[0].shape) for part in parts])
-    return operands.moved(packed, 0, columns[0].ndim if isinstance(layout.parts[0], Numbers) else 1)
+    return move_axis(packed, 0, columns[0].ndim if isinstance(layout.parts[0], Numbers) else 1)
 
 
 def _parts(stager: Stager, layout: Groups, columns: list[ir.Value]) -> list[ir.Value]:

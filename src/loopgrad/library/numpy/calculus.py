@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import flatten, move_axis
+from loopgrad.arrays.contraction import product
+from loopgrad.arrays.mapping import map_elements
 from loopgrad.ir import Dim, Value
-from loopgrad.library.numpy import creation, joining, kernels, linalg, operands, products, sorting, ufuncs
-from loopgrad.library.numpy.operands import as_axes, as_axis, flat, inexact, moved, promoted, value_of
+from loopgrad.library.numpy import creation, joining, kernels, linalg, operands, sorting, ufuncs
+from loopgrad.library.numpy.operands import as_axes, as_axis, inexact, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.library.numpy.sorting import neighbours, vector
 from loopgrad.ops import Span
@@ -46,9 +49,9 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
 
 @implements("ediff1d")
 def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
-    before, after = neighbours(flat(value_of(ary)))
+    before, after = neighbours(flatten(value_of(ary)))
     steps = ufuncs.apply(np.subtract, after, before)
-    parts = [flat(value_of(part)) for part in (to_begin, steps, to_end) if part is not None]
+    parts = [flatten(value_of(part)) for part in (to_begin, steps, to_end) if part is not None]
     return joining.concatenate(parts, dtype=steps.dtype)
 
 
@@ -96,7 +99,9 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
         spacings *= len(axes)
     require(len(spacings) == len(axes), TypeError, "invalid number of arguments")
     require(order in (1, 2), ValueError, "'edge_order' greater than 2 not supported")
-    slopes = [moved(_slopes(moved(x, k, 0), spacing, order), 0, k) for k, spacing in zip(axes, spacings, strict=True)]
+    slopes = [
+        move_axis(_slopes(move_axis(x, k, 0), spacing, order), 0, k) for k, spacing in zip(axes, spacings, strict=True)
+    ]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -153,7 +158,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Val
         beyond = ops.select(point > x1, after, ops.select(ops.isnan(point), np.nan, y0))
         return ops.select(passed > last, beyond, ops.select(ops.eq(passed, 0), before, line))
 
-    return kernels.mapped(height_at, heights.dtype, points)
+    return map_elements(height_at, heights.dtype, points)
 
 
 def _convolved(a: Value, v: Value, mode: Any, from_end: bool = False) -> Value:
@@ -181,7 +186,7 @@ def _by_terms(a: Value, v: Value, first: Dim, count: Dim) -> Value:
         k = i + first
         start = dims.greatest(k - v.shape[0] + 1, 0)
         length = dims.greatest(dims.least(k + 1, a.shape[0]) - start, 0)
-        term = products.product(ops.read(a, [Span(start, 1, length)]), ops.read(v, [Span(k - start, -1, length)]))
+        term = product(ops.read(a, [Span(start, 1, length)]), ops.read(v, [Span(k - start, -1, length)]))
         return True, [ops.update(carry[0], [i], term)]
 
     return ir.loop(step, [ops.zeros((count,), a.dtype)], count=count).final[0]
@@ -201,7 +206,7 @@ def _by_taps(a: Value, v: Value, first: Dim, count: Dim) -> Value:
 
 @implements("convolve")
 def convolve(a: Any, v: Any, mode: Any = "full") -> Value:
-    first, second = (vector(x if x.ndim else flat(x)) for x in map(value_of, (a, v)))
+    first, second = (vector(x if x.ndim else flatten(x)) for x in map(value_of, (a, v)))
     return _convolved(first, second, mode)
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import coordinate, flatten
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import indexing, operands, shaping, ufuncs
 from loopgrad.library.numpy.memory import require_room
-from loopgrad.library.numpy.operands import adopted, array_of, as_dtype, as_shape, dtype_or, positions, value_of
+from loopgrad.library.numpy.operands import adopted, array_of, as_dtype, as_shape, dtype_or, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
@@ -172,7 +173,7 @@ _register_constant(("ones",), 1)
 
 def _offsets(rows: Dim, columns: Dim) -> Value:
     """How far each element of a matrix is above the diagonal."""
-    return positions((rows, columns), 1) - positions((rows, columns), 0)
+    return coordinate((rows, columns), 1) - coordinate((rows, columns), 0)
 
 
 @implements("eye")
@@ -225,7 +226,7 @@ def diag(v: Any, k: Any = 0) -> Any:
 
 @implements("diagflat")
 def diagflat(v: Any, k: Any = 0) -> Value:
-    entries, offset = operands.flat(value_of(v)), as_index(k)
+    entries, offset = flatten(value_of(v)), as_index(k)
     if offset != 0:
         entries = ops.concatenate([entries, ops.zeros((dims.greatest(offset, -offset),), entries.dtype)])
     shape = (*entries.shape, *entries.shape)
@@ -277,7 +278,7 @@ def linspace(
     shape, gaps = (count, *ends), count - 1 if closed else count
     require_room(shape, first.dtype)
     step = (last - first) / ops.convert(dims.greatest(gaps, 1), first.dtype)
-    counts = positions(shape, 0)
+    counts = coordinate(shape, 0)
     points = ops.convert(counts, first.dtype) * ops.broadcast(step, shape) + ops.broadcast(first, shape)
     if closed:
         points = ops.select(ops.eq(counts, dims.greatest(gaps, 1)), ops.broadcast(last, shape), points)
@@ -326,7 +327,7 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     insist(known_flag(copy, "`copy`"), "`np.meshgrid` is not supported with `copy=False`.", "Leave the argument out.")
     require(indexing in ("xy", "ij"), ValueError, "Valid values for `indexing` are 'xy' and 'ij'.")
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
-    made = grids([operands.flat(value_of(xi[k])) for k in order], known_flag(sparse, "`sparse`"))
+    made = grids([flatten(value_of(xi[k])) for k in order], known_flag(sparse, "`sparse`"))
     return tuple(made[k] for k in order)
 
 
@@ -380,7 +381,7 @@ def vander(x: Any, N: Any = None, increasing: Any = False) -> Value:
     bases = value_of(x)
     require(bases.ndim == 1, ValueError, "x must be a one-dimensional array or sequence.")
     shape = (*bases.shape, *(bases.shape if N is None else as_shape(N)))
-    exponents = positions(shape, 1) if known_flag(increasing, "`increasing`") else shape[1] - 1 - positions(shape, 1)
+    exponents = coordinate(shape, 1) if known_flag(increasing, "`increasing`") else shape[1] - 1 - coordinate(shape, 1)
     return ops.power(*operands.promoted(ops.broadcast(bases, shape, (0,)), exponents))
 
 

@@ -1,4 +1,4 @@
-"""`np.fft` and `scipy.fft`, from the one complex transform along the last axis."""
+"""`np.fft` and `scipy.fft`: their lengths, axes and norms."""
 
 from __future__ import annotations
 
@@ -6,74 +6,43 @@ from collections.abc import Callable
 from typing import Any
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import move_axis
+from loopgrad.arrays.spectral import backward, forward, of_real, to_real
 from loopgrad.ir import Dim, Value
 from loopgrad.library.numpy import joining, operands
-from loopgrad.library.numpy.operands import along, as_axes, as_axis, inexact, moved, one_or_many, value_of
+from loopgrad.library.numpy.operands import as_axes, as_axis, inexact, one_or_many, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.ops import Span
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.host import require
 from loopgrad.staging.values.scalars import as_index
 
-Transform = Callable[[Value, Dim, Any], Value]
+Transform = Callable[[Value, Dim], Value]
 
 
 def _in_both(name: str) -> Any:
     return implements(f"numpy.fft.{name}", f"scipy.fft.{name}")
 
 
-def _resized(x: Value, length: Dim) -> Value:
-    """The last axis cut, or padded with zeros."""
-    *stack, present = x.shape
-    if present == length:
-        return x
-    kept = along(x, len(stack), Span(0, 1, dims.least(present, length)))
-    return ops.update(ops.zeros((*stack, length), x.dtype), [Span(0, 1, n) for n in kept.shape], kept)
-
-
-def _transformed(x: Value, length: Dim, norm: Any, inverse: bool) -> Value:
+def _scaled(x: Value, length: Dim, norm: Any, inverse: bool) -> Value:
     invalid = f'Invalid norm value {norm}; should be "backward","ortho" or "forward".'
     require(norm in (None, "backward", "ortho", "forward"), ValueError, invalid)
-    spectrum = ops.fft(_resized(ops.convert(x, ops.complex_dtype(x.dtype)), length), inverse)
     if norm != "ortho" and inverse == (norm == "forward"):
-        return spectrum
-    count = ops.convert(length, ops.real_dtype(spectrum.dtype))
-    return spectrum * ops.convert(1 / (ops.sqrt(count) if norm == "ortho" else count), spectrum.dtype)
-
-
-def _forward(x: Value, length: Dim, norm: Any) -> Value:
-    return _transformed(x, length, norm, inverse=False)
-
-
-def _backward(x: Value, length: Dim, norm: Any) -> Value:
-    return _transformed(x, length, norm, inverse=True)
-
-
-def _of_real(x: Value, length: Dim, norm: Any) -> Value:
-    require(x.dtype.kind != "c", TypeError, "ufunc 'rfft' not supported for the input types")
-    return along(_forward(x, length, norm), x.ndim - 1, Span(0, 1, length // 2 + 1))
-
-
-def _to_real(x: Value, length: Dim, norm: Any) -> Value:
-    # The real part of the sum over half the spectrum, in which each term but the ends stands for its mirror image too.
-    half = _resized(x, ir.as_dim(length // 2 + 1))
-    frequency = operands.positions(half.shape, x.ndim - 1)
-    alone = ops.eq(frequency, 0) | ops.eq(2 * frequency, length)
-    return ops.real(_backward(ops.select(alone, half, half + half), length, norm))
+        return x
+    count = ops.convert(length, ops.real_dtype(x.dtype))
+    return x * ops.convert(1 / (ops.sqrt(count) if norm == "ortho" else count), x.dtype)
 
 
 def _along_axis(transform: Transform, x: Value, n: Any, axis: Any, norm: Any) -> Value:
     place = as_axis(axis, x.ndim)
-    natural = 2 * (x.shape[place] - 1) if transform is _to_real else x.shape[place]
+    natural = 2 * (x.shape[place] - 1) if transform is to_real else x.shape[place]
     length = ir.as_dim(natural) if n is None else as_index(n)
     require(length > 0, ValueError, "Invalid number of FFT data points (", length, ") specified.")
-    return moved(
-        transform(
-            moved(x, place, -1), length if n is None and transform is not _to_real else dims.greatest(length, 1), norm
-        ),
-        -1,
-        place,
-    )
+    if transform is of_real:
+        require(x.dtype.kind != "c", TypeError, "ufunc 'rfft' not supported for the input types")
+    if n is not None or transform is to_real:
+        length = dims.greatest(length, 1)
+    result = _scaled(transform(move_axis(x, place, -1), length), length, norm, transform in (backward, to_real))
+    return move_axis(result, -1, place)
 
 
 def _register(name: str, last: Transform, others: Transform) -> None:
@@ -88,7 +57,7 @@ def _register(name: str, last: Transform, others: Transform) -> None:
         lengths = [None] * len(places) if s is None else one_or_many(s)
         require(len(lengths) == len(places), ValueError, "Shape and axes have different lengths.")
         steps = list(zip([*[others] * (len(places) - 1), last], lengths, places, strict=True))
-        for transform, length, place in steps if last is _to_real else reversed(steps):
+        for transform, length, place in steps if last is to_real else reversed(steps):
             x = _along_axis(transform, x, length, place, norm)
         return x
 
@@ -97,10 +66,10 @@ def _register(name: str, last: Transform, others: Transform) -> None:
         return several(a, s, axes, norm)
 
 
-_register("fft", _forward, _forward)
-_register("ifft", _backward, _backward)
-_register("rfft", _of_real, _forward)
-_register("irfft", _to_real, _backward)
+_register("fft", forward, forward)
+_register("ifft", backward, backward)
+_register("rfft", of_real, forward)
+_register("irfft", to_real, backward)
 
 
 def _frequencies(cycles: Value, count: Dim, spacing: Any) -> Value:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import flatten, move_axis, take
 from loopgrad.ir import Dim, Value
 from loopgrad.library.numpy import creation, indexing, operands, products, shaping, ufuncs
 from loopgrad.library.numpy.kernels import every
 from loopgrad.library.numpy.memory import require_room
-from loopgrad.library.numpy.operands import adopted, along, as_axis, dtype_or, flat, items_of, moved, promoted, value_of
+from loopgrad.library.numpy.operands import adopted, as_axis, dtype_or, items_of, promoted, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.ops import Span
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require
@@ -55,7 +56,7 @@ def _stack_of(arrays: Any) -> Value | None:
 def _merged(stack: Value, axis: int) -> Value:
     """The arrays of a stack, joined along one of their own axes."""
     shape = stack.shape[1:]
-    return ops.reshape(moved(stack, 0, axis), dims.replaced(shape, axis, stack.shape[0] * shape[axis]))
+    return ops.reshape(move_axis(stack, 0, axis), dims.replaced(shape, axis, stack.shape[0] * shape[axis]))
 
 
 def _typed(value: Value, dtype: Any) -> Value:
@@ -70,10 +71,10 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
         value = ragged.read()
     elif (stack := _stack_of(arrays)) is not None:
         require(stack.ndim > 1 or axis is None, ValueError, "zero-dimensional arrays cannot be concatenated")
-        value = flat(stack) if axis is None else _merged(stack, as_axis(axis, stack.ndim - 1))
+        value = flatten(stack) if axis is None else _merged(stack, as_axis(axis, stack.ndim - 1))
     else:
         parts = [value_of(each) for each in items_of(arrays)]
-        value = joined([flat(part) for part in parts], 0) if axis is None else joined(parts, axis)
+        value = joined([flatten(part) for part in parts], 0) if axis is None else joined(parts, axis)
     return products.stored_whole("concatenate", _typed(value, dtype), out)
 
 
@@ -86,7 +87,7 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
         alike = dims.all_of(*(dims.same_shape(parts[0].shape, part.shape) for part in parts))
         require(alike, ValueError, "all input arrays must have the same shape")
         packed = ops.pack(promoted(*parts))
-    return products.stored_whole("stack", _typed(moved(packed, 0, as_axis(axis, packed.ndim)), dtype), out)
+    return products.stored_whole("stack", _typed(move_axis(packed, 0, as_axis(axis, packed.ndim)), dtype), out)
 
 
 def _register_stacking(name: str, lift: Callable[[Value], Value], axis_for: Callable[[int], int]) -> None:
@@ -165,18 +166,10 @@ def append(arr: Any, values: Any, axis: Any = None) -> Value:
     return concatenate((arr, values), axis)
 
 
-def taken(x: Value, positions: Value, axis: int) -> Value:
-    """`np.take`, for positions that are in range."""
-    part = ops.gather(moved(x, axis, 0), (positions,))
-    picked = list(range(positions.ndim))
-    rest = list(range(positions.ndim, part.ndim))
-    return ops.transpose(part, [*rest[:axis], *picked, *rest[axis:]])
-
-
 def flat_or_along(a: Any, axis: Any) -> tuple[Value, int]:
     """The contents and an axis of them. No axis means the only one, once they are flattened."""
     x = value_of(a)
-    return (flat(x), 0) if axis is None else (x, as_axis(axis, x.ndim)) if x.ndim else (flat(x), as_axis(axis, 1))
+    return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim)) if x.ndim else (flatten(x), as_axis(axis, 1))
 
 
 @implements("delete")
@@ -186,10 +179,10 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if is_number(obj):
         at = indexing.checked_positions(ir.as_value(as_index(obj)), length, axis)
         counts = ops.iota(dims.greatest(length - 1, 0))
-        return taken(x, ops.select(counts < at, counts, counts + 1), axis)
+        return take(x, ops.select(counts < at, counts, counts + 1), axis)
     kept = Array.new(ops.full((length,), True))
     indexing.setitem(kept, obj, False)
-    return operands.result(taken(x, ops.nonzero(kept.read()), axis), None)
+    return operands.result(take(x, ops.nonzero(kept.read()), axis), None)
 
 
 @implements("insert")
@@ -202,9 +195,9 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
     require(dims.all_of(index >= -length, index <= length), IndexError, *outside)
     at = dims.clamped(dims.pick(index < 0, index + length, index), 0, length)
     new = value_of(values, x.dtype)
-    new = moved(ops.reshape(new, (*[1] * (x.ndim - new.ndim), *new.shape)), 0, axis)
+    new = move_axis(ops.reshape(new, (*[1] * (x.ndim - new.ndim), *new.shape)), 0, axis)
     new = operands.fitted(new, dims.replaced(x.shape, axis, new.shape[axis]))
-    return ops.concatenate([along(x, axis, Span(0, 1, at)), new, along(x, axis, Span(at, 1, length - at))], axis)
+    return ops.concatenate([arranging.part(x, axis, 0, at), new, arranging.part(x, axis, at, length - at)], axis)
 
 
 def _repeated(x: Value, times: Sequence[Dim], inner: bool) -> Value:
@@ -234,12 +227,12 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     require(every(counts >= 0), ValueError, "repeats may not contain negative values.")
     total = dims.greatest(ir.as_dim(ops.reduce(counts, "sum")), 0)
     starts = ops.scatter_add(ops.zeros((total + 1,), ir.INDEX), (ops.cumsum(counts, 0),), 1)
-    return Array.new(taken(x, ops.cumsum(along(starts, 0, Span(0, 1, total)), 0), axis))
+    return Array.new(take(x, ops.cumsum(arranging.part(starts, 0, 0, total), 0), axis))
 
 
 @implements("resize")
 def resize(a: Any, new_shape: Any) -> Value:
-    x, shape = flat(value_of(a)), operands.as_shape(new_shape)
+    x, shape = flatten(value_of(a)), operands.as_shape(new_shape)
     require_room(shape, x.dtype)
     insist(x.shape[0] > 0, "`np.resize` is given an empty array.", "Use `np.zeros`.")
     return ops.reshape(ops.gather(x, (ops.iota(ops.size(shape)) % x.shape[0],)), shape)
@@ -253,14 +246,14 @@ def rolled(x: Value, shift: Dim, axis: int) -> Value:
     else:
         tail = dims.least(ir.as_dim(shift % dims.greatest(length, 1)), length)
     head = ir.as_dim(length - tail)
-    return ops.concatenate([along(x, axis, Span(head, 1, tail)), along(x, axis, Span(0, 1, head))], axis)
+    return ops.concatenate([arranging.part(x, axis, head, tail), arranging.part(x, axis, 0, head)], axis)
 
 
 @implements("roll")
 def roll(a: Any, shift: Any, axis: Any = None) -> Value:
     x = value_of(a)
     if axis is None:
-        return ops.reshape(roll(flat(x), shift, 0), x.shape)
+        return ops.reshape(roll(flatten(x), shift, 0), x.shape)
     shifts, axes = operands.one_or_many(shift), operands.one_or_many(axis)
     count = max(len(shifts), len(axes))
     require({len(shifts), len(axes)} <= {1, count}, ValueError, "shape mismatch: 'shift' and 'axis' do not broadcast")
@@ -309,16 +302,14 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         empty = f"can't extend empty axis {axis} using modes other than 'constant' or 'empty'"
         require(dims.any_of(length > 0, dims.equal(before + after, 0)), ValueError, empty)
         left, right = (PAD_SOURCES[mode](ops.iota(n) + at, length) for n, at in ((before, -before), (after, length)))
-        x = ops.concatenate([taken(x, left, axis), x, taken(x, right, axis)], axis)
+        x = ops.concatenate([take(x, left, axis), x, take(x, right, axis)], axis)
     return x
 
 
 def _padded_with(x: Value, widths: list[list[Dim]], fills: list[list[Any]]) -> Value:
     constants = [[ops.convert(value_of(fill), x.dtype) for fill in pair] for pair in fills]
     if len({fill for pair in constants for fill in pair}) == 1:
-        sides = list(zip(x.shape, widths, strict=True))
-        whole = ops.full([before + n + after for n, (before, after) in sides], constants[0][0])
-        return ops.update(whole, [Span(before, 1, n) for n, (before, _) in sides], x)
+        return arranging.pad(x, widths, constants[0][0])
     for axis, (pair, fill) in enumerate(zip(widths, constants, strict=True)):
         left, right = (ops.full(dims.replaced(x.shape, axis, n), value) for n, value in zip(pair, fill, strict=True))
         x = ops.concatenate([left, x, right], axis)

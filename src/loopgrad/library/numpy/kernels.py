@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import special
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Value
 from loopgrad.library.numpy import complex_kernels
 from loopgrad.staging.values.host import require
@@ -102,7 +104,6 @@ less, less_equal = _ordering(ops.lt, ops.lt), _ordering(ops.lt, ops.le)
 greater, greater_equal = _ordering(ops.gt, ops.gt), _ordering(ops.gt, ops.ge)
 maximum = _by_kind(ops.maximum, c=lambda a, b: ops.select(isnan(a) | greater_equal(a, b), a, b))
 minimum = _by_kind(ops.minimum, c=lambda a, b: ops.select(isnan(a) | less_equal(a, b), a, b))
-conjugate = _by_kind(_unchanged, c=ops.conj)
 real = _by_kind(_unchanged, c=ops.real)
 imag = _by_kind(lambda x: like(x, 0), c=ops.imag)
 
@@ -113,16 +114,6 @@ def _skipping_nan(extreme: Kernel) -> Kernel:
 
 def squared_magnitude(x: Value) -> Value:
     return ops.real(x) * ops.real(x) + ops.imag(x) * ops.imag(x) if x.dtype.kind == "c" else x * x
-
-
-def _log_of_sum(exp: Kernel, unit: float) -> Kernel:
-    def kernel(a: Value, b: Value) -> Value:
-        # Equal infinities have no difference.
-        gap = ops.select(ops.eq(a, b) & ops.isinf(a), 0.0, a - b)
-        larger = a > b
-        return ops.select(larger, a, b) + unit * ops.log1p(exp(ops.select(larger, -gap, gap)))
-
-    return kernel
 
 
 def gcd(a: Value, b: Value) -> Value:
@@ -217,8 +208,8 @@ KERNELS: dict[str, Kernel] = {
     "hypot": ops.hypot,
     "exp": ops.exp,
     "log": ops.log,
-    "logaddexp": _log_of_sum(ops.exp, 1.0),
-    "logaddexp2": _log_of_sum(ops.exp2, math.log2(math.e)),
+    "logaddexp": special.logaddexp,
+    "logaddexp2": special.logaddexp2,
     "arctan2": ops.arctan2,
     "deg2rad": lambda x: x * (math.pi / 180),
     "radians": lambda x: x * (math.pi / 180),
@@ -261,17 +252,3 @@ KERNELS: dict[str, Kernel] = {
     "right_shift": ops.shift_right,
     **{name: _by_kind(getattr(ops, name), c=kernel) for name, kernel in complex_kernels.ELEMENTARY.items()},
 }
-
-
-def mapped(function: Kernel, dtype: Any, *arrays: Value) -> Value:
-    """A function of scalars, which may branch and loop, for each element. An operand is a scalar or has the shape."""
-    shape = next((x.shape for x in arrays if x.ndim), None)
-    if shape is None:
-        return function(*arrays)
-    count = ops.size(shape)
-    vectors = [ops.reshape(x, (count,)) if x.ndim else x for x in arrays]
-
-    def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        return True, [ops.update(carry[0], [i], function(*(ops.read(x, [i]) if x.ndim else x for x in vectors)))]
-
-    return ops.reshape(ir.loop(step, [ops.zeros((count,), dtype)], count=count).final[0], shape)

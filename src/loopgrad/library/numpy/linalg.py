@@ -1,4 +1,4 @@
-"""`np.linalg`. The primitives take one matrix, so a stack of them is a loop."""
+"""`np.linalg`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,14 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import flatten
+from loopgrad.arrays.mapping import map_matrices
+from loopgrad.arrays.matrices import adjoint, attempted, identity
 from loopgrad.ir import Value
-from loopgrad.library.numpy import creation, kernels, operands, products, reductions
-from loopgrad.library.numpy.operands import along, as_axes, inexact, promoted, value_of
+from loopgrad.library.numpy import kernels, operands, products, reductions
+from loopgrad.library.numpy.operands import as_axes, inexact, promoted, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.ops import Span
 from loopgrad.staging.values import dims, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require, throw
@@ -35,34 +38,12 @@ def matrices(a: Any, square: bool = False) -> Value:
     return x
 
 
-def each_matrix(function: Callable[..., Any], *stacks: Value) -> tuple[Value, ...]:
-    """The results of a function of matrices for stacks of them, which broadcast."""
-    stack = operands.broadcast_shape([x.shape[:-2] for x in stacks])
-    if not stack:
-        return tuple(function(*stacks))
-    count = ops.size(stack)
-    rows = [ops.reshape(operands.stretched(x, (*stack, *x.shape[-2:])), (count, *x.shape[-2:])) for x in stacks]
-    types = ir.trace(function, [ir.Type(x.dtype, x.shape[1:]) for x in rows]).results
-
-    def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        parts = function(*(ops.read(x, [i]) for x in rows))
-        return True, [ops.update(whole, [i], part) for whole, part in zip(carry, parts, strict=True)]
-
-    filled = ir.loop(step, [ops.zeros((count, *x.shape), x.dtype) for x in types], count=count).final
-    return tuple(ops.reshape(x, (*stack, *x.shape[1:])) for x in filled)
-
-
-def succeeded(results: Sequence[Value], message: str) -> Sequence[Value]:
-    require(kernels.every(results[-1]), LinAlgError, message)
-    return results[:-1]
-
-
-def adjoint(x: Value) -> Value:
-    return kernels.conjugate(operands.moved(x, -1, -2))
+def succeeded(function: Callable[..., Sequence[Value]], *stacks: Value, otherwise: str) -> tuple[Value, ...]:
+    return attempted(function, *operands.stacked_alike(*stacks), require=lambda ok: require(ok, LinAlgError, otherwise))
 
 
 def identity_like(x: Value) -> Value:
-    return creation.eye(scalars.number(x.shape[-1]), dtype=x.dtype).read()
+    return identity(x.shape[-1], x.dtype)
 
 
 def solved(solver: Callable[..., Sequence[Value]], a: Any, b: Any) -> Value:
@@ -74,7 +55,7 @@ def solved(solver: Callable[..., Sequence[Value]], a: Any, b: Any) -> Value:
     require(
         dims.equal(left.shape[-1], columns.shape[-2]), ValueError, *mismatch, " is different from ", left.shape[-1], ")"
     )
-    (x,) = succeeded(each_matrix(solver, left, columns), "Singular matrix")
+    (x,) = succeeded(solver, left, columns, otherwise="Singular matrix")
     return x if right.ndim > 1 else ops.reshape(x, x.shape[:-1])
 
 
@@ -91,12 +72,12 @@ def inv(a: Any) -> Value:
 
 @implements("numpy.linalg.det")
 def det(a: Any) -> Value:
-    return each_matrix(lambda x: [ops.det(x)], matrices(a, square=True))[0]
+    return map_matrices(lambda x: [ops.det(x)], matrices(a, square=True))[0]
 
 
 @implements("numpy.linalg.slogdet")
 def slogdet(a: Any) -> Any:
-    return _named_results(np.linalg.slogdet)(*each_matrix(ops.slogdet, matrices(a, square=True)))
+    return _named_results(np.linalg.slogdet)(*map_matrices(ops.slogdet, matrices(a, square=True)))
 
 
 @implements("numpy.linalg.cholesky")
@@ -104,7 +85,7 @@ def cholesky(a: Any, /, *, upper: Any = False) -> Value:
     x = matrices(a, square=True)
     if known_flag(upper, "`upper`"):
         return adjoint(cholesky(adjoint(x)))
-    return succeeded(each_matrix(ops.cholesky, x), "Matrix is not positive definite")[0]
+    return succeeded(ops.cholesky, x, otherwise="Matrix is not positive definite")[0]
 
 
 @implements("numpy.linalg.eigh")
@@ -113,7 +94,7 @@ def eigh(a: Any, UPLO: Any = "L") -> Any:
     x = matrices(a, square=True)
     if UPLO.upper() == "U":
         refuse("With `UPLO='U'`, the eigenvectors' signs would not be NumPy's.", "Pass the transpose, with `UPLO='L'`.")
-    return _named_results(np.linalg.eigh)(*succeeded(each_matrix(ops.eigh, x), "Eigenvalues did not converge"))
+    return _named_results(np.linalg.eigh)(*succeeded(ops.eigh, x, otherwise="Eigenvalues did not converge"))
 
 
 @implements("numpy.linalg.eigvalsh")
@@ -125,7 +106,7 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Value:
 def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
         refuse(f"`qr` is not supported with the mode {mode!r}.", "Use 'reduced', 'complete' or 'r'.")
-    q, r = each_matrix(lambda x: ops.qr(x, mode == "complete"), matrices(a))
+    q, r = map_matrices(lambda x: ops.qr(x, mode == "complete"), matrices(a))
     return r if mode == "r" else _named_results(np.linalg.qr)(q, r)
 
 
@@ -133,7 +114,7 @@ def qr(a: Any, mode: Any = "reduced") -> Any:
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     x, vectors = matrices(a), known_flag(compute_uv, "`compute_uv`")
     complete = vectors and known_flag(full_matrices, "`full_matrices`") and x.shape[-1] != x.shape[-2]
-    parts = succeeded(each_matrix(lambda each: ops.svd(each, complete), x), "SVD did not converge")
+    parts = succeeded(lambda each: ops.svd(each, complete), x, otherwise="SVD did not converge")
     return _named_results(np.linalg.svd)(*parts) if vectors else parts[1]
 
 
@@ -173,11 +154,11 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     cutoff = _default_cutoff(left, ir.FLOAT) if rcond is None else value_of(rcond, ir.FLOAT)
     inverse, s, kept = _pseudo_inverse(left, ops.select(cutoff < 0, np.finfo(float).eps / 2, cutoff))
     x, rank = inverse @ right, ops.reduce(ops.convert(kept, ir.INDEX), "sum")
-    residuals = operands.flat(ops.reduce(kernels.squared_magnitude(right - left @ x), "sum", [0]))
+    residuals = flatten(ops.reduce(kernels.squared_magnitude(right - left @ x), "sum", [0]))
     reported = dims.all_of(left.shape[0] > left.shape[1], ops.eq(rank, left.shape[1]))
     return (
         x,
-        along(residuals, 0, Span(0, 1, dims.pick(reported, residuals.shape[0], 0))),
+        arranging.part(residuals, 0, 0, dims.pick(reported, residuals.shape[0], 0)),
         ops.convert(rank, np.int32),
         s,
     )
@@ -195,7 +176,7 @@ def matrix_rank(A: Any, tol: Any = None) -> Value:
 def cond(x: Any, p: Any = None) -> Value:
     m = matrices(x)
     if p not in (None, 2, -2):
-        inverse, solvable = each_matrix(ops.solve, matrices(m, square=True), identity_like(m))
+        inverse, solvable = map_matrices(ops.solve, matrices(m, square=True), ops.broadcast(identity_like(m), m.shape))
         return ops.select(solvable, norm(m, p, (-2, -1)) * norm(inverse, p, (-2, -1)), np.inf)
     ratio = norm(m, p or 2, (-2, -1)) / norm(m, -(p or 2), (-2, -1))
     return ops.select(ops.isnan(ratio), np.inf, ratio)

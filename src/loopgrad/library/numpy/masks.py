@@ -7,15 +7,15 @@ raises, and a zero cotangent stays zero, so the elements that are left out can d
 from __future__ import annotations
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Shape, Value
-from loopgrad.library.numpy.operands import flat
 
 # A longer computation on the few elements that a mask picks is likely to cost less than on all of them.
 MOST_EXPANDED_OPS = 24
 
 
 def _flat_positions(mask: Value) -> Value:
-    return ops.nonzero(flat(mask))
+    return ops.nonzero(flatten(mask))
 
 
 def unravelled(flat_positions: Value, shape: Shape) -> tuple[Value, ...]:
@@ -41,7 +41,7 @@ def expanded(x: Value, mask: Value, shape: Shape) -> Value | None:
     """A scalar or an array of this shape, of which `[mask]` is `x`, if there is a cheap one."""
     if not x.ndim:
         return x
-    whole = _Expansion(flat(mask)).of(x) if x.ndim == len(shape) - mask.ndim + 1 else None
+    whole = _Expansion(flatten(mask)).of(x) if x.ndim == len(shape) - mask.ndim + 1 else None
     if whole is None or whole.shape[1:] != shape[mask.ndim :]:
         return None
     return ops.reshape(whole, shape)

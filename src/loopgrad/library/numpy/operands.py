@@ -225,26 +225,6 @@ def inexact(x: Any) -> Value:
     return value if value.dtype.kind in "fc" else ops.convert(value, ir.FLOAT)
 
 
-def flat(x: Value) -> Value:
-    return ops.reshape(x, (ops.size(x.shape),))
-
-
-def moved(x: Value, source: int, destination: int) -> Value:
-    order = list(dims.without(range(x.ndim), [source % x.ndim]))
-    order.insert(destination % x.ndim, source % x.ndim)
-    return ops.transpose(x, order)
-
-
-def along(x: Value, axis: int, entry: Dim | Span) -> Value:
-    """`x` indexed on one axis."""
-    return ops.read(x, (*(Span(0, 1, length) for length in x.shape[:axis]), entry))
-
-
-def positions(shape: Shape, axis: int) -> Value:
-    """Each element's position along an axis."""
-    return ops.broadcast(ops.iota(shape[axis]), shape, (axis,))
-
-
 def broadcast_shape(shapes: Sequence[Shape], error: type[Exception] = ValueError, message: Any = None) -> Shape:
     shapes = [shape for shape in shapes if shape]
     if len(set(shapes)) <= 1:
@@ -297,6 +277,12 @@ def broadcast(*values: Value) -> list[Value]:
     """Operands for an elementwise primitive: each is a scalar or has the shape of the result."""
     shape = broadcast_shape([x.shape for x in values])
     return [stretched(x, shape) if x.ndim else x for x in values]
+
+
+def stacked_alike(*stacks: Value) -> list[Value]:
+    """Stacks of matrices, with their leading axes broadcast."""
+    stack = broadcast_shape([x.shape[:-2] for x in stacks])
+    return [stretched(x, (*stack, *x.shape[-2:])) for x in stacks]
 
 
 def fitted(x: Value, shape: Shape, *message: object) -> Value:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.ir import Dim, Value
+from loopgrad.arrays import contraction
+from loopgrad.arrays.arranging import flatten, move_axis, on_axis
+from loopgrad.arrays.contraction import contract
+from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands, shaping, ufuncs
-from loopgrad.library.numpy.operands import adopted, as_axes, as_axis, flat, moved, promoted, value_of
+from loopgrad.library.numpy.operands import adopted, as_axes, as_axis, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
@@ -22,13 +24,6 @@ SIGNATURE = "(n?,k),(k,m?)->(n?,m?)"
 
 def _factors(a: Any, b: Any) -> list[Value]:
     return promoted(value_of(a), value_of(b))
-
-
-def product(a: Value, b: Value) -> Value:
-    """The primitive, for bools too."""
-    if a.dtype == ir.BOOL:
-        return ops.matmul(ops.convert(a, ir.INDEX), ops.convert(b, ir.INDEX)) > 0
-    return ops.matmul(a, b)
 
 
 def stored_whole(name: str, value: Value, out: Any) -> Any:
@@ -49,31 +44,9 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     require(
         dims.equal(a.shape[-1], inner), ValueError, mismatch, " (size ", inner, " is different from ", a.shape[-1], ")"
     )
-    if b.ndim <= 2 or a.ndim == 1:
-        return stored_whole("matmul", contract(a, b, [a.ndim - 1], [max(b.ndim - 2, 0)]), out)
-    stack = operands.broadcast_shape([a.shape[:-2], b.shape[:-2]])
-    a, b = (
-        ops.reshape(operands.stretched(x, (*stack, *x.shape[-2:])), (ops.size(stack), *x.shape[-2:])) for x in (a, b)
-    )
-    return stored_whole("matmul", ops.reshape(product(a, b), (*stack, a.shape[1], b.shape[2])), out)
-
-
-def contract(a: Value, b: Value, over_a: Sequence[int], over_b: Sequence[int], stacked: int = 0) -> Value:
-    """Sum over pairs of axes of equal lengths. The first `stacked` axes of the two go together, and stay."""
-    stack = list(range(stacked))
-    free_a, free_b = (dims.without(range(x.ndim), [*stack, *over]) for x, over in ((a, over_a), (b, over_b)))
-    shape = (*(a.shape[axis] for axis in (*stack, *free_a)), *(b.shape[axis] for axis in free_b))
-
-    def grouped(x: Value, groups: Sequence[Sequence[int]]) -> Value:
-        lengths: list[Dim] = [ops.size([x.shape[axis] for axis in group]) for group in groups]
-        return ops.reshape(ops.transpose(x, [axis for group in groups for axis in group]), lengths)
-
-    if stacked:
-        left, right = grouped(a, [stack, free_a, over_a]), grouped(b, [stack, over_b, free_b])
-    else:
-        left = grouped(a, [free_a, over_a] if free_a else [over_a])
-        right = grouped(b, [over_b, free_b] if free_b else [over_b])
-    return ops.reshape(product(left, right), shape)
+    if b.ndim > 2 and a.ndim > 1:
+        a, b = operands.stacked_alike(a, b)
+    return stored_whole("matmul", contraction.matmul(a, b), out)
 
 
 def _aligned(a: Value, b: Value, axis_a: int, axis_b: int) -> Value:
@@ -103,13 +76,13 @@ def inner(a: Any, b: Any, /) -> Value:
 
 @implements("vdot")
 def vdot(a: Any, b: Any, /) -> Value:
-    x, y = map(flat, _factors(a, b))
+    x, y = map(flatten, _factors(a, b))
     return _aligned(kernels.conjugate(x), y, 0, 0)
 
 
 @implements("vecdot", "numpy.linalg.vecdot")
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Value:
-    a, b = (moved(x, as_axis(axis, x.ndim), -1) for x in _factors(x1, x2))
+    a, b = (move_axis(x, as_axis(axis, x.ndim), -1) for x in _factors(x1, x2))
     require(dims.equal(a.shape[-1], b.shape[-1]), ValueError, "vecdot: the core dimensions differ")
     terms = ufuncs.apply(np.multiply, kernels.conjugate(a), b)
     return ops.reduce(terms, "max" if terms.dtype == ir.BOOL else "sum", [terms.ndim - 1])
@@ -123,7 +96,9 @@ def spread(a: Value, b: Value) -> tuple[Value, Value]:
 
 @implements("outer")
 def outer(a: Any, b: Any, out: Any = None) -> Any:
-    return ufuncs.stored("multiply", ufuncs.apply(np.multiply, *spread(flat(value_of(a)), flat(value_of(b)))), out)
+    return ufuncs.stored(
+        "multiply", ufuncs.apply(np.multiply, *spread(flatten(value_of(a)), flatten(value_of(b)))), out
+    )
 
 
 @implements("tensordot", "numpy.linalg.tensordot")
@@ -152,7 +127,7 @@ def kron(a: Any, b: Any) -> Value:
 
 @implements("cross")
 def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
-    x, y = (moved(each, as_axis(axis, each.ndim), -1) for each in _factors(a, b))
+    x, y = (move_axis(each, as_axis(axis, each.ndim), -1) for each in _factors(a, b))
     by_chance = dims.any_of(*(dims.equal(n, 2) for n in (x.shape[-1], y.shape[-1]) if n != 2))
     insist(dims.negated(by_chance), "These vectors have two elements only by chance.", "Write the product out.")
     flat_pair = x.shape[-1] == 2 and y.shape[-1] == 2
@@ -160,11 +135,11 @@ def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     require(lengths, ValueError, "incompatible dimensions for cross product\n(dimension must be 2 or 3)")
 
     def part(v: Value, k: int) -> Value:
-        return ir.constant(0, v.dtype) if v.shape[-1] == k else operands.along(v, v.ndim - 1, k)
+        return ir.constant(0, v.dtype) if v.shape[-1] == k else ops.read(v, on_axis(v, -1, k))
 
     stack = operands.broadcast_shape([x.shape[:-1], y.shape[:-1]])
     u, v = ([operands.stretched(part(each, k), stack) for k in range(3)] for each in (x, y))
     if flat_pair:
         return Array.new(u[0] * v[1] - u[1] * v[0])
     parts = ops.pack([u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)])
-    return shaping.moveaxis(Array.new(moved(parts, 0, -1)), -1, axis)
+    return shaping.moveaxis(Array.new(move_axis(parts, 0, -1)), -1, axis)

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import flatten, move_axis, spread_over
+from loopgrad.arrays.mapping import scan
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import indexing, kernels, masks, operands, products, shaping, ufuncs
 from loopgrad.library.numpy.joining import flat_or_along
 from loopgrad.library.numpy.kernels import KERNELS
-from loopgrad.library.numpy.operands import as_axes, dtype_or, moved, value_of
+from loopgrad.library.numpy.operands import as_axes, dtype_or, value_of
 from loopgrad.library.numpy.registry import UFUNC_METHODS, Implementation, implements
 from loopgrad.ops import Span
 from loopgrad.staging.values import dims, host, scalars
@@ -41,7 +43,7 @@ def kept_dims(value: Value, shape: Shape, axes: tuple[int, ...], keepdims: Any) 
 
 def spread_back(value: Value, shape: Shape, axes: tuple[int, ...]) -> Value:
     """A reduction's result, as an operand beside the array that was reduced."""
-    return ops.broadcast(value, shape, dims.without(range(len(shape)), axes)) if value.ndim else value
+    return spread_over(value, shape, axes) if value.ndim else value
 
 
 def finished(value: Value, out: Any) -> Any:
@@ -81,7 +83,7 @@ def combined(ufunc: np.ufunc, x: Value, axes: tuple[int, ...], initial: Value | 
     if kind is not None and not (x.dtype.kind == "c" and kind in ("max", "min")):
         total = ops.reduce(_without_positions(x, axes, _identity(ufunc, x.dtype)), kind, axes)
         return total if initial is None else kernel(total, initial)
-    rows = moved(last_axis_of(x, axes), -1, 0)
+    rows = move_axis(last_axis_of(x, axes), -1, 0)
     if initial is None and ufunc.identity is not None:
         initial = _identity(ufunc, x.dtype)
     first, skipped = (ops.read(rows, [0]), 1) if initial is None else (ops.broadcast(initial, rows.shape[1:]), 0)
@@ -139,12 +141,7 @@ def scanned(ufunc: np.ufunc, x: Value, axis: int) -> Value:
     """`ufunc.accumulate` in the array's own dtype."""
     if ufunc is np.add and x.dtype != ir.BOOL:
         return ops.cumsum(x, axis)
-    kernel, rows = _kernel_of(ufunc), moved(x, axis, 0)
-
-    def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        return True, [ops.update(carry[0], [i + 1], kernel(ops.read(carry[0], [i]), ops.read(rows, [i + 1])))]
-
-    return moved(ir.loop(step, [rows], count=rows.shape[0] - 1).final[0], 0, axis)
+    return move_axis(scan(_kernel_of(ufunc), move_axis(x, axis, 0)), 0, axis)
 
 
 @ufunc_method
@@ -159,7 +156,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
     x = _in_loop_dtype(ufunc, value_of(array), dtype)
     axis, starts = operands.as_axis(axis, x.ndim), value_of(indices)
     require(starts.ndim == 1 and starts.dtype.kind in "iu", TypeError, "indices must be a vector of integers")
-    rows, starts = moved(x, axis, 0), ops.convert(starts, ir.INDEX)
+    rows, starts = move_axis(x, axis, 0), ops.convert(starts, ir.INDEX)
     inside = kernels.every((starts >= 0) & (starts < rows.shape[0]))
     require(inside, IndexError, f"index out-of-bounds in {ufunc.__name__}.reduceat [0, ", rows.shape[0], ")")
     ends = ops.concatenate([starts, ops.pack([ir.dim(rows, 0)])])
@@ -170,7 +167,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
         return True, [ops.update(carry[0], [i], combined(ufunc, part, (0,)))]
 
     empty = ops.zeros((*starts.shape, *rows.shape[1:]), x.dtype)
-    return moved(ir.loop(step, [empty], count=starts.shape[0]).final[0], 0, axis)
+    return move_axis(ir.loop(step, [empty], count=starts.shape[0]).final[0], 0, axis)
 
 
 @ufunc_method
@@ -204,7 +201,7 @@ def _apply_in_turn(chosen: indexing.Selection, applied: kernels.Kernel, others: 
     count, rest = ops.size(positions[0].shape), chosen.view.shape[len(positions) :]
     others = [indexing.for_positions(chosen, positions, each) for each in others]
     others = [ops.reshape(each, (count, *rest)) if each.ndim else each for each in others]
-    places = [operands.flat(each) for each in positions]
+    places = [flatten(each) for each in positions]
 
     def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
         place = [ops.read(each, [i]) for each in places]

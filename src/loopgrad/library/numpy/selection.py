@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Value
 from loopgrad.library.numpy import creation, indexing, kernels, masks, operands, shaping, ufuncs
-from loopgrad.library.numpy.joining import flat_or_along, taken
-from loopgrad.library.numpy.operands import adopted, as_axis, broadcast, flat, items_of, promoted, value_of
+from loopgrad.library.numpy.joining import flat_or_along
+from loopgrad.library.numpy.operands import adopted, as_axis, broadcast, items_of, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array
@@ -167,7 +169,7 @@ def nonzero(a: Any) -> tuple[Value, ...]:
 
 @implements("flatnonzero")
 def flatnonzero(a: Any) -> Value:
-    return ops.nonzero(flat(truths(a)))
+    return ops.nonzero(flatten(truths(a)))
 
 
 @implements("argwhere")
@@ -208,14 +210,14 @@ def _within(index: Value, length: ir.Dim, axis: int, mode: Any) -> Value:
 @implements("take", method="take")
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     x, axis = flat_or_along(a, axis)
-    return ufuncs.stored("take", taken(x, _within(_integers(indices), x.shape[axis], axis, mode), axis), out)
+    return ufuncs.stored("take", arranging.take(x, _within(_integers(indices), x.shape[axis], axis, mode), axis), out)
 
 
 def _cycled(values: Value, count: ir.Dim) -> Value:
     """The first `count` of the values, repeated as often as it takes."""
     if not values.ndim:
         return values
-    values = flat(values)
+    values = flatten(values)
     host.insist(dims.any_of(values.shape[0] > 0, count < 1), "There are no values to put.", "Leave the call out.")
     return values if values.shape[0] == count else ops.gather(values, (ops.iota(count) % values.shape[0],))
 
@@ -229,12 +231,12 @@ def _target(a: Any) -> Array:
 @implements("put", method="put")
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     target = _target(a)
-    places = _within(flat(_integers(ind)), target.shape[0], 0, mode)
+    places = _within(flatten(_integers(ind)), target.shape[0], 0, mode)
     target.write(ops.scatter(target.read(), (places,), _cycled(value_of(v, a.dtype), places.shape[0])))
 
 
 def _flat_mask(mask: Any, target: Array) -> Value:
-    chosen = flat(truths(mask))
+    chosen = flatten(truths(mask))
     require(dims.same_shape(chosen.shape, target.shape), ValueError, "mask and data must be the same size")
     return chosen
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import indexing, operands
 from loopgrad.library.numpy.operands import array_of, as_axes, as_axis, one_or_many
@@ -206,7 +207,7 @@ def ravel(a: Any, order: Any = "C") -> Array:
 @implements(method="flatten")
 def _flatten(self: Any, order: Any = "C") -> Value:
     array = array_of(self)
-    return operands.flat(ops.transpose(array.read()) if _is_fortran(order, array) else array.read())
+    return flatten(ops.transpose(array.read()) if _is_fortran(order, array) else array.read())
 
 
 def flat_view(array: Array) -> Array:
@@ -310,7 +311,7 @@ def fill_diagonal(a: Any, val: Any) -> None:
         refuse("`np.fill_diagonal` is supported only for matrices.", "Assign to `a[i, i, i]` in a loop.")
     target, value = diagonal_view(a, 0, 0, 1, writable=True), operands.value_of(val, a.dtype)
     if value.ndim and value.shape != target.shape:
-        value = operands.flat(value)
+        value = flatten(value)
         insist(value.shape[0] > 0, "The diagonal is filled from an empty array.", "Leave the call out.")
         value = ops.gather(value, (ops.iota(target.shape[0]) % value.shape[0],))
     target.write(value)

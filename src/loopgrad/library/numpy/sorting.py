@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import arranging
+from loopgrad.arrays.arranging import coordinate, flatten, move_axis, take_along
+from loopgrad.arrays.mapping import map_elements
+from loopgrad.arrays.ordering import Runs, bisect, in_order, order_of
 from loopgrad.ir import Value
 from loopgrad.library.numpy import indexing, kernels, operands, reductions, ufuncs
 from loopgrad.library.numpy.joining import concatenate, flat_or_along
-from loopgrad.library.numpy.operands import along, as_axes, as_axis, flat, moved, positions, promoted, value_of
+from loopgrad.library.numpy.operands import as_axes, as_axis, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.ops import Span
 from loopgrad.staging.values import dims, scalars
@@ -21,42 +25,22 @@ from loopgrad.staging.values.scalars import known_flag
 SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
-def picked(x: Value, index: Value) -> Value:
-    """`np.take_along_axis` on the last axis, for positions that are in range."""
-    return ops.gather(x, (*(positions(index.shape, axis) for axis in range(x.ndim - 1)), index))
-
-
-def order_of(*keys: Value) -> Value:
-    """The stable order along the last axis. The last key counts most."""
-    order = None
-    for key in keys:
-        parts = (ops.imag(key), ops.real(key)) if key.dtype.kind == "c" else (key,)
-        for part in (ops.convert(each, np.uint8) if each.dtype == ir.BOOL else each for each in parts):
-            order = ops.argsort(part) if order is None else picked(order, ops.argsort(picked(part, order)))
-    assert order is not None
-    return order
-
-
-def in_order(x: Value) -> Value:
-    return picked(x, order_of(x))
-
-
 def _to_sort(a: Any, axis: Any, kind: Any) -> tuple[Value, int]:
     require(kind in SORT_KINDS, ValueError, f"sort kind must be one of 'quick', 'heap', or 'stable' (got {kind!r})")
     x, axis = flat_or_along(a, axis)
-    return moved(x, axis, -1), axis
+    return move_axis(x, axis, -1), axis
 
 
 @implements("argsort", method="argsort")
 def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
     x, axis = _to_sort(a, axis, kind)
-    return Array.new(moved(order_of(x), -1, axis))
+    return Array.new(move_axis(order_of(x), -1, axis))
 
 
 @implements("sort")
 def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Value:
     x, axis = _to_sort(a, axis, kind)
-    return moved(in_order(x), -1, axis)
+    return move_axis(in_order(x), -1, axis)
 
 
 @implements(method="sort")
@@ -73,7 +57,7 @@ def lexsort(keys: Any, axis: Any = -1) -> Value:
     alike = dims.all_of(*(dims.same_shape(parts[0].shape, part.shape) for part in parts))
     require(alike, ValueError, "all keys need to be the same shape")
     axis = as_axis(axis, parts[0].ndim)
-    return moved(order_of(*(moved(part, axis, -1) for part in parts)), -1, axis)
+    return move_axis(order_of(*(move_axis(part, axis, -1) for part in parts)), -1, axis)
 
 
 def _precedes(a: Value, b: Value) -> Value:
@@ -82,21 +66,16 @@ def _precedes(a: Value, b: Value) -> Value:
 
 
 def searched(table: Value, keys: Value, right: bool) -> Value:
-    """`np.searchsorted`, by bisection, for arrays of one dtype."""
+    """`np.searchsorted`, for arrays of one dtype."""
 
-    def bisect(key: Value) -> Value:
-        def halve(_: Value, bracket: tuple[Value, ...]) -> tuple[Value, list[Value]]:
-            low, high = bracket
-            middle = ops.shift_right(low + high, 1)
-            entry = ops.read(table, [middle])
-            above = ~_precedes(key, entry) if right else _precedes(entry, key)
-            low, high = ops.select(above, middle + 1, low), ops.select(above, high, middle)
-            return low < high, [low, high]
+    def place_of(key: Value) -> Value:
+        def is_before(position: Value) -> Value:
+            entry = ops.read(table, [position])
+            return ~_precedes(key, entry) if right else _precedes(entry, key)
 
-        found = ir.loop(halve, [0, ir.dim(table, 0)], go=table.shape[0] > 0).final[0]
-        return ops.minimum(ops.maximum(found, 0), table.shape[0])
+        return bisect(is_before, table.shape[0])
 
-    return kernels.mapped(bisect, ir.INDEX, keys)
+    return map_elements(place_of, ir.INDEX, keys)
 
 
 def vector(a: Any) -> Value:
@@ -117,7 +96,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Valu
 def neighbours(x: Value, axis: int = 0) -> tuple[Value, Value]:
     """`x[:-1]` and `x[1:]` along an axis."""
     count = dims.greatest(x.shape[axis] - 1, 0)
-    return along(x, axis, Span(0, 1, count)), along(x, axis, Span(1, 1, count))
+    return arranging.part(x, axis, 0, count), arranging.part(x, axis, 1, count)
 
 
 @implements("digitize")
@@ -144,26 +123,20 @@ def unique(
     whole = _complex_nan_refused(value_of(ar))
     if axis is not None and whole.ndim > 1:
         refuse("`np.unique` is not supported along an axis.", "Encode each row as one number first.")
-    order = order_of(flat(whole))
-    ranked = picked(flat(whole), order)
-    previous = picked(ranked, ops.maximum(ops.iota(order.shape[0]) - 1, 0))
-    is_new = ops.eq(ops.iota(order.shape[0]), 0) | _precedes(previous, ranked)
-    starts = ops.nonzero(is_new)
-    results = [picked(ranked, starts)]
+    runs = Runs.of(flatten(whole), _precedes)
+    results = [take_along(flatten(whole), runs.leaders())]
     if known_flag(return_index, "`return_index`"):
-        results.append(picked(order, starts))
+        results.append(runs.leaders())
     if known_flag(return_inverse, "`return_inverse`"):
-        ranks = ops.cumsum(ops.convert(is_new, ir.INDEX), 0) - 1
-        results.append(ops.reshape(ops.scatter(ops.zeros(order.shape, ir.INDEX), (order,), ranks), whole.shape))
+        results.append(ops.reshape(runs.labels(), whole.shape))
     if known_flag(return_counts, "`return_counts`"):
-        ends = ops.concatenate([starts, ops.pack([ir.dim(order, 0)])])
-        results.append(ops.read(ends, [Span(1, 1, starts.shape[0])]) - starts)
+        results.append(runs.lengths())
     return tuple(results) if len(results) > 1 else results[0]
 
 
 @implements("isin")
 def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
-    keys, members = promoted(value_of(element), flat(value_of(test_elements)))
+    keys, members = promoted(value_of(element), flatten(value_of(test_elements)))
     table = in_order(_complex_nan_refused(members))
     present = (searched(table, keys, right=True) > searched(table, keys, right=False)) & ~kernels.isnan(keys)
     return Array.new(~present if known_flag(invert, "`invert`") else present)
@@ -177,13 +150,13 @@ def union1d(ar1: Any, ar2: Any) -> Value:
 @implements("intersect1d")
 def intersect1d(ar1: Any, ar2: Any) -> Value:
     first, second = promoted(unique(ar1), value_of(ar2))
-    return picked(first, ops.nonzero(isin(first, second).read()))
+    return take_along(first, ops.nonzero(isin(first, second).read()))
 
 
 @implements("setdiff1d")
 def setdiff1d(ar1: Any, ar2: Any) -> Value:
     first = unique(ar1)
-    return picked(first, ops.nonzero(~isin(first, ar2).read()))
+    return take_along(first, ops.nonzero(~isin(first, ar2).read()))
 
 
 def _ranked_sample(a: Any, axis: Any, skip_nan: bool) -> tuple[Value, Value, Value]:
@@ -203,7 +176,7 @@ def _ranked_sample(a: Any, axis: Any, skip_nan: bool) -> tuple[Value, Value, Val
 def _ranks(ranked: Value, index: Value) -> Value:
     """The elements of these ranks. The index may have more axes in front."""
     stack = range(index.ndim - ranked.ndim + 1, index.ndim)
-    return ops.gather(ranked, (*(positions(index.shape, axis) for axis in stack), index))
+    return ops.gather(ranked, (*(coordinate(index.shape, axis) for axis in stack), index))
 
 
 def _with_kept_dims(value: Value, a: Any, axis: Any, keepdims: Any, leading: int = 0) -> Value:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Value
 from loopgrad.library.numpy import creation, kernels, operands, reductions, shaping, sorting, ufuncs
 from loopgrad.library.numpy.joining import joined
-from loopgrad.library.numpy.operands import adopted, as_axes, flat, inexact, items_of, promoted, value_of
+from loopgrad.library.numpy.operands import adopted, as_axes, inexact, items_of, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
@@ -116,7 +117,7 @@ def _outer_edges(x: Value, limits: Any) -> tuple[Any, Any]:
 
 @implements("histogram_bin_edges")
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None) -> Value:
-    x, bins = flat(value_of(a)), adopted(bins)
+    x, bins = flatten(value_of(a)), adopted(bins)
     if isinstance(bins, str):
         refuse("Estimating the number of bins is not supported.", "Give their number, or their edges.")
     if not is_number(bins):
@@ -180,10 +181,10 @@ def histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, we
     x, amounts = value_of(a), value_of(1 if weights is None else weights)
     if weights is not None:
         require(dims.same_shape(x.shape, amounts.shape), ValueError, "weights should have the same shape as a.")
-        amounts = flat(amounts)
+        amounts = flatten(amounts)
     if "b" in (x.dtype.kind, amounts.dtype.kind) or x.dtype.kind == "c":
         refuse("A histogram of bools or of complex numbers is not supported.", "Convert them with `astype`.")
-    return _counted([flat(x)], [bins], [range], amounts, density)
+    return _counted([flatten(x)], [bins], [range], amounts, density)
 
 
 @implements("histogram2d")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from loopgrad import ir, ops
+from loopgrad.arrays.matrices import adjoint
 from loopgrad.ir import Value
 from loopgrad.library.numpy import creation, kernels, linalg, operands, shaping
 from loopgrad.library.numpy.registry import implements
@@ -80,9 +81,9 @@ def _substituted(a: Value, b: Value, lower: bool) -> Value:
 def cho_solve(c_and_lower: Any, b: Any, *, check_finite: Any = True) -> Array:
     c, lower = operands.items_of(c_and_lower)
     factor = _square(c, check_finite)
-    factor = factor if known_flag(lower, "`lower`") else linalg.adjoint(factor)
+    factor = factor if known_flag(lower, "`lower`") else adjoint(factor)
     halfway = _substituted(factor, _finite(b, check_finite), lower=True)
-    return Array.new(_substituted(linalg.adjoint(factor), halfway, lower=False), None)
+    return Array.new(_substituted(adjoint(factor), halfway, lower=False), None)
 
 
 @implements("scipy.linalg.solve_triangular")
@@ -93,7 +94,7 @@ def solve_triangular(
     if trans not in (0, "N", 1, "T", 2, "C"):
         refuse("`trans` has to be 0, 1, 2, 'N', 'T' or 'C', and known at compile time.", "Write it out.")
     if trans not in (0, "N"):
-        matrix, is_lower = ops.transpose(matrix) if trans in (1, "T") else linalg.adjoint(matrix), not is_lower
+        matrix, is_lower = ops.transpose(matrix) if trans in (1, "T") else adjoint(matrix), not is_lower
     if known_flag(unit_diagonal, "`unit_diagonal`"):
         matrix = creation.triangle(matrix, -1 if is_lower else 1, is_lower) + linalg.identity_like(matrix)
     require(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from loopgrad import ops
+from loopgrad.arrays import special
 from loopgrad.arrays.arranging import coordinate, take_along
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Value
-from loopgrad.tf.kernels.arithmetic import conj, elementwise
+from loopgrad.tf.kernels.arithmetic import elementwise
 from loopgrad.tf.kernels.arrays import alike, along, checked_positions, leading, together
 from loopgrad.tf.kernels.registry import kernel, require_least_rank, require_rank
 
@@ -28,7 +30,7 @@ def _softsign_grad(dy: Value, x: Value) -> Value:
 elementwise(
     {
         "Sigmoid": sigmoid,
-        "SigmoidGrad": lambda y, dy: dy * conj(y * (1 - y)),
+        "SigmoidGrad": lambda y, dy: dy * conjugate(y * (1 - y)),
         "Relu": relu,
         "ReluGrad": lambda dy, x: ops.select(x > 0, dy, 0),
         "Relu6": lambda x: ops.select(x >= 6, 6, relu(x)),
@@ -75,21 +77,16 @@ def _row_sums(x: Value) -> Value:
     return ops.reduce(x, "sum", [x.ndim - 1])
 
 
-def _below_peak(logits: Value) -> Value:
-    require_least_rank(logits, 1)
-    return logits - leading(ops.stop_gradient(ops.reduce(logits, "max", [logits.ndim - 1])), logits.shape)
-
-
 @kernel("Softmax")
 def softmax(logits: Value) -> Value:
-    weights = ops.exp(_below_peak(logits))
-    return weights / leading(_row_sums(weights), weights.shape)
+    require_least_rank(logits, 1)
+    return special.softmax(logits, [logits.ndim - 1])
 
 
 @kernel("LogSoftmax")
 def log_softmax(logits: Value) -> Value:
-    shifted = _below_peak(logits)
-    return shifted - leading(ops.log(_row_sums(ops.exp(shifted))), shifted.shape)
+    require_least_rank(logits, 1)
+    return special.log_softmax(logits, [logits.ndim - 1], special.peak(logits, [logits.ndim - 1]))
 
 
 @kernel("SoftmaxCrossEntropyWithLogits", outputs=("loss", "backprop"))

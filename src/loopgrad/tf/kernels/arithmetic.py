@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import special
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Value
 from loopgrad.tf.kernels.arrays import alike, leading, together
 from loopgrad.tf.kernels.registry import KernelError, kernel, require
@@ -33,10 +35,6 @@ def is_integer(x: Value) -> bool:
 
 def is_complex(x: Value) -> bool:
     return x.dtype.kind == "c"
-
-
-def conj(x: Value) -> Value:
-    return ops.conj(x) if is_complex(x) else x
 
 
 def _unless_nan(takes_second: Value, y: Value) -> Value:
@@ -95,13 +93,11 @@ def _shift(primitive: ops.Elementwise, x: Value, y: Value) -> Value:
 
 
 def _squared_difference(x: Value, y: Value) -> Value:
-    return conj(x - y) * (x - y)
+    return conjugate(x - y) * (x - y)
 
 
-def _special(name: str, x: Value) -> Value:
-    from loopgrad.library.scipy import special  # Few models need it, and it is slow to load.
-
-    return ops.convert(special.KERNELS[name](ops.convert(x, ir.FLOAT)), x.dtype)
+def _in_doubles(function: Callable[[Value], Value], x: Value) -> Value:
+    return ops.convert(function(ops.convert(x, ir.FLOAT)), x.dtype)
 
 
 def _angle(x: Value) -> Value:
@@ -157,8 +153,8 @@ elementwise(
         "Erfc": ops.erfc,
         "Lgamma": ops.lgamma,
         "Digamma": ops.digamma,
-        "Erfinv": functools.partial(_special, "erfinv"),
-        "Ndtri": functools.partial(_special, "ndtri"),
+        "Erfinv": functools.partial(_in_doubles, special.erfinv),
+        "Ndtri": functools.partial(_in_doubles, special.ndtri),
         "Floor": ops.floor,
         "Ceil": ops.ceil,
         "Round Rint": _rounded,
@@ -180,13 +176,13 @@ elementwise(
         "Complex": ops.make_complex,
         "Real": ops.real,
         "Imag": ops.imag,
-        "Conj": conj,
+        "Conj": conjugate,
         "Angle": _angle,
         # These take the forward op's result and then its cotangent.
-        "ReciprocalGrad InvGrad": lambda y, dy: -dy * conj(y * y),
-        "SqrtGrad": lambda y, dy: 0.5 * dy / conj(y),
-        "RsqrtGrad": lambda y, dy: -0.5 * dy * conj(y * y * y),
-        "TanhGrad": lambda y, dy: dy * conj(1 - y * y),
+        "ReciprocalGrad InvGrad": lambda y, dy: -dy * conjugate(y * y),
+        "SqrtGrad": lambda y, dy: 0.5 * dy / conjugate(y),
+        "RsqrtGrad": lambda y, dy: -0.5 * dy * conjugate(y * y * y),
+        "TanhGrad": lambda y, dy: dy * conjugate(1 - y * y),
     }
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from loopgrad import ir, ops
@@ -139,15 +139,3 @@ def checked_positions(indices: Value, limit: Dim) -> Value:
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
     return ops.reduce(x, "sum", axes) / ops.convert(ops.size([x.shape[axis] for axis in axes]), x.dtype)
-
-
-def map_rows(function: Callable[..., Sequence[Value]], arrays: Sequence[Value]) -> tuple[Value, ...]:
-    """Stack the results of a function of one row of each array. Their shapes must not depend on the row."""
-    count = arrays[0].shape[0]
-    sample = ir.trace(function, [ir.Type(x.dtype, x.shape[1:]) for x in arrays]).results
-
-    def step(row: Value, stacks: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        results = function(*(ops.read(x, [row]) for x in arrays))
-        return True, [ops.update(stack, [row], result) for stack, result in zip(stacks, results, strict=True)]
-
-    return ir.loop(step, [ops.zeros((count, *x.shape), x.dtype) for x in sample], count=count).final

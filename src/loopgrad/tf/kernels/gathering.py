@@ -9,6 +9,7 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import coordinate, flatten, move_axis, on_axis, take
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
 from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger, leading
@@ -115,9 +116,9 @@ def sparse_matmul(
         lengths(shape)[::turn],
         _columns(conform(indices, (*values.shape, 2)), lengths(shape))[::turn],
     )
-    dense = arithmetic.conj(ops.transpose(dense)) if adjoint_b else dense
+    dense = conjugate(ops.transpose(dense)) if adjoint_b else dense
     picked = ops.gather(conform(dense, (inner, dense.shape[-1])), [column])
-    weights = leading(arithmetic.conj(values) if adjoint_a else values, picked.shape)
+    weights = leading(conjugate(values) if adjoint_a else values, picked.shape)
     return ops.scatter_add(ops.zeros((rows, dense.shape[-1]), dense.dtype), [row], weights * picked)
 
 

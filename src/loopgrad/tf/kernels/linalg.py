@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arrays import arranging
-from loopgrad.arrays.arranging import coordinate, flatten, move_axis, replaced
-from loopgrad.ir import Dim, Value
+from loopgrad.arrays import arranging, contraction, matrices
+from loopgrad.arrays.arranging import flatten, move_axis, replaced
+from loopgrad.arrays.mapping import map_matrices
+from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arithmetic import conj, with_slope_of
+from loopgrad.tf.kernels.arithmetic import with_slope_of
 from loopgrad.tf.kernels.arrays import conform, smaller
 from loopgrad.tf.kernels.registry import UnsupportedKernel, kernel, require, require_least_rank, require_rank
 from loopgrad.tf.kernels.sizes import dim, static
@@ -19,21 +20,19 @@ from loopgrad.tf.kernels.sizes import dim, static
 
 def _adjoint(x: Value, wanted: bool = True) -> Value:
     require_least_rank(x, 2)
-    return conj(move_axis(x, -1, -2)) if wanted else x
+    return matrices.adjoint(x) if wanted else x
 
 
 def product(a: Value, b: Value) -> Value:
     """`a @ b` for matrices, or for stacks of them whose batch axes broadcast."""
     inner = a.shape[-1] if isinstance(a.shape[-1], int) else b.shape[-2]
     a, b = conform(a, (*a.shape[:-1], inner)), conform(b, replaced(b.shape, b.ndim - 2, inner))
-    if b.ndim == 2:
-        return ops.reshape(flatten(a, 0, a.ndim - 1) @ b, (*a.shape[:-1], b.shape[1]))
-    batch = arrays.broadcast_shape(a.shape[:-2], b.shape[:-2])
-    return ops.reshape(_stacked(a, batch) @ _stacked(b, batch), (*batch, a.shape[-2], b.shape[-1]))
+    return contraction.matmul(a, b) if b.ndim == 2 else contraction.matmul(*_stacked_alike(a, b))
 
 
-def _stacked(x: Value, batch: Sequence[Dim]) -> Value:
-    return flatten(arrays.broadcast_to(x, (*batch, *x.shape[-2:])), 0, len(batch))
+def _stacked_alike(*stacks: Value) -> list[Value]:
+    batch = arrays.broadcast_shape(*(x.shape[:-2] for x in stacks))
+    return [arrays.broadcast_to(x, (*batch, *x.shape[-2:])) for x in stacks]
 
 
 @kernel("MatMul", "SparseMatMul")
@@ -61,14 +60,6 @@ def cross(a: Value, b: Value) -> Value:
     return turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)
 
 
-def _each_matrix(function: Callable[..., Sequence[Value]], *stacks: Value) -> Sequence[Value]:
-    batch = arrays.broadcast_shape(*(x.shape[:-2] for x in stacks))
-    if not batch:
-        return function(*stacks)
-    results = arrays.map_rows(function, [_stacked(x, batch) for x in stacks])
-    return [ops.reshape(x, (*batch, *x.shape[1:])) for x in results]
-
-
 def _square(a: Value) -> Value:
     require_least_rank(a, 2)
     return conform(a, (*a.shape[:-1], a.shape[-2]))
@@ -79,38 +70,39 @@ def _right_side(b: Value, a: Value) -> Value:
     return conform(b, replaced(b.shape, b.ndim - 2, a.shape[-2]))
 
 
-def _succeeded(outcome: Sequence[Value], otherwise: str) -> Sequence[Value]:
-    require(outcome[-1], otherwise)
-    return outcome[:-1]
+def _succeeded(function: Callable[..., Sequence[Value]], *stacks: Value, otherwise: str) -> Sequence[Value]:
+    return matrices.attempted(function, *_stacked_alike(*stacks), require=lambda ok: require(ok, otherwise))
 
 
 @kernel("MatrixSolve")
 def solve(a: Value, b: Value, *, adjoint: bool = False) -> Sequence[Value]:
     a = _adjoint(_square(a), adjoint)
-    return _each_matrix(lambda a, b: _succeeded(ops.solve(a, b), "the matrix is not invertible"), a, _right_side(b, a))
+    return _succeeded(ops.solve, a, _right_side(b, a), otherwise="the matrix is not invertible")
 
 
 @kernel("MatrixInverse")
 def inverse(a: Value, *, adjoint: bool = False) -> Sequence[Value]:
     a = _square(a)
-    return solve(a, ops.convert(ops.eq(_offsets(a.shape[-2:]), 0), a.dtype), adjoint=adjoint)
+    return solve(a, matrices.identity(a.shape[-1], a.dtype), adjoint=adjoint)
 
 
 @kernel("MatrixTriangularSolve")
 def triangular_solve(a: Value, b: Value, *, lower: bool = True, adjoint: bool = False) -> Sequence[Value]:
     a = _adjoint(_square(a), adjoint)
     require(ops.ne(diagonal_of(a), 0), "the matrix is not invertible")
-    return _each_matrix(lambda a, b: [ops.triangular_solve(a, b, lower != adjoint)], a, _right_side(b, a))
+    return map_matrices(
+        lambda a, b: [ops.triangular_solve(a, b, lower != adjoint)], *_stacked_alike(a, _right_side(b, a))
+    )
 
 
 @kernel("MatrixDeterminant")
 def determinant(a: Value) -> Sequence[Value]:
-    return _each_matrix(lambda a: [ops.det(a)], _square(a))
+    return map_matrices(lambda a: [ops.det(a)], _square(a))
 
 
 @kernel("LogMatrixDeterminant", outputs=("sign", "log_abs_determinant"))
 def log_determinant(a: Value) -> list[Value]:
-    return [ops.convert(x, a.dtype) for x in _each_matrix(ops.slogdet, _square(a))]
+    return [ops.convert(x, a.dtype) for x in map_matrices(ops.slogdet, _square(a))]
 
 
 @kernel("Cholesky")
@@ -119,33 +111,28 @@ def cholesky(a: Value) -> Sequence[Value]:
         lower, succeeded = ops.cholesky(with_slope_of((matrix + _adjoint(matrix)) / 2, matrix))
         return [ops.select(succeeded, lower, _triangle_of_nan(matrix))]
 
-    return _each_matrix(factor, _square(a))
+    return map_matrices(factor, _square(a))
 
 
 def _triangle_of_nan(a: Value) -> Value:
-    return ops.select(_offsets(a.shape) <= 0, ir.constant(float("nan"), a.dtype), 0)
+    return ops.select(matrices.diagonal_offsets(a.shape) <= 0, ir.constant(float("nan"), a.dtype), 0)
 
 
 @kernel("SelfAdjointEigV2", outputs=("e", "v"))
 def eigh(a: Value, *, compute_v: bool = True) -> list[Value]:
-    values, vectors = _each_matrix(lambda a: _succeeded(ops.eigh(a), "it does not converge"), _square(a))
+    values, vectors = _succeeded(ops.eigh, _square(a), otherwise="it does not converge")
     return [ops.convert(values, a.dtype), vectors if compute_v else ops.zeros([0], a.dtype)]
 
 
 @kernel("Qr", outputs=("q", "r"))
 def qr(a: Value, *, full_matrices: bool = False) -> Sequence[Value]:
-    return _each_matrix(lambda a: ops.qr(a, full_matrices), _adjoint(a, False))
+    return map_matrices(lambda a: ops.qr(a, full_matrices), _adjoint(a, False))
 
 
 @kernel("Svd", outputs=("s", "u", "v"))
 def svd(a: Value, *, compute_uv: bool = True, full_matrices: bool = False) -> list[Value]:
-    u, s, vh = _each_matrix(lambda a: _succeeded(ops.svd(a, full_matrices), "it does not converge"), _adjoint(a, False))
+    u, s, vh = _succeeded(lambda a: ops.svd(a, full_matrices), _adjoint(a, False), otherwise="it does not converge")
     return [ops.convert(s, a.dtype), *([u, _adjoint(vh)] if compute_uv else [ops.zeros([0], a.dtype)] * 2)]
-
-
-def _offsets(shape: Sequence[Dim]) -> Value:
-    """How far each element is above its matrix's diagonal."""
-    return coordinate(shape, -1) - coordinate(shape, -2)
 
 
 def _one_diagonal(k: Value | None) -> int:
@@ -168,15 +155,15 @@ def _matrix_axes_first(x: Value) -> Value:
 
 @kernel("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def diagonal_of(x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
-    matrices = _matrix_axes_first(x)
-    return move_axis(ops.gather(matrices, _diagonal_places(x, _one_diagonal(k))), 0, -1)
+    moved = _matrix_axes_first(x)
+    return move_axis(ops.gather(moved, _diagonal_places(x, _one_diagonal(k))), 0, -1)
 
 
 @kernel("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def with_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
-    matrices, places = _matrix_axes_first(x), _diagonal_places(x, _one_diagonal(k))
+    moved, places = _matrix_axes_first(x), _diagonal_places(x, _one_diagonal(k))
     values = move_axis(conform(diagonal, (*x.shape[:-2], *places[0].shape)), -1, 0)
-    return ops.transpose(ops.scatter(matrices, places, values), [*range(2, x.ndim), 0, 1])
+    return ops.transpose(ops.scatter(moved, places, values), [*range(2, x.ndim), 0, 1])
 
 
 @kernel("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
@@ -204,6 +191,6 @@ def diag_part(x: Value) -> Value:
 @kernel("MatrixBandPart")
 def band_part(x: Value, lower: Value, upper: Value) -> Value:
     require_least_rank(x, 2)
-    offsets, below, above = _offsets(x.shape[-2:]), dim(lower), dim(upper)
+    offsets, below, above = matrices.diagonal_offsets(x.shape[-2:]), dim(lower), dim(upper)
     inside = ops.or_(-offsets <= below, below < 0) & ops.or_(offsets <= above, above < 0)
     return ops.select(ops.broadcast(inside, x.shape), x, 0)

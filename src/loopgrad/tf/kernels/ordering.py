@@ -7,7 +7,7 @@ import functools
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arrays import arranging
+from loopgrad.arrays import arranging, ordering
 from loopgrad.arrays.arranging import take_along
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
@@ -70,13 +70,8 @@ def in_top_k(predictions: Value, targets: Value, given: Value | None = None, *, 
 def unique(x: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
     """The distinct elements, in the order in which they first appear."""
     require_rank(x, 1)
-    (n,), order = x.shape, ops.argsort(x)
-    ranked, steps = ops.gather(x, [order]), ops.iota(n)
-    starts_run = ops.eq(steps, 0) | ops.ne(ranked, ops.gather(ranked, [ops.maximum(steps - 1, 0)]))
-    # The sort is stable, so each run of equal elements starts with the one that appears first.
-    run = ops.cumsum(ops.convert(starts_run, ir.INDEX), 0) - 1
-    leader = ops.gather(ops.gather(order, [ops.nonzero(starts_run)]), [run])
-    first = ops.scatter(ops.zeros([n], ir.INDEX), [order], leader)
+    runs, steps = ordering.Runs.of(x, ops.ne), ops.iota(x.shape[0])
+    first = ops.gather(runs.leaders(), [runs.labels()])
     is_first = ops.eq(first, steps)
     ids = ops.gather(ops.cumsum(ops.convert(is_first, ir.INDEX), 0) - 1, [first])
     distinct = ops.gather(x, [ops.nonzero(is_first)])
@@ -124,17 +119,10 @@ def list_diff(x: Value, y: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
 
 
 def _search_sorted(is_before: ops.Elementwise, rows: Value, values: Value, *, out_type: np.dtype = INT32) -> Value:
-    """For each value, how many elements of its row come before it: by bisection."""
+    """For each value, how many elements of its row come before it."""
     require_rank(rows, 2)
     values, n = arrays.conform(values, (rows.shape[0], values.shape[-1])), rows.shape[1]
-
-    def halve(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
-        low, width = carry
-        # The answer is at least `low` and at most `low + width`.
-        beyond = low + (width + 1) // 2
-        return width > 1, [ops.select(is_before(take_along(rows, beyond - 1, 1), values), beyond, low), width // 2]
-
-    found = ir.loop(halve, [ops.zeros(values.shape, ir.INDEX), ir.as_value(n, ir.INDEX)], go=n > 0).final[0]
+    found = ordering.bisect(lambda at: is_before(take_along(rows, at), values), n, values.shape)
     return ops.convert(found, out_type)
 
 

@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arrays import arranging
+from loopgrad.arrays import arranging, special
 from loopgrad.arrays.arranging import move_axis
+from loopgrad.arrays.mapping import scan
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, larger, leading
@@ -26,7 +28,7 @@ def _mean(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _euclidean_norm(x: Value, axes: Sequence[int]) -> Value:
-    return ops.sqrt(ops.reduce(x * arithmetic.conj(x), "sum", axes))
+    return ops.sqrt(ops.reduce(x * conjugate(x), "sum", axes))
 
 
 def _by(kind: str) -> Callable[[Value, Sequence[int]], Value]:
@@ -80,21 +82,9 @@ def _running(
     return move_axis(arranging.flip(accumulate(rows), flipped), 0, axis)
 
 
-def _scan(combine: Callable[[Value, Value], Value], rows: Value) -> Value:
-    def step(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        return True, [ops.update(carry[0], [k + 1], combine(ops.read(carry[0], [k]), ops.read(rows, [k + 1])))]
-
-    return ir.loop(step, [rows], count=rows.shape[0] - 1).final[0]
-
-
-def _log_add_exp(a: Value, b: Value) -> Value:
-    peak = ops.maximum(a, b)
-    return ops.select(ops.isinf(peak), peak, peak + ops.log1p(ops.exp(-abs(a - b))))
-
-
 kernel("Cumsum")(functools.partial(_running, lambda rows: ops.cumsum(rows, 0), 0))
-kernel("Cumprod")(functools.partial(_running, functools.partial(_scan, ops.mul), 1))
-kernel("CumulativeLogsumexp")(functools.partial(_running, functools.partial(_scan, _log_add_exp), -np.inf))
+kernel("Cumprod")(functools.partial(_running, functools.partial(scan, ops.mul), 1))
+kernel("CumulativeLogsumexp")(functools.partial(_running, functools.partial(scan, special.logaddexp), -np.inf))
 
 
 def _segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:

@@ -10,9 +10,9 @@ import numpy as np
 from loopgrad import ir, ops, protos
 from loopgrad.arrays import arranging
 from loopgrad.arrays.arranging import move_axis, replaced
+from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
-from loopgrad.tf.kernels.arithmetic import conj
 from loopgrad.tf.kernels.arrays import alike, choose, conform, equal, every, larger
 from loopgrad.tf.kernels.registry import KernelError, UnsupportedKernel, kernel, require, require_few, require_rank
 from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, dims, from_dim, from_dims, length, lengths, static
@@ -154,7 +154,7 @@ def transpose(x: Value, order: Value) -> Value:
 
 @kernel("ConjugateTranspose")
 def conjugate_transpose(x: Value, order: Value) -> Value:
-    return conj(transpose(x, order))
+    return conjugate(transpose(x, order))
 
 
 @kernel("InvertPermutation")

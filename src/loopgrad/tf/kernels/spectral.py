@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from loopgrad import ops
-from loopgrad.arrays import arranging
+from loopgrad.arrays import arranging, spectral
 from loopgrad.arrays.arranging import move_axis
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels.registry import kernel, require, require_least_rank
 from loopgrad.tf.kernels.sizes import lengths
 
 
+def _along(transform: Callable[[Value, Dim], Value], x: Value, axis: int, n: Dim) -> Value:
+    require(n > 0, "an axis to transform is empty")
+    x = move_axis(transform(move_axis(x, axis, -1), n), -1, axis)
+    return x / ops.convert(n, x.dtype) if transform in (spectral.backward, spectral.to_real) else x
+
+
 def _transform(axes: Sequence[int], inverse: bool, x: Value) -> Value:
     require_least_rank(x, len(axes))
     for axis in axes:
-        n = x.shape[axis]
-        if n != 0:
-            require(n > 0, "an axis to transform is empty")
-            x = move_axis(ops.fft(move_axis(x, axis, -1), inverse), -1, axis)
-            x = x / ops.convert(n, x.dtype) if inverse else x
+        if x.shape[axis] != 0:
+            x = _along(spectral.backward if inverse else spectral.forward, x, axis, x.shape[axis])
     return x
 
 
@@ -33,16 +36,14 @@ def _cropped(x: Value, sizes: Sequence[Dim]) -> Value:
 
 
 def _of_real(x: Value, size: Value) -> Value:
-    sizes = lengths(size)
-    spectrum = _transform(range(-len(sizes), 0), False, ops.convert(_cropped(x, sizes), ops.complex_dtype(x.dtype)))
-    return arranging.part(spectrum, -1, 0, sizes[-1] // 2 + 1)
+    *outer, n = sizes = lengths(size)
+    return _transform(range(-len(outer) - 1, -1), False, _along(spectral.of_real, _cropped(x, sizes), -1, n))
 
 
 def _to_real(x: Value, size: Value) -> Value:
     *outer, n = lengths(size)
     half = _transform(range(-len(outer) - 1, -1), True, _cropped(x, [*outer, n // 2 + 1]))
-    mirrored = ops.conj(arranging.flip(arranging.part(half, -1, 1, n - half.shape[-1]), [x.ndim - 1]))
-    return ops.real(_transform([-1], True, ops.concatenate([half, mirrored], x.ndim - 1)))
+    return _along(spectral.to_real, half, -1, n)
 
 
 for _rank, _suffix in enumerate(("", "2D", "3D"), start=1):
