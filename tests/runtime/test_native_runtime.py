@@ -15,7 +15,7 @@ import psutil
 import pytest
 from handwritten import F8, I8, program
 
-from loopgrad import stopping, target
+from loopgrad import stopping, system, target
 from loopgrad.codegen import runtime
 from loopgrad.codegen.llvm import cache, toolchain, writer
 from loopgrad.codegen.llvm.terms import is_null, routine
@@ -276,7 +276,7 @@ def test_another_thread_can_abandon_an_endless_loop():
 def test_a_bad_thread_count_is_named(monkeypatch, setting):
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", setting)
     with pytest.raises(ValueError, match="LOOPGRAD_NUM_THREADS"):
-        pool._configured_threads()
+        system.thread_count()
 
 
 def constant_program(number):
