@@ -14,6 +14,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 NAME = {"win32": "windows"}.get(sys.platform, sys.platform.rstrip("0123456789"))
+# "posix" or "nt".
+FAMILY = os.name
 ADDRESS_SPACE = 1 << 47
 
 

@@ -19,7 +19,6 @@ from loopgrad import stopping, system, target
 from loopgrad.codegen import runtime
 from loopgrad.codegen.llvm import cache, toolchain, writer
 from loopgrad.codegen.llvm.terms import is_null, routine
-from loopgrad.codegen.runtime import pool
 
 INTEGER, VECTOR = (I8, 0), (I8, 1)
 

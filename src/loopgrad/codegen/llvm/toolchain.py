@@ -43,7 +43,7 @@ MOST_INLINED_CALLS = 64
 _COMPILER = cache.compiler_digest()
 _lock = threading.RLock()
 _serials = itertools.count()
-system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=lambda: _lock._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 @functools.cache

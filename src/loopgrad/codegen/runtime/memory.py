@@ -6,11 +6,11 @@ one rather than adding another. Both are kept between calls, because fresh pages
 
 from __future__ import annotations
 
-import mmap
 from typing import Any
 
-from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID, external
+from loopgrad.codegen.llvm.symbols import I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
+from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import (
     ALIGNMENT,
     CORE,
@@ -31,7 +31,7 @@ HUGE_PAGES_FROM = 4 << 20
 STAGGERS, STAGGER_BYTES = 16, 3 * ALIGNMENT
 
 calloc, realloc = external("calloc", PTR, I64, I64), external("realloc", PTR, PTR, I64)
-free, madvise = external("free", VOID, PTR), external("madvise", I32, PTR, I64, I32)
+free = external("free", VOID, PTR)
 
 
 def copy_bytes(target: Term, source: Term, count: Any) -> None:
@@ -62,10 +62,8 @@ def lg_obtain(c: Code, ctx: Context, old_raw: Pointer, capacity: Term, stagger: 
     block = _block_in(raw, stagger)
     with c.when((kept > 0) & (raw + old_offset != block)):
         copy_bytes(block.data, raw + old_offset + Block.SIZE, kept)
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        with c.when(capacity >= HUGE_PAGES_FROM):
-            before = raw.to(I64) & mmap.PAGESIZE - 1
-            c.call(madvise, raw - before, total + before, mmap.MADV_HUGEPAGE)
+    with c.when(capacity >= HUGE_PAGES_FROM):
+        systems.current.prefer_huge_pages(c, raw, total)
     block.raw, block.owner, block.size_class = raw, ctx, SMALL_CLASSES
     block.idle, block.stagger, block.capacity = 0, stagger, capacity
     return block

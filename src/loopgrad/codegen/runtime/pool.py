@@ -9,23 +9,20 @@ from __future__ import annotations
 from typing import Any
 
 from loopgrad import system
-from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID, external
+from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID
 from loopgrad.codegen.llvm.terms import Code, Field, Pointer, Record, Term, is_null, routine
+from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import OK, RAISED, Context, Shared
 from loopgrad.codegen.runtime.memory import calloc
-from loopgrad.codegen.runtime.python import INTERRUPTED, lg_attend, lg_poll, nanoseconds
+from loopgrad.codegen.runtime.python import INTERRUPTED, lg_attend, lg_poll
 
 MOST_THREADS = 256
 # How long a thread spins before it sleeps, and how long a caller sleeps at a time while it waits.
 SPIN_NS, NAP_MICROSECONDS = 300_000, 30
 SPINS_PER_READING = 32
 OPEN, NO_FAILURE = 1 << 32, 1 << 62
-
-_create = external("pthread_create", I32, PTR, PTR, PTR, PTR)
-_init_lock, _init_bell = external("pthread_mutex_init", I32, PTR, PTR), external("pthread_cond_init", I32, PTR, PTR)
-_lock, _unlock = external("pthread_mutex_lock", I32, PTR), external("pthread_mutex_unlock", I32, PTR)
-_wait, _ring = external("pthread_cond_wait", I32, PTR, PTR), external("pthread_cond_broadcast", I32, PTR)
-_sleep, _yield = external("usleep", I32, I32), external("sched_yield", I32)
+# Whatever the system's default is: LAPACK needs more than the 512 KiB of macOS.
+STACK_BYTES = 8 << 20
 
 
 class Pool(Record):
@@ -33,8 +30,7 @@ class Pool(Record):
     started = Field()
     taken = Field(atomic=True)
     sleepers = Field()
-    lock = Field(count=16)
-    bell = Field(count=16)
+    monitor = Field(count=systems.current.Monitor.WORDS)
     # Counts the jobs so far.
     generation = Field(atomic=True)
     # `OPEN`, plus the number of threads inside.
@@ -76,11 +72,11 @@ def lg_spin(c: Code, watched: Pointer, unchanged: Term) -> Any:
             c.return_if(watched.load(atomic=True) != unchanged, 1)
             if c.fn.module.target.triple.startswith("x86_64"):
                 c.call("llvm.x86.sse2.pause")
-        now = nanoseconds(c)
+        now = systems.current.nanoseconds(c)
         deadline.value = (deadline.value == 0).select(now + SPIN_NS, deadline.value)
         c.return_if(now > deadline.value, 0)
         # The thread that is waited for may be waiting for this core.
-        c.call(_yield)
+        systems.current.yield_core(c)
     return 0
 
 
@@ -125,13 +121,12 @@ def lg_serve(c: Code, argument: Pointer) -> None:
 
 
 def _sleep_until_job(c: Code, pool: Pool, seen: Term) -> None:
-    c.call(_lock, pool.lock)
-    Pool.sleepers.address(pool).modify("add", 1)
-    with c.loop():
-        c.break_if(Pool.generation.address(pool).modify("add", 0) != seen)
-        c.call(_wait, pool.bell, pool.lock)
-    Pool.sleepers.address(pool).modify("sub", 1)
-    c.call(_unlock, pool.lock)
+    with systems.current.Monitor(c, pool.monitor) as monitor:
+        Pool.sleepers.address(pool).modify("add", 1)
+        with c.loop():
+            c.break_if(Pool.generation.address(pool).modify("add", 0) != seen)
+            monitor.wait()
+        Pool.sleepers.address(pool).modify("sub", 1)
 
 
 def _help(c: Code, pool: Pool, seat: Term) -> None:
@@ -145,10 +140,9 @@ def _help(c: Code, pool: Pool, seat: Term) -> None:
 
 def _start_threads(c: Code, pool: Pool) -> None:
     with c.when(pool.started == 0):
-        c.call(_init_lock, pool.lock, None)
-        c.call(_init_bell, pool.bell, None)
+        systems.current.Monitor(c, pool.monitor).initialize()
     for seat in c.range(pool.started + 1, pool.threads, plain=True):
-        c.break_if(c.call(_create, c.array(PTR), None, c.address(lg_serve), seat.to(PTR)) != 0)
+        c.break_if(~systems.current.start_thread(c, lg_serve, seat.to(PTR), STACK_BYTES))
         pool.started = seat
 
 
@@ -173,10 +167,9 @@ def _deal(c: Code, ctx: Context, chunks: Term, threads: Term) -> None:
 def _open_gate(c: Code, pool: Pool) -> None:
     Pool.gate.address(pool).modify("add", OPEN)
     Pool.generation.address(pool).modify("add", 1)
-    with c.when(Pool.sleepers.address(pool).modify("add", 0) > 0):
-        c.call(_lock, pool.lock)
-        c.call(_ring, pool.bell)
-        c.call(_unlock, pool.lock)
+    any_asleep = Pool.sleepers.address(pool).modify("add", 0) > 0
+    with c.when(any_asleep), systems.current.Monitor(c, pool.monitor) as monitor:
+        monitor.wake_all()
 
 
 def _shut_gate(c: Code, pool: Pool, ctx: Context) -> None:
@@ -188,7 +181,7 @@ def _shut_gate(c: Code, pool: Pool, ctx: Context) -> None:
         c.break_if(inside == 0)
         with c.when(c.call(lg_spin, gate, inside) == 0):
             c.call(lg_attend, ctx)
-            c.call(_sleep, NAP_MICROSECONDS)
+            systems.current.sleep(c, NAP_MICROSECONDS)
     ctx.chunk = own_chunk
 
 

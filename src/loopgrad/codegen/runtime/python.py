@@ -5,11 +5,11 @@ An exception is moved into the thread's context at once, since a pool thread has
 
 from __future__ import annotations
 
-import time
 from typing import Any
 
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
+from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import CORE, HOT, OK, RAISED, Context
 
 SIGNAL_INTERVAL_NS = 100_000_000
@@ -23,7 +23,6 @@ call_method = external("PyObject_CallMethod", PTR, PTR, PTR, PTR, variadic=True)
 as_integer = external("PyLong_AsLongLong", I64, PTR)
 _take_gil, _give_gil = external("PyGILState_Ensure", I32), external("PyGILState_Release", VOID, I32)
 _fetch_error = external("PyErr_Fetch", VOID, PTR, PTR, PTR)
-_clock = external("clock_gettime", I32, I32, PTR)
 
 
 @routine(VOID, "Context*", attributes="nounwind noinline")
@@ -54,19 +53,13 @@ def lg_host(c: Code, ctx: Context, site: Term, record: Pointer) -> Any:
     return (c.call(lg_ask, ctx, c.string("visit"), site, record.to(I64), 0, 0) == 0).to(I32)
 
 
-def nanoseconds(c: Code) -> Any:
-    now = c.array(I64, 2)
-    c.call(_clock, time.CLOCK_MONOTONIC, now)
-    return now[0] * 1_000_000_000 + now[1]
-
-
 @routine(I32, "Context*", library=CORE, attributes="nounwind noinline cold")
 def lg_attend(c: Code, ctx: Context) -> Any:
     """Whether this thread should stop: a signal's handler has raised, or an earlier chunk has failed."""
     in_parallel = ~is_null(ctx.first_failure)
     with c.when(in_parallel):
         c.return_if(ctx.first_failure.load(atomic=True) < ctx.chunk, RAISED)
-    now = nanoseconds(c)
+    now = systems.current.nanoseconds(c)
     hasty = now - ctx.clock_read < HASTY_NS
     ctx.countdown = ctx.patience = hasty.select((2 * ctx.patience + 1).min(MOST_PATIENCE), 0)
     ctx.clock_read = now

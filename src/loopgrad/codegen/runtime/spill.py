@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 import tempfile
 from typing import Any
 
@@ -16,8 +15,9 @@ import numpy as np
 
 from loopgrad.codegen.llvm.symbols import I64, PTR, VOID
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
+from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import SMALL_CLASSES, Block, Context
-from loopgrad.codegen.runtime.memory import LARGEST_REQUEST, lg_capacity, lg_grow, madvise, move
+from loopgrad.codegen.runtime.memory import LARGEST_REQUEST, lg_capacity, lg_grow, move
 from loopgrad.codegen.runtime.python import lg_ask
 
 # A stack smaller than this stays in memory.
@@ -46,11 +46,7 @@ class SpillFile:
     def extend(self, needed: int) -> None:
         size = (needed + Block.SIZE + STEP) // STEP * STEP
         # The space is claimed now, because a full disk under a mapped page would kill the process.
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(self.file.fileno(), self.size, size - self.size)
-        else:
-            for offset in range(self.size, size, STEP):
-                os.pwrite(self.file.fileno(), bytes(STEP), offset)
+        systems.current.extend_file(self.file.fileno(), self.size, size)
         self.size = size
         self.bytes = np.frombuffer(mmap.mmap(self.file.fileno(), size), np.uint8)
         self.field(Block.size_class).value = SMALL_CLASSES
@@ -105,5 +101,5 @@ def lg_unspill(c: Code, data: Pointer, position: Term) -> None:
     start = block.to(PTR)
     behind = (step + 1) * STEP
     with c.when(behind < block.capacity):
-        c.call(madvise, start + behind, block.capacity + Block.SIZE - behind, mmap.MADV_DONTNEED)
-    c.call(madvise, start + (step - 2).max(0) * STEP, STEP, mmap.MADV_WILLNEED)
+        systems.current.evict_pages(c, start + behind, block.capacity + Block.SIZE - behind)
+    systems.current.prefetch_pages(c, start + (step - 2).max(0) * STEP, STEP)

@@ -1,0 +1,78 @@
+"""What differs between operating systems, as far as this one can imitate the others."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from loopgrad.codegen import runtime
+from loopgrad.codegen.runtime.systems import posix
+
+UNKNOWN_SYSTEM = """
+import os, numpy as np, pytest, random, threading, concurrent.futures.thread
+del os.register_at_fork, os.sysconf
+import loopgrad as lg
+from loopgrad import system
+system.NAME, system.FAMILY = "windows", "nt"
+
+def total(x, n):
+    return (np.ones(n) * x).sum()
+
+assert lg.grad(total, backend="reference")(2.0, 3) == 3.0
+for attempt in range(2):
+    with pytest.raises(lg.UnsupportedError, match='native code on windows.*backend="reference"'):
+        lg.jit(total)(2.0, 3)
+"""
+
+SMALL_STACKS = """
+import ctypes, numpy as np, scipy.linalg, loopgrad as lg
+
+libc, attributes = ctypes.CDLL(None), ctypes.create_string_buffer(128)
+libc.pthread_attr_init(attributes)
+libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(128 << 10))
+libc.pthread_setattr_default_np(attributes)
+
+def inverse_traces(stack):
+    traces = np.zeros(len(stack))
+    for i in range(len(stack)):
+        traces[i] = np.trace(np.linalg.inv(stack[i]))
+    return traces
+
+stack = np.random.default_rng(0).random((32, 200, 200)) + 20 * np.eye(200)
+np.testing.assert_allclose(lg.jit(inverse_traces)(stack), inverse_traces(stack))
+"""
+
+
+def run_script(folder, text):
+    (script := folder / "script.py").write_text(text)
+    subprocess.run([sys.executable, script], check=True, env=os.environ | {"LOOPGRAD_NUM_THREADS": "4"})
+
+
+def test_an_unknown_system_has_the_reference_backend_and_is_told_so(tmp_path):
+    run_script(tmp_path, UNKNOWN_SYSTEM)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process change the default")
+def test_the_pool_does_not_rely_on_the_systems_stack_size(tmp_path):
+    run_script(tmp_path, SMALL_STACKS)
+
+
+@pytest.mark.parametrize("has_fallocate", [True, False])
+def test_an_extended_file_keeps_its_contents(monkeypatch, has_fallocate):
+    if not has_fallocate:
+        monkeypatch.delattr(os, "posix_fallocate", raising=False)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(b"kept")
+        posix.extend_file(file.fileno(), 4, 3_000_000)
+        file.seek(0)
+        assert file.read() == b"kept".ljust(3_000_000, b"\0")
+
+
+def test_only_a_systems_own_module_names_its_calls():
+    calls = re.compile(r"pthread_|clock_gettime|madvise|MADV_|usleep|sched_yield|fallocate|pwrite|register_at_fork")
+    naming = [path.name for path in Path(runtime.__file__).parents[2].rglob("*.py") if calls.search(path.read_text())]
+    assert sorted(naming) == ["posix.py", "system.py"]
