@@ -16,7 +16,8 @@ from pathlib import Path
 NAME = {"win32": "windows"}.get(sys.platform, sys.platform.rstrip("0123456789"))
 # "posix" or "nt".
 FAMILY = os.name
-ADDRESS_SPACE = 1 << 47
+# What `memory_bytes` lies between.
+LEAST_MEMORY, ADDRESS_SPACE = 1 << 30, 1 << 47
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
@@ -48,12 +49,16 @@ def data_cache_bytes() -> dict[int, int]:
 
 @functools.cache
 def memory_bytes() -> int:
-    """Memory and swap, past which Linux refuses a request. Other systems may grant all that can be addressed."""
+    """Memory and swap, past which Linux refuses a request. Other systems may grant all that can be addressed.
+
+    It is rounded up to a power of two, so that similar machines share their compiled code.
+    """
     try:
         totals = re.findall(r"^(?:Mem|Swap)Total:\s*(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
     except OSError:
         totals = []
-    return 1024 * sum(map(int, totals)) or ADDRESS_SPACE
+    total = 1024 * sum(map(int, totals)) or ADDRESS_SPACE
+    return min(max(1 << total.bit_length(), LEAST_MEMORY), ADDRESS_SPACE)
 
 
 def cache_folder() -> Path:

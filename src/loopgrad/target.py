@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from loopgrad import system
+from loopgrad.system import ADDRESS_SPACE
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Target:
     # One core's data caches.
     level_1_bytes: int = 32 << 10
     level_2_bytes: int = 512 << 10
+    # No array can be larger.
+    memory_bytes: int = ADDRESS_SPACE
 
 
 # For the backends and exports that have no machine of their own.
@@ -63,6 +66,5 @@ def host() -> Target:
         features = []
     found = processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features, system.NAME)
     caches = system.data_cache_bytes()
-    return replace(
-        found, level_1_bytes=caches.get(1, found.level_1_bytes), level_2_bytes=caches.get(2, found.level_2_bytes)
-    )
+    level_1, level_2 = caches.get(1, found.level_1_bytes), caches.get(2, found.level_2_bytes)
+    return replace(found, level_1_bytes=level_1, level_2_bytes=level_2, memory_bytes=system.memory_bytes())

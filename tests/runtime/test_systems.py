@@ -7,8 +7,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import loopgrad as lg
+from loopgrad import system
 from loopgrad.codegen import runtime
 from loopgrad.codegen.runtime.systems import posix
 
@@ -76,3 +79,26 @@ def test_only_a_systems_own_module_names_its_calls():
     calls = re.compile(r"pthread_|clock_gettime|madvise|MADV_|usleep|sched_yield|fallocate|pwrite|register_at_fork")
     naming = [path.name for path in Path(runtime.__file__).parents[2].rglob("*.py") if calls.search(path.read_text())]
     assert sorted(naming) == ["posix.py", "system.py"]
+
+
+def sum_of_ones(n):
+    try:
+        return np.ones(n).sum()
+    except MemoryError:
+        return -1.0
+
+
+@pytest.mark.parametrize("function", [sum_of_ones, lambda n: sum_of_ones(2**31) + n], ids=["any", "known"])
+def test_a_program_stages_the_same_graph_whatever_the_memory(monkeypatch, function):
+    graphs = set()
+    for size in (1 << 30, 1 << 40):
+        monkeypatch.setattr(system, "memory_bytes", lambda size=size: size)
+        graphs.add(str(lg.trace(function, 3)))
+    assert len(graphs) == 1
+
+
+def test_an_array_just_larger_than_this_machines_memory_is_an_error_that_can_be_caught(backend):
+    too_many = system.memory_bytes() // 8 + 1
+    compiled = lg.jit(sum_of_ones, backend=backend)
+    assert (compiled(5), compiled(too_many)) == (5.0, -1.0)
+    assert lg.jit(lambda x: x * sum_of_ones(too_many), backend=backend)(2.0) == -2.0

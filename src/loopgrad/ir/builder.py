@@ -212,7 +212,7 @@ def _fold(
         return None
     if cursor.region is not None:
         allowed = max(SMALL_CONSTANT, sum(operand.const.size for operand in operands))
-        if any((static_size(each.shape) or 0) > allowed for each in types):
+        if not primitive.folds or any((static_size(each.shape) or 0) > allowed for each in types):
             return None
     try:
         with np.errstate(all="ignore"):

@@ -31,6 +31,8 @@ class Primitive:
     effect = False
     # It has no precondition on its operands' contents, so it may run where the program would not have run it.
     total = False
+    # On constants, it may be evaluated while it is recorded.
+    folds = True
     # Its result can take over the memory of its first argument, so no read of that may be moved past it.
     in_place = False
     # Its result looks into the memory of its first argument.

@@ -96,6 +96,7 @@ from loopgrad.ops.indexing import (
 )
 from loopgrad.ops.joins import concatenate, pack
 from loopgrad.ops.linalg import det, fft, matmul, slogdet, solve, triangular_solve
+from loopgrad.ops.machine import fits_in_memory
 from loopgrad.ops.reductions import (
     arg_extreme,
     argsort,
@@ -157,6 +158,7 @@ __all__ = [
     "exp2",
     "expm1",
     "fft",
+    "fits_in_memory",
     "floor",
     "floordiv",
     "fmod",

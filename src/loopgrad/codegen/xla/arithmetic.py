@@ -69,6 +69,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "add_overflows": lambda a, b: ((a + b) ^ a) & ((a + b) ^ b) < 0,
     "sub_overflows": lambda a, b: (a ^ b) & ((a - b) ^ a) < 0,
     "mul_overflows": _mul_overflows,
+    "fits_in_memory": ops.fits_in_memory.meaning,
 }
 
 

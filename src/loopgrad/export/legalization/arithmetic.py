@@ -11,6 +11,7 @@ from loopgrad import ir, ops
 from loopgrad.arrays.arranging import flatten
 from loopgrad.export.legalization.rewriting import Rules
 from loopgrad.ir import Value
+from loopgrad.system import ADDRESS_SPACE
 
 
 def is_negative(x: Value) -> Value:
@@ -132,6 +133,8 @@ COMMON: Rules = {
     ops.add_overflows: functools.partial(_overflows, ops.add, _sum_overflows),
     ops.sub_overflows: functools.partial(_overflows, ops.sub, _difference_overflows),
     ops.mul_overflows: functools.partial(_overflows, ops.mul, _product_overflows),
+    # Which machine will run the file is not known.
+    ops.fits_in_memory: lambda size: size <= ADDRESS_SPACE,
     ops.scale: lambda a, b: ops.select(ops.eq(a, 0) | ops.eq(b, 0), 0, a * b),
     ops.floordiv: _floordiv,
     ops.power: _integer_power,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loopgrad.codegen.llvm.scalars.elementary import all_lanes, evaluate
-from loopgrad.codegen.llvm.symbols import BIT, PURE, mangled, vector
+from loopgrad.codegen.llvm.symbols import BIT, I64, PURE, mangled, vector
 from loopgrad.codegen.llvm.terms import Code, Term, bit_count, routine
 
 Rules = dict[str, Callable[..., Any]]
@@ -196,6 +196,7 @@ SIGNED: Rules = {
     **UNSIGNED,
     **_comparisons("s"),
     **{f"{operation}_overflows": _overflows(operation) for operation in ("add", "sub", "mul")},
+    "fits_in_memory": lambda size: size.to(I64) <= size.code.fn.module.target.memory_bytes,
     "floordiv": _signed_floordiv,
     "mod": _signed_mod,
     "fmod": lambda a, b: a % _harmless(b),
