@@ -9,9 +9,9 @@ from loopgrad.codegen.llvm.terms import Code
 F8, I8 = np.dtype(np.float64), np.dtype(np.int64)
 
 
-def program(write, inputs=(), outputs=(), effort=None, **options):
+def program(write, inputs=(), outputs=(), effort=None, module=None, **options):
     """Link `write(code, ctx, input slots, output slots)`, which may give a status."""
-    module = runtime.Module()
+    module = module or runtime.Module()
     code = Code(module.function("main", "i32", ["ptr"] * 3))
     status = write(code, *map(code.term, ("Context*", "i64*", "i64*"), code.fn.params))
     code.fn.do(f"ret {code.constant(0 if status is None else status, 'i32')}")

@@ -1,5 +1,6 @@
 """The runtime's linear algebra, against NumPy's."""
 
+import dataclasses
 import functools
 import itertools
 import subprocess
@@ -13,24 +14,28 @@ from loopgrad import ops
 from loopgrad.codegen import runtime
 from loopgrad.codegen.llvm import symbols
 from loopgrad.codegen.runtime import linalg
+from loopgrad.target import host
 
 INEXACT = [np.dtype(code) for code in "fdFD"]
 
 
 @functools.cache
-def caller(name, dtype):
-    module = runtime.Module()
+def caller(name, dtype, target=None):
+    """With a target, the routine is compiled for it, into the calling module."""
+    module = runtime.Module(target and f"lg_{name}.{dtype}", target)
     symbol = symbols.find(linalg.routine(module, name, dtype))
 
     def write(c, ctx, slots, results):
         args = [slots[position].to(type_) for position, type_ in enumerate(symbol.params[1:])]
         results[0] = c.call(symbol.name, ctx, *args).to("i64")
 
-    return program(write, [(I8, 0)] * len(symbol.params[1:]), [(I8, 0)])
+    return program(write, [(I8, 0)] * len(symbol.params[1:]), [(I8, 0)], module=module)
 
 
-def call(name, dtype, *args):
-    (status,) = caller(name, dtype)(*(arg.ctypes.data if isinstance(arg, np.ndarray) else int(arg) for arg in args))
+def call(name, dtype, *args, target=None):
+    (status,) = caller(name, dtype, target)(
+        *(arg.ctypes.data if isinstance(arg, np.ndarray) else int(arg) for arg in args)
+    )
     return status
 
 
@@ -44,10 +49,10 @@ def assert_close(got, expected):
     np.testing.assert_allclose(got, expected, tolerance, tolerance * np.max(np.abs(expected), initial=0))
 
 
-def gemm(a, b, out, add):
+def gemm(a, b, out, add, target=None):
     (m, k), n, size = a.shape, b.shape[1], a.itemsize
     layouts = [item for x in (a, b) for item in (x, x.strides[0] // size, x.strides[1] // size)]
-    assert call("gemm", a.dtype, m, n, k, *layouts, out, out.strides[0] // size, add) == runtime.OK
+    assert call("gemm", a.dtype, m, n, k, *layouts, out, out.strides[0] // size, add, target=target) == runtime.OK
 
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, lambda x: np.repeat(x[::-1], 2, 1)[::-1, ::2]]
@@ -63,6 +68,18 @@ def test_products_of_any_shape_and_strides(dtype):
         out, expected = before.copy(), before.copy()
         gemm(a, b, out[:m, :n], add)
         expected[:m, :n] = np.einsum("ik,kj", a, b) + (before[:m, :n] if add else 0)
+        assert_close(out, expected)
+
+
+@pytest.mark.parametrize(("vector_bytes", "registers"), [(16, 16), (16, 32), (32, 16), (64, 32)])
+@pytest.mark.parametrize("dtype", INEXACT[:2], ids=str)
+def test_products_of_every_width_on_other_targets(dtype, vector_bytes, registers):
+    target = dataclasses.replace(host(), vector_bytes=vector_bytes, vector_registers=registers, level_2_bytes=128 << 10)
+    for n, layout, add in itertools.product([*range(2, 67), 150], LAYOUTS[:2], (False, True)):
+        a, b, out = random(dtype, 7, 5), layout(random(dtype, 5, n)), random(dtype, 8, n + 1)
+        expected = out.copy()
+        gemm(a, b, out[:7, :n], add, target)
+        expected[:7, :n] = a @ b + add * expected[:7, :n]
         assert_close(out, expected)
 
 

@@ -1,7 +1,7 @@
 """The product of two matrices with any strides, after Goto and van de Geijn, "Anatomy of high-performance matrix
 multiplication" (2008). It runs on our own pool, which the spinning threads of a BLAS would fight.
 
-The order of each sum depends on the shapes and strides alone, so the result is the same at any thread count.
+The order of each sum depends on the shapes, the strides and the target, never on the number of threads.
 """
 
 from __future__ import annotations
@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad.codegen.llvm.complex_terms import make_complex
-from loopgrad.codegen.llvm.symbols import BIT, I64, PTR, vector
+from loopgrad.codegen.llvm.symbols import BIT, I32, I64, PTR, mangled, vector
 from loopgrad.codegen.llvm.terms import WORD, Field, Pointer, Record, Term, Variable
 from loopgrad.codegen.runtime.layout import OK
 from loopgrad.codegen.runtime.linalg.scaffold import Workshop, per_dtype
 from loopgrad.codegen.runtime.pool import lg_parallel, lg_threads
 
-# The sums that stay in registers are so many rows of so many vectors.
-ROWS, VECTORS = 6, 2
+# The sums that stay in registers are so many rows of a panel.
+ROWS = 6
 # A task makes a tile of the result, from so much of the inner axis at a time.
-TILE_ROWS, TILE_BYTES, DEPTH = 40 * ROWS, 1024, 256
+TILE_ROWS, DEPTH, WIDEST_TILE_BYTES = 40 * ROWS, 256, 2048
 # Fewer multiplications than this are not worth a second thread.
 THREADED_FROM = 1 << 17
 # With no more rows or columns than this, the result is made one vector at a time.
@@ -50,7 +50,28 @@ class Product(Record):
 
 
 def _width(c: Workshop) -> int:
-    return min(c.fn.module.target.vector_bytes, 32) // c.dtype.itemsize
+    return c.fn.module.target.vector_bytes // c.dtype.itemsize
+
+
+def _thin_width(c: Workshop) -> int:
+    """A product with a vector waits for its loads, so wider vectors would only leave longer ends to scalar code."""
+    return min(_width(c), 32 // c.dtype.itemsize)
+
+
+def _panel(c: Workshop) -> int:
+    """In columns. Each vector across takes a register for each row and one for `b`, and a factor from `a` takes one."""
+    return (c.fn.module.target.vector_registers - 1) // (ROWS + 1) * _width(c)
+
+
+def _tile_columns(c: Workshop) -> int:
+    """The packed part of `b` fills half of the second cache."""
+    columns = min(c.fn.module.target.level_2_bytes // (2 * DEPTH), WIDEST_TILE_BYTES) // c.dtype.itemsize
+    return max(columns // _panel(c), 1) * _panel(c)
+
+
+def _span(c: Workshop, columns: Term) -> Any:
+    """The width of the next panel when so many columns are left. The last is padded to whole vectors."""
+    return ((columns + (_width(c) - 1)) & -_width(c)).min(_panel(c))
 
 
 def _zeros(c: Workshop, count: int, width: int) -> list[Variable]:
@@ -72,28 +93,37 @@ def _blocks(count: Term, size: Any) -> Any:
 @per_dtype(I64, I64, *MATRIX, "T*", I64, "T*", I64, BIT, shared=False)
 def _kernel(c: Workshop, rows: Term, depth: Term, *rest: Any) -> None:
     """`ROWS` rows of one panel of the result. Those past `rows` repeat the last, so as to stay within `a`."""
-    a, (b, b_stride, out, out_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
+    a, (b, span, out, out_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
     starts = [a.at((rows - 1).min(i), 0) for i in range(ROWS)]
-    sums = [_zeros(c, VECTORS, width) for _ in starts]
-    for p in c.range(0, depth, plain=True):
-        columns = [(b + (p * b_stride + j * width)).load(width) for j in range(VECTORS)]
-        for start, row in zip(starts, sums, strict=True):
-            factor = start[p * a.column_stride].splat(width)
-            for total, column in zip(row, columns, strict=True):
-                _add_product(total, factor, column)
-    for i, row in enumerate(sums):
-        c.return_if(rows == i)
-        for j, total in enumerate(row):
-            _put(out + (i * out_stride + j * width), total.value, add)
+    for vectors in range(_panel(c) // width, 0, -1):
+        with c.when(span == vectors * width):
+            sums = [_zeros(c, vectors, width) for _ in starts]
+            for p in c.range(0, depth, plain=True):
+                columns = [(b + (p * (vectors * width) + j * width)).load(width) for j in range(vectors)]
+                for start, row in zip(starts, sums, strict=True):
+                    factor = start[p * a.column_stride].splat(width)
+                    for total, column in zip(row, columns, strict=True):
+                        _add_product(total, factor, column)
+            for i, row in enumerate(sums):
+                c.return_if(rows == i)
+                for j, total in enumerate(row):
+                    _put(out + (i * out_stride + j * width), total.value, add)
 
 
 @per_dtype(I64, I64, *MATRIX, "T*", I64, shared=False)
 def _gather(c: Workshop, rows: Term, columns: Term, *rest: Any) -> None:
     """Copy a few columns into rows that are `stride` apart."""
-    source, (target, stride), width = Matrix(*rest[:3]), rest[3:], _width(c) * VECTORS
-    with c.when((source.column_stride == 1) & (columns == width)):
+    source, (target, stride), width = Matrix(*rest[:3]), rest[3:], _width(c)
+    with c.when(source.column_stride == 1):
+        whole, suffix = columns & -width, f"{mangled(vector(c.element, width))}.p0"
+        for j in c.range(0, whole, width, plain=True):
+            for i in c.range(0, rows, plain=True):
+                (target + (i * stride + j)).store((source.at(i, 0) + j).load(width))
+        c.return_if(whole == columns)
+        left = c.table(np.arange(width, dtype=np.int32), I32).load(width) < (columns - whole).to(I32).splat(width)
         for i in c.range(0, rows, plain=True):
-            (target + i * stride).store(source.at(i, 0).load(width))
+            last = c.call(f"llvm.masked.load.{suffix}", source.at(i, 0) + whole, left, 0)
+            c.call(f"llvm.masked.store.{suffix}", last, target + (i * stride + whole), left)
         c.ret()
     for i in c.range(0, rows, plain=True):
         for j in c.range(0, columns, plain=True):
@@ -102,30 +132,31 @@ def _gather(c: Workshop, rows: Term, columns: Term, *rest: Any) -> None:
 
 def _pack(c: Workshop, packed: Pointer, b: Matrix, depth: Term, columns: Term) -> None:
     """Lay `b` out in panels, each of which the kernel reads straight through."""
-    panel = _width(c) * VECTORS
-    for j in c.range(0, columns, panel):
-        with c.when(columns - j < panel):
-            c.call("llvm.memset.p0.i64", packed + j * depth, 0, depth * (panel * c.dtype.itemsize), False)
-        c.call(_gather(c.dtype), c.ctx, depth, (columns - j).min(panel), *b.moved(0, j), packed + j * depth, panel)
+    for j in c.range(0, columns, _panel(c)):
+        span, place = _span(c, columns - j), packed + j * depth
+        with c.when(columns - j < span):
+            c.call("llvm.memset.p0.i64", place, 0, depth * span * c.dtype.itemsize, False)
+        c.call(_gather(c.dtype), c.ctx, depth, (columns - j).min(span), *b.moved(0, j), place, span)
 
 
 def _sweep(c: Workshop, a: Matrix, packed: Pointer, out: Matrix, shape: tuple[Any, Any, Any], add: Term) -> None:
-    """Up to `ROWS` rows of `a`, against every panel. A narrow last panel goes by way of the stack."""
-    (rows, columns, depth), panel = shape, _width(c) * VECTORS
+    """Up to `ROWS` rows of `a`, against every panel. A padded last panel goes by way of the stack."""
+    (rows, columns, depth), panel = shape, _panel(c)
     edge = c.array(c.element, ROWS * panel, 64)
     for j in c.range(0, columns, panel):
-        whole, place = columns - j >= panel, out.moved(0, j)
+        span, place = _span(c, columns - j), out.moved(0, j)
+        whole = columns - j >= span
         with c.when(~whole & add):
             c.call(_gather(c.dtype), c.ctx, rows, columns - j, *place, edge, panel)
         target = whole.select(place.start, edge), whole.select(out.row_stride, panel)
-        c.call(_kernel(c.dtype), c.ctx, rows, depth, *a, packed + j * depth, panel, *target, add)
+        c.call(_kernel(c.dtype), c.ctx, rows, depth, *a, packed + j * depth, span, *target, add)
         with c.when(~whole):
             c.call(_gather(c.dtype), c.ctx, rows, columns - j, edge, panel, 1, place.start, out.row_stride)
 
 
 @per_dtype("Product*", I64, shared=False)
 def _tile(c: Workshop, job: Product, number: Term) -> None:
-    typed, tile_columns = f"{c.element}*", TILE_BYTES // c.dtype.itemsize
+    typed, tile_columns = f"{c.element}*", _tile_columns(c)
     across = _blocks(job.n, tile_columns)
     top, left = number // across * job.tile_rows, number % across * tile_columns
     rows, columns = (job.m - top).min(job.tile_rows), (job.n - left).min(tile_columns)
@@ -133,7 +164,7 @@ def _tile(c: Workshop, job: Product, number: Term) -> None:
     b = Matrix(job.b.to(typed), job.b_row_stride, job.b_column_stride).moved(0, left)
     out = Matrix(job.out.to(typed), job.out_row_stride, 1).moved(top, left)
     near = c.array(c.element, ROWS * DEPTH, 64)
-    with c.scratch(job.k.min(DEPTH) * (columns + _width(c) * VECTORS)) as packed:
+    with c.scratch(job.k.min(DEPTH) * (columns + _width(c))) as packed:
         # An empty inner axis still takes one pass, which writes the zeros.
         for first in c.range(0, job.k.max(1), DEPTH):
             depth = (job.k - first).min(DEPTH)
@@ -152,7 +183,7 @@ def _tile(c: Workshop, job: Product, number: Term) -> None:
 
 @per_dtype(I64, I64, *MATRIX, "T*", I64, "T*", I64, BIT, shared=False)
 def _times_vector(c: Workshop, count: Term, depth: Term, *rest: Any) -> None:
-    matrix, (x, x_stride, y, y_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
+    matrix, (x, x_stride, y, y_stride, add), width = Matrix(*rest[:3]), rest[3:], _thin_width(c)
     done = c.variable(0)
 
     def in_groups(size: int) -> Any:
@@ -189,7 +220,7 @@ def _dots(
     c: Workshop, rows: list[Matrix], x: Pointer, stride: Term, whole: Term, depth: Term, y: Matrix, add: Term
 ) -> None:
     """The first `whole` terms of each are contiguous, and go as vectors."""
-    width = _width(c)
+    width = _thin_width(c)
     sums = _zeros(c, len(rows), width)
     for p in c.range(0, whole, width, plain=True):
         factor = (x + p).load(width)
@@ -243,7 +274,7 @@ def gemm(c: Workshop, m: Term, n: Term, k: Term, *rest: Any) -> Any:
     job.b, job.b_row_stride, job.b_column_stride = b
     job.out, job.out_row_stride = out.start, out.row_stride
     threads = (m * n * k < THREADED_FROM).select(1, c.call(lg_threads))
-    across = _blocks(n, TILE_BYTES // c.dtype.itemsize)
+    across = _blocks(n, _tile_columns(c))
     down = _blocks(_blocks(m, TILE_ROWS), threads) * threads
     job.tile_rows = _blocks(_blocks(m, down), ROWS) * ROWS
     tiles = _blocks(m, job.tile_rows) * across
