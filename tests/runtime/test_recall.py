@@ -1,5 +1,6 @@
 """A program that was compiled before is taken from the disk, and one that differs in anything never is."""
 
+import os
 import subprocess
 import sys
 
@@ -62,6 +63,31 @@ def test_nothing_is_remembered_once_loopgrads_files_have_changed(builds, monkeyp
     monkeypatch.setattr(cache, "compiler_digest", lambda: "upgraded")
     weighing(np.ones(2), []), weighing(np.ones(2), [])
     assert len(builds) == 2
+
+
+@pytest.mark.parametrize("settled", [False, True])
+def test_the_digest_follows_the_source_and_reads_settled_files_once(tmp_path, monkeypatch, settled):
+    monkeypatch.setattr(cache, "SETTLED_NS", -(10**9) if settled else 10**12)
+    reads, read = [], cache._read_digest
+    monkeypatch.setattr(cache, "_read_digest", lambda stamps: reads.append(stamps) or read(stamps))
+    (tmp_path / "part").mkdir()
+
+    def digests_after_writing(text):
+        """With the same size and the same date as before, as unpacking an archive may give."""
+        (tmp_path / "draft").write_text(text)
+        os.utime(tmp_path / "draft", (0, 0))
+        (tmp_path / "draft").replace(tmp_path / "part" / "module.py")
+        first = cache.compiler_digest(str(tmp_path))
+        cache._known_digest.cache_clear()
+        return {first, cache.compiler_digest(str(tmp_path))}
+
+    (one,), (two,) = map(digests_after_writing, ["x = 1", "x = 2"])
+    assert (one != two, len(reads)) == (True, 2 if settled else 4)
+    assert digests_after_writing("x = 1") == {one}
+
+
+def test_a_package_without_source_matches_no_other(tmp_path):
+    assert len({cache.compiler_digest(str(folder)) for folder in (tmp_path, tmp_path, tmp_path / "missing")}) == 3
 
 
 def test_a_changed_helper_is_seen_and_a_gradient_is_recalled(builds):

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
+import secrets
 import sys
+import time
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +19,9 @@ from loopgrad import files, system
 
 MOST_BYTES = 512 << 20
 SUFFIX = ".object"
+# A file system's clock may tick as seldom as this, so a younger file could change again and keep its stamp.
+SETTLED_NS = 2 * 10**9
+_PACKAGE = os.path.dirname(files.__file__)
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
@@ -27,13 +35,52 @@ def key_of(*ingredients: str) -> str:
     return hashlib.sha256("\0".join(ingredients).encode()).hexdigest()
 
 
-def compiler_digest() -> str:
-    """Of all of loopgrad's source, and of the versions that it runs on."""
-    digest, root = hashlib.sha256(f"{sys.version} {np.__version__}".encode()), Path(files.__file__).parent
-    for path in sorted(root.rglob("*.py")):
-        with contextlib.suppress(OSError):
-            digest.update(path.read_bytes())
+class _Stamp(NamedTuple):
+    """It changes when the file does."""
+
+    path: str
+    size: int
+    inode: int
+    modified_ns: int
+    changed_ns: int
+
+
+def compiler_digest(root: str = _PACKAGE) -> str:
+    """Of all of loopgrad's source, and of the versions that it runs on. With no source to read, it matches nothing."""
+    try:
+        stamps = tuple(sorted(_stamps(root)))
+        newest = max(max(stamp.modified_ns, stamp.changed_ns) for stamp in stamps)
+        source = _known_digest(stamps) if time.time_ns() - newest > SETTLED_NS else _read_digest(stamps)
+    except (OSError, ValueError):
+        source = secrets.token_hex()
+    return key_of(source, sys.version, np.__version__)
+
+
+def _stamps(folder: str) -> Iterator[_Stamp]:
+    for entry in list(os.scandir(folder)):
+        if entry.name.endswith(".py") and entry.is_file():
+            status = entry.stat()
+            yield _Stamp(entry.path, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        elif entry.name != "__pycache__" and entry.is_dir():
+            yield from _stamps(entry.path)
+
+
+def _read_digest(stamps: Sequence[_Stamp]) -> str:
+    digest = hashlib.sha256()
+    for stamp in stamps:
+        with open(stamp.path, "rb", buffering=0) as source:
+            digest.update(source.read() + b"\0")
     return digest.hexdigest()
+
+
+@functools.lru_cache(1)
+def _known_digest(stamps: Sequence[_Stamp]) -> str:
+    """The files are read only by the first process that meets them with these stamps."""
+    key = key_of(repr(list(map(tuple, stamps))))
+    digest = fetch(key)
+    if digest is None:
+        store(key, digest := _read_digest(stamps).encode())
+    return digest.decode()
 
 
 def _seal(key: str, code: bytes) -> bytes:
