@@ -82,6 +82,7 @@ from loopgrad.ops.elementwise import (
     xor,
 )
 from loopgrad.ops.factorisations import cholesky, eigh, qr, svd
+from loopgrad.ops.host import call_host, host_call
 from loopgrad.ops.indexing import (
     Index,
     Span,
@@ -133,6 +134,7 @@ __all__ = [
     "arg_extreme",
     "argsort",
     "broadcast",
+    "call_host",
     "callback",
     "cbrt",
     "ceil",
@@ -167,6 +169,7 @@ __all__ = [
     "gather",
     "ge",
     "gt",
+    "host_call",
     "hypot",
     "imag",
     "index_shape",

@@ -42,7 +42,7 @@ class Fingerprint:
         self._lines.append("{")
         self._define(region.params)
         for op in region.ops:
-            args = [self._place(arg, self.objects) if op.primitive.effect and callable(arg) else arg for arg in op.args]
+            args = [self._place(arg, self.objects) if callable(arg) else arg for arg in op.args]
             self._lines.append(f"{op.primitive.name} {self._text(tuple(args))}")
             self._define(op.results)
         self._lines.append(f"{self._text(region.results)} }}")

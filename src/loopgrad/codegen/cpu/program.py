@@ -50,7 +50,7 @@ def _translate(graph: ir.Graph, donated: Collection[int], serial: set[ir.Op]) ->
     with code.function("main", ["ptr", "ptr"]) as main:
         arguments, results = (slots.Slots(code, pointer) for pointer in main.params[1:])
         for position, value in enumerate(graph.inputs):
-            _receive(scope, arguments, value, position in donated)
+            arguments.receive(scope, value, position in donated)
         for value in bound:
             scope.program.constants[value] = Block(arguments.read("ptr"), Storage.BORROWED)
         write_ops(scope, graph.body)
@@ -59,17 +59,3 @@ def _translate(graph: ir.Graph, donated: Collection[int], serial: set[ir.Op]) ->
         for value in graph.outputs:
             results.write_value(scope, value, next(taken).pointer if value.shape else None)
     return Translation(code.module, scope.program.sites, [value.const for value in bound], memory.events)
-
-
-def _receive(scope: Scope, arguments: slots.Slots, value: ir.Value, donated: bool) -> None:
-    if not value.shape:
-        return scope.define(value, arguments.read_scalar(value.dtype))
-    block = Block(arguments.read("ptr"), Storage.HEAP if donated else Storage.BORROWED)
-    length_range = scope.code.module.metadata(f"!{{i64 0, i64 {ir.dim_op.LONGEST + 1}}}")
-    for axis, length in enumerate(value.shape):
-        register = arguments.read("i64", facts=f", !range {length_range}")
-        if axis in value.free_axes:
-            scope.define(ir.as_value(length), register)
-    if donated:
-        scope.memory.donated[scope.adopt(block)] = None
-    return scope.bind(value, scope.whole(block, value))

@@ -33,7 +33,10 @@ class Entry:
         code, (sites, bound, brief) = found
         linalg.define_all(code.imports)
         objects, arrays = self.fingerprint.objects, self.fingerprint.arrays
-        sites = [Site(objects[place], [(np.dtype(name), ndim) for name, ndim in kinds]) for place, kinds in sites]
+        sites = [
+            Site(objects[place], *([(np.dtype(name), ndim) for name, ndim in each] for each in kinds))
+            for place, kinds in sites
+        ]
         return Built(code, sites, [arrays[place] for place in bound], brief)
 
     def remember(self, built: Built) -> None:
@@ -41,5 +44,5 @@ class Entry:
         place_of = self.fingerprint.place_of
         functions, bound = [place_of(site.function) for site in built.sites], list(map(place_of, built.bound))
         if None not in (*functions, *bound):
-            kinds = [[(dtype.name, ndim) for dtype, ndim in site.types] for site in built.sites]
+            kinds = [[[(dtype.name, ndim) for dtype, ndim in each] for each in site[1:]] for site in built.sites]
             remember_code(self.name, built.code, [list(zip(functions, kinds, strict=True)), bound, built.brief])

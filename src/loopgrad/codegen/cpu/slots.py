@@ -9,6 +9,7 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.codegen.cpu.arrays import element_type
 from loopgrad.codegen.cpu.code import Code, Int
+from loopgrad.codegen.cpu.memory import Block, Storage
 from loopgrad.codegen.cpu.scope import Scope
 from loopgrad.codegen.runtime import slot_count
 
@@ -40,6 +41,19 @@ class Slots:
     def read_scalar(self, dtype: np.dtype) -> str:
         loaded = self.read(element_type(dtype), slot_count(dtype, 0))
         return self.code.value("i1", f"icmp ne i8 {loaded}, 0") if dtype == ir.BOOL else loaded
+
+    def receive(self, scope: Scope, value: ir.Value, donated: bool = False) -> None:
+        if not value.shape:
+            return scope.define(value, self.read_scalar(value.dtype))
+        block = Block(self.read("ptr"), Storage.HEAP if donated else Storage.BORROWED)
+        length_range = scope.code.module.metadata(f"!{{i64 0, i64 {ir.dim_op.LONGEST + 1}}}")
+        for axis, length in enumerate(value.shape):
+            register = self.read("i64", facts=f", !range {length_range}")
+            if axis in value.free_axes:
+                scope.define(ir.as_value(length), register)
+        if donated:
+            scope.memory.donated[scope.adopt(block)] = None
+        return scope.bind(value, scope.whole(block, value))
 
     def write_value(self, scope: Scope, value: ir.Value, data: str | None) -> None:
         """An array's `data` is contiguous."""

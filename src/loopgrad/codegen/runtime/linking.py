@@ -6,6 +6,7 @@ import ctypes
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from loopgrad.codegen.llvm.symbols import find
 from loopgrad.codegen.llvm.terms import WORD
 from loopgrad.codegen.runtime import entry, spill
 from loopgrad.codegen.runtime.layout import CORE, HOT
+from loopgrad.ops.host import conformed
 
 # A dtype and a rank.
 Kind = tuple[np.dtype, int]
@@ -26,10 +28,14 @@ _PYTHON_TYPES = {np.dtype(kind): kind for kind in (bool, int, float, complex)}
 
 
 class Site(NamedTuple):
-    """A place where native code calls `function(values)`, with a tuple of values of these kinds."""
+    """A place where native code calls `function(values)`, with a tuple of values of these kinds.
 
-    function: Callable[[tuple[Any, ...]], object]
+    Its `results` go into the slots after those of the values. Their memory lasts until the thread's next such call.
+    """
+
+    function: Callable[[tuple[Any, ...]], Any]
     types: Sequence[Kind]
+    results: Sequence[Kind] = ()
 
 
 def slot_count(dtype: np.dtype, ndim: int) -> int:
@@ -54,11 +60,17 @@ def _read_value(address: int, dtype: np.dtype, ndim: int) -> Any:
     return _copy_from(data, dtype, shape)
 
 
+def _write_value(address: int, array: np.ndarray) -> None:
+    words = np.array([array.ctypes.data, *array.shape], np.uint64) if array.ndim else array
+    ctypes.memmove(address, words.ctypes.data, words.nbytes)
+
+
 class Host:
     """What a program asks of Python. It also keeps alive all that the program's plan points to."""
 
     def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object) -> None:
         self.inputs, self.sites, self.kept = inputs, sites, kept
+        self._answers: dict[int, list[np.ndarray]] = {}
 
     def conform(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
         if len(args) != len(self.inputs):
@@ -72,9 +84,13 @@ class Host:
         return tuple(exact)
 
     def visit(self, site: int, record: int, *unused: int) -> int:
-        function, types = self.sites[site]
-        places = zip(_first_slots(types), types, strict=False)
-        function(tuple(_read_value(record + WORD * slot, np.dtype(dtype), ndim) for slot, (dtype, ndim) in places))
+        function, types, results = self.sites[site]
+        places = [record + WORD * slot for slot in _first_slots([*types, *results])]
+        given = function(tuple(_read_value(place, *kind) for place, kind in zip(places, types, strict=False)))
+        if results:
+            answers = self._answers[threading.get_ident()] = conformed(given, results)
+            for place, answer in zip(places[len(types) :], answers, strict=False):
+                _write_value(place, answer)
         return 1
 
     def attend(self, *unused: int) -> int:

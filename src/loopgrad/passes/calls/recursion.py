@@ -106,7 +106,7 @@ class Recursion:
             return self._jump(op, (ir.constant(0), *copier.values((loop.go, *loop.init))), copier, frames)
         block = self.blocks.at[op]
         frames.push([*copier.values(block.live), ir.constant(block.number)], [*(v.type for v in block.live), ADDRESS])
-        return self._enter(*copier.values(op.args), frames)
+        return self._enter(op.args[0], copier.values(op.args[1]), frames)
 
     def _leave(self, region: Region, results: Sequence[Value], copier: ir.Copier, frames: Frames) -> State:
         holder = self.blocks.holders.get(region)
