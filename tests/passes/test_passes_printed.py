@@ -7,6 +7,8 @@ import pytest
 
 from loopgrad import ir, ops, passes
 from loopgrad.analysis.liveness import Liveness
+from loopgrad.passes import pipeline
+from loopgrad.target import GENERIC
 
 SCALAR, INT, VECTOR, MATRIX = (
     ir.Type(ir.FLOAT),
@@ -227,10 +229,10 @@ def test_a_zero_of_a_constant_matrix_still_spreads_nan():
 
 def test_a_short_loop_gets_a_version_with_no_checks():
     def function(a, start, n):
-        return total_over(n, lambda i: at(a, start + i))
+        return total_over(n, lambda i: abs(at(a, start + i)))
 
     fast, slow = passes.scalarize(ir.trace_graph(function, [VECTOR, INT, INT])).outputs[0].op.regions
-    assert [op.primitive.name for op in fast.walk()] == ["while", "add", "read", "add"]
+    assert [op.primitive.name for op in fast.walk()] == ["while", "add", "read", "abs", "add"]
     assert ops.check in [op.primitive for op in slow.walk()]
 
 
@@ -253,3 +255,14 @@ def test_a_sum_into_one_place_of_an_array_is_a_scalar_in_the_loop():
         return ir.loop(body, [b], count=a.shape[0]).final
 
     assert names(function, [VECTOR, VECTOR], passes.scalarize) == ["while", "read", "sub", "cond", "accumulate"]
+
+
+def test_the_pass_that_breaks_a_graph_is_named():
+    def without_ops(region, target):
+        broken = ir.Copier().region(region)
+        broken.ops.clear()
+        return broken
+
+    graph = ir.trace_graph(lambda x: [-x], [SCALAR])
+    with pytest.raises(ir.VerificationError, match="what vandalism gave"):
+        pipeline.run([pipeline.SIMPLIFICATION, pipeline.Pass("vandalism", without_ops)], graph.body, GENERIC)

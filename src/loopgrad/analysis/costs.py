@@ -13,6 +13,13 @@ from loopgrad.target import Target
 USUAL_LENGTH, USUAL_TRIPS = 64, 16
 # The most cycles of a quick op, such as a sum, and of a division or a root. Whatever takes more is slow.
 QUICK, DIVISION = 2, 8
+# More lanes would too often wait for the slowest among them.
+MOST_LANES = 8
+
+
+def lanes(target: Target) -> int:
+    """How many trips to run at once: two registers of doubles, so that one can work while the other waits."""
+    return min(2 * target.vector_bytes // ir.FLOAT.itemsize, MOST_LANES)
 
 
 def length(dim: Dim) -> int:
@@ -67,7 +74,7 @@ def cycles(region: Region, target: Target) -> int:
 
 
 def op_cycles(op: Op, target: Target) -> int:
-    primitive, lanes = op.primitive, max(target.vector_bytes // ir.FLOAT.itemsize, 1)
+    primitive, width = op.primitive, max(target.vector_bytes // ir.FLOAT.itemsize, 1)
     if op.regions:
         once = sum(cycles(region, target) for region in op.regions) // len(op.regions)
         return once * trips(Loop.of(op)) if primitive.repeats else once
@@ -75,5 +82,5 @@ def op_cycles(op: Op, target: Target) -> int:
         return 1
     if primitive is ops.matmul:
         a, b = op.args
-        return elements(a) * (length(b.shape[-1]) if b.ndim > 1 else 1) // lanes + 1
-    return per_element(op) * -(-max(map(elements, touched(op)), default=1) // lanes)
+        return elements(a) * (length(b.shape[-1]) if b.ndim > 1 else 1) // width + 1
+    return per_element(op) * -(-max(map(elements, touched(op)), default=1) // width)

@@ -3,22 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from loopgrad import ir
 from loopgrad.analysis.liveness import Liveness
-from loopgrad.ir import Loop, Op, Region, Value
-
-
-def joins(op: Op) -> Iterator[tuple[Value, tuple[Value, ...]]]:
-    """Each result of a branch, and each carry and result of a loop, with the values that it can be."""
-    if op.primitive is ir.cond_op:
-        yield from zip(op.results, zip(op.args[1].results, op.args[2].results, strict=True), strict=True)
-    elif op.primitive is ir.loop_op:
-        loop = Loop.of(op)
-        for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
-            yield carried, (first, following)
-            yield final, (carried,)
+from loopgrad.ir import Op, Region, Value
 
 
 def reachable(starts: Iterable[Value], links: Mapping[Value, Iterable[Value]]) -> set[Value]:
@@ -45,13 +34,14 @@ class Flow:
         self.ops = [op for op in region.walk() if op in self.live.ops]
         self.order = {op: position for position, op in enumerate(self.ops)}
         self.users: dict[Value, list[Op]] = defaultdict(list)
-        self.comes_from = {value: sources for op in self.ops for value, sources in joins(op) if value in self.live}
+        joins = (join for op in self.ops if op.regions for join in op.primitive.joins(op))
+        self.comes_from = {value: sources for value, sources in joins if value in self.live}
         self.becomes: dict[Value, list[Value]] = defaultdict(list)
         for value, sources in self.comes_from.items():
             for source in sources:
                 self.becomes[source].append(value)
         for op in self.ops:
-            for value in _used_other_than_at_joins(op):
+            for value in op.primitive.needs(op):
                 self.users[value].append(op)
 
     def shares_memory(self) -> dict[Value, list[Value]]:
@@ -92,25 +82,16 @@ class Flow:
         made = [result for result in op.results if result in versions]
         if len(made) > 1:
             raise _Forked
-        position = op.results.index(made[0]) if made else None
-        if position is not None and op.primitive is ir.loop_op:
-            _require_latest(op.args[2][position - 1], current)
-            current = op.regions[0].params[position]
-        for region in op.regions:
-            end = self._follow(region, versions, current)
-            _require_latest(current if position is None else region.results[position], end)
+        yielded = self.comes_from[made[0]] if made else (current,) * len(op.regions)
+        if made and op.primitive.repeats:
+            (carried,) = self.comes_from[made[0]]
+            _require_latest(self.comes_from[carried][0], current)
+            current, yielded = carried, self.comes_from[carried][1:]
+        for region, last in zip(op.regions, yielded, strict=True):
+            _require_latest(last, self._follow(region, versions, current))
         return made[0] if made else current
 
 
 def _require_latest(used: Value | None, latest: Value | None) -> None:
     if used is not latest and not (latest is None and used is not None and used.is_const):
         raise _Forked
-
-
-def _used_other_than_at_joins(op: Op) -> Iterable[Value]:
-    if op.primitive is ir.cond_op:
-        return op.args[:1]
-    if op.primitive is ir.loop_op:
-        loop = Loop.of(op)
-        return ir.values_in((loop.count, loop.go, loop.next_go))
-    return (*op.operands, *(result for region in op.regions for result in region.results))

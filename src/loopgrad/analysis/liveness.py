@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from loopgrad import ir
-from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.ir import Op, Region, Value
 
 
 class Liveness:
@@ -36,7 +35,7 @@ class Liveness:
         found = False
         for op in region.ops:
             inner = [self._keep_effects(each) for each in op.regions] if op.regions else ()
-            if op.primitive.effect or any(inner) or (op.primitive is ir.loop_op and op.args[0] is None):
+            if op.primitive.effect or any(inner) or (op.regions and op.primitive.may_not_end(op)):
                 self._keep(op)
                 found = True
         return found
@@ -61,21 +60,8 @@ class Liveness:
         # A root may lie deep within the region, and then it needs every op around it.
         if op.results and op.results[0].region in self._holders:
             self._keep(self._holders[op.results[0].region])
-        if op.primitive is ir.cond_op:
-            pred, then, otherwise = op.args
-            self._pending.append(pred)
-            self._links.update(zip(op.results, zip(then.results, otherwise.results, strict=True), strict=True))
-        elif op.primitive is ir.loop_op:
-            self._keep_loop(Loop.of(op))
-        else:
-            self._pending += op.operands
-            for region in op.regions:
-                self._pending += region.results
-
-    def _keep_loop(self, loop: Loop) -> None:
-        self._pending += ir.values_in((loop.count, loop.go, loop.next_go))
-        for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
-            self._links[final] = (carried,)
-            self._links[carried] = (first, following)
-            if carried in self.values:
-                self._pending += (first, following)
+        self._pending += op.primitive.needs(op)
+        for value, sources in op.primitive.joins(op):
+            self._links[value] = sources
+            if value in self.values:
+                self._pending += sources

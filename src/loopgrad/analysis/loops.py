@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from loopgrad import ir, ops
+from loopgrad.analysis.dependence import Reduction, follow_carry
 from loopgrad.analysis.facts import ORDERS
+from loopgrad.analysis.flow import Flow
 from loopgrad.ir import Dim, Loop, Region, Value
+from loopgrad.ir.primitive import Kind
 from loopgrad.ops.integers import Affine, affine, build, result_range
 
 MOST_UNROLLED_TRIPS = 8
 MOST_UNROLLED_OPS = 1200
-LONGEST_SUM = 8
+LONGEST_REDUCTION = 8
 # Arrays of at most so many elements may become scalars, once every position in them is a constant.
 SMALL_ARRAY = 32
 # A longer row is better off as vectors.
@@ -61,20 +64,39 @@ def at_trip(form: Affine, loop: Loop, index: Value, value: Callable[[Value], Val
     return build(Affine(terms, form.offset))
 
 
-def summed_vectors(loop: Loop) -> dict[Value, Value]:
-    """The carries that only add up the first `count` elements of a vector, as `sum(items)` does, with that vector."""
+class ReducedVector(NamedTuple):
+    """A carry that takes in `array[positions]` by `combine`. The position along `axis` moves by `step` on each trip."""
+
+    combine: ir.Primitive
+    kind: Kind
+    array: Value
+    positions: tuple[Dim, ...]
+    axis: int
+    step: int
+
+
+def reduced_vectors(loop: Loop) -> dict[Value, ReducedVector]:
+    """The reductions of a short loop that only take in evenly spaced elements of an array, as `sum(items)` does."""
     body = loop.body
-    if not loop.is_counted or not loop.options.back_prop or len(body.ops) > LONGEST_SUM or body.has_effect:
+    if not loop.is_counted or not loop.options.back_prop or len(body.ops) > LONGEST_REDUCTION or body.has_effect:
         return {}
-    uses = Counter([*(value for op in body.ops for value in op.uses), *body.results])
-    found = {}
-    for carried, following in zip(loop.carry, loop.next, strict=True):
-        terms = following.made_by(ops.add)
-        item = terms[1].made_by(ops.read) if terms and terms[0] is carried else None
-        is_alone = uses[carried] == uses[following] == 1 and not carried.shape
-        if is_alone and item and item[1] == (loop.index,) and not body.encloses(item[0]):
-            found[carried] = item[0]
+    flow, found = Flow(body), {}
+    for position, (carried, following) in enumerate(zip(loop.carry, loop.next, strict=True)):
+        chain = follow_carry(loop, flow, position)
+        if isinstance(chain.role, Reduction) and not chain.is_ordered and chain.steps == [following.op]:
+            (op,) = chain.steps
+            item = (
+                op.args[op.args[0] is carried].made_by(ops.read) if isinstance(op.primitive, ops.Elementwise) else None
+            )
+            if item and not carried.shape and not body.encloses(item[0]) and (moving := _moving_entry(loop, item[1])):
+                found[carried] = ReducedVector(op.primitive, chain.role.kind, item[0], item[1], *moving)
     return found
+
+
+def _moving_entry(loop: Loop, index: tuple[Dim, ...]) -> tuple[int, int] | None:
+    """The axis and the step, if just one of these positions changes from trip to trip, and evenly."""
+    terms = [(axis, *term) for axis, at in enumerate(index) for term in affine(at).terms if loop.body.encloses(term[0])]
+    return terms[0][::2] if len(terms) == 1 and terms[0][1] is loop.index else None
 
 
 def conjuncts(pred: Value, depth: int = 3) -> list[Value]:
@@ -130,13 +152,13 @@ def gains_from_unrolling(loop: Loop, count: int) -> bool:
     if count > MOST_UNROLLED_TRIPS or not loop.is_counted or settings != ir.LoopOptions():
         return False
     inner = list(loop.body.walk())
-    if count * len(inner) > MOST_UNROLLED_OPS or any(op.primitive is ir.loop_op for op in inner):
+    if count * len(inner) > MOST_UNROLLED_OPS or any(op.primitive.repeats for op in inner):
         return False
     moving = {loop.index, *steps(loop)}
     for op in inner:
         if moving.isdisjoint(op.operands):
             continue
-        if op.primitive in (ops.read, ops.update, ops.accumulate) and is_small(op.args[0], SMALL_ARRAY):
+        if op.primitive.takes_index and is_small(op.args[0], SMALL_ARRAY):
             return True
         moving.update(result for result in op.results if result.dtype.kind in "bi" and not result.shape)
     return False

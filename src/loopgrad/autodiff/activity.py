@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from loopgrad import ir, ops
+from loopgrad import ops
 from loopgrad.analysis.flow import reachable
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact
@@ -27,15 +27,9 @@ class Flow:
         return reachable(outputs, self._sources)
 
     def _add(self, op: Op) -> None:
-        if op.primitive is ir.cond_op:
-            for result, *sources in zip(op.results, *(region.results for region in op.regions), strict=True):
-                self._connect(sources, result)
-        elif op.primitive is ir.loop_op:
-            loop = Loop.of(op)
-            if loop.options.back_prop:
-                for first, carried, following, final in zip(loop.init, loop.carry, loop.next, loop.final, strict=True):
-                    self._connect((first, following), carried)
-                    self._connect((carried,), final)
+        if op.regions and (not op.primitive.repeats or Loop.of(op).options.back_prop):
+            for value, sources in op.primitive.joins(op):
+                self._connect(sources, value)
         elif isinstance(op.primitive, ops.Differentiable):
             for result in filter(is_inexact, op.results):
                 self._connect(op.primitive.derivative_operands(*op.args), result)
@@ -55,13 +49,12 @@ def deferrals(region: Region, active: set[Value], inherited: Sequence[Op] = ()) 
     before_any_write: set[Region] = set()
     for op in reversed([op for op in (*inherited, *region.ops) if not active.isdisjoint(op.results)]):
         if op.regions or op.primitive.in_place:
-            is_cond = op.primitive is ir.cond_op
             if any(result.shape for result in op.results):
                 before_any_write.clear()
             before_any_write.update(op.regions)
             for inner in op.regions:
                 for value in inner.captures:
-                    users[value].add(inner if is_cond else region)
+                    users[value].add(region if op.primitive.repeats else inner)
             place = region
         else:
             place, *others = set().union(*(users[result] for result in op.results)) or {region}

@@ -6,28 +6,14 @@ import itertools
 from collections.abc import Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Op, Value
 
 # Running both sides and choosing costs less than a mispredicted branch up to so many quick ops.
 MOST_SPECULATED_OPS = 8
-QUICK = frozenset(
-    [
-        *(ops.add, ops.sub, ops.mul, ops.neg, ops.scale, ops.absolute, ops.maximum, ops.minimum, ops.convert),
-        *(ops.select, ops.not_, ops.and_, ops.or_, ops.xor, ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge),
-    ]
-)
-DIVISIONS = (ops.div, ops.sqrt)
-ROUNDINGS = (ops.floor, ops.ceil, ops.trunc, ops.rint, ops.sign, ops.copysign)
 # How many scalar ops may stand between two branches that are joined, and how many of them both sides get a copy of.
 LONGEST_GAP, MOST_COPIED_OPS = 24, 5
-
-
-def is_slow(op: Op) -> bool:
-    """Whether this is a function of floats that takes tens of cycles, such as `exp`."""
-    primitive = op.primitive
-    is_arithmetic = isinstance(primitive, ops.Elementwise) and op.result.dtype.kind == "f"
-    return is_arithmetic and primitive not in QUICK and primitive not in DIVISIONS and primitive not in ROUNDINGS
 
 
 def is_better_as_select(op: Op, live: Liveness) -> bool:
@@ -37,7 +23,7 @@ def is_better_as_select(op: Op, live: Liveness) -> bool:
     for each in itertools.chain([op], inner):
         results = [result for result in each.results if result in live.values]
         cost += max(len(results), 1)
-        is_possible = each.primitive is ir.cond_op or each.primitive in QUICK
+        is_possible = each.primitive is ir.cond_op or costs.is_quick(each)
         if not is_possible or cost > MOST_SPECULATED_OPS or any(result.shape for result in results):
             return False
     return True

@@ -1,6 +1,6 @@
-"""Holds what a loop writes at a few fixed places of an array in scalars, and writes it to the array afterwards.
+"""Scalar promotion: holds what a loop writes at a few fixed places of an array in scalars, and stores it afterwards.
 
-Such a place is a cell: a value, and a flag that says whether it was written.
+Each place has a value, and a flag that says whether it was written.
 """
 
 from __future__ import annotations
@@ -10,38 +10,38 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from loopgrad import ir, ops
+from loopgrad.analysis.dependence import DefUseChain, Reduction, follow_carry
 from loopgrad.analysis.flow import Flow
-from loopgrad.analysis.independence import Reduction, Thread, follow_carry
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.ops.integers import affine
 from loopgrad.passes.splitting import Splitter
 
-MOST_CELLS = 16
+MOST_PLACES = 16
 Place = tuple[Dim, ...]
 
 
-class Cells(NamedTuple):
+class Promotion(NamedTuple):
     """How a carried array is written, and where. An append has one place, which is empty."""
 
     write: ir.Primitive
     places: list[Place]
 
 
-def cells_of(thread: Thread, is_known: Callable[[Dim], bool]) -> Cells | None:
-    """The cells that can stand for an array which is read and written at positions that are all known."""
-    writes = [op for op in thread.steps if op.primitive is not ops.read]
+def promotion_of(chain: DefUseChain, is_known: Callable[[Dim], bool]) -> Promotion | None:
+    """The scalars that can stand for an array which is read and written at positions that are all known."""
+    writes = [op for op in chain.steps if op.primitive is not ops.read]
     kinds = {op.primitive for op in writes}
     if kinds not in ({ops.update}, {ops.accumulate}):
         return None
-    places = list(dict.fromkeys(op.args[1] for op in thread.steps))
+    places = list(dict.fromkeys(op.args[1] for op in chain.steps))
     entries = [entry for place in places for entry in place]
-    if len(places) > MOST_CELLS or not all(not isinstance(entry, ops.Span) and is_known(entry) for entry in entries):
+    if len(places) > MOST_PLACES or not all(not isinstance(entry, ops.Span) and is_known(entry) for entry in entries):
         return None
-    is_ordered = ops.update in kinds or len(writes) < len(thread.steps)
+    is_ordered = ops.update in kinds or len(writes) < len(chain.steps)
     if is_ordered and not all(itertools.starmap(_are_apart, itertools.combinations(places, 2))):
         return None
-    return Cells(kinds.pop(), places)
+    return Promotion(kinds.pop(), places)
 
 
 def _are_apart(a: Place, b: Place) -> bool:
@@ -49,29 +49,29 @@ def _are_apart(a: Place, b: Place) -> bool:
     return any(gap.offset and not gap.terms for gap in gaps)
 
 
-class CellCopier(Splitter):
-    """Each version of a carry that has been given `cells` is split into their values and flags."""
+class PromotingCopier(Splitter):
+    """Each version of a promoted carry is split into the values and the flags of its places."""
 
     def __init__(self, live: Liveness) -> None:
         super().__init__(live)
-        self.cells: dict[Value, Cells] = {}
+        self.promotions: dict[Value, Promotion] = {}
         self.owners: dict[Value, Value] = {}
 
-    def give_cells(self, carried: Value, thread: Thread, cells: Cells) -> None:
-        self.cells[carried] = cells
-        self.owners.update(dict.fromkeys(thread.versions, carried))
+    def promote(self, chain: DefUseChain, promotion: Promotion) -> None:
+        self.promotions[chain.carried] = promotion
+        self.owners.update(dict.fromkeys(chain.versions, chain.carried))
 
     def width(self, joined: Value) -> int | None:
-        return 2 * len(self.cells[self.owners[joined]].places) if joined in self.owners else None
+        return 2 * len(self.promotions[self.owners[joined]].places) if joined in self.owners else None
 
     def unwritten(self, carried: Value) -> list[Value]:
-        return [ir.constant(-0.0, carried.dtype), ir.constant(False)] * len(self.cells[carried].places)
+        return [ir.constant(-0.0, carried.dtype), ir.constant(False)] * len(self.promotions[carried].places)
 
     def emit(self, op: Op) -> Sequence[Value]:
         if op.regions or not op.operands or op.operands[0] not in self.owners:
             return super().emit(op)
         carried, place = self.owners[op.args[0]], () if op.primitive is ops.append else op.args[1]
-        (write, places), parts = self.cells[carried], list(self.parts[op.args[0]])
+        (write, places), parts = self.promotions[carried], list(self.parts[op.args[0]])
         slot = 2 * places.index(place)
         held, written = parts[slot : slot + 2]
         if op.primitive is ops.read:
@@ -82,8 +82,8 @@ class CellCopier(Splitter):
         return (self.hold(op.result, parts),)
 
     def write_back(self, carried: Value, array: Value, parts: Iterator[Value], at: Callable[[Place], Place]) -> Value:
-        """Write a carry's cells, which are the next of `parts`, to an array. `at` gives each place in the copy."""
-        write, places = self.cells[carried]
+        """Write a carry's scalars, which are the next of `parts`, to an array. `at` gives each place in the copy."""
+        write, places = self.promotions[carried]
         for place in places:
             where = (at(place),) if place else ()
             array = _written_if(array, write, (*where, next(parts)), next(parts))
@@ -94,10 +94,10 @@ def _written_if(array: Value, write: ir.Primitive, args: tuple[object, ...], fla
     return ir.cond(flag, lambda: [write(array, *args)], lambda: [array])[0]
 
 
-class Promoter(CellCopier):
+class ScalarPromoter(PromotingCopier):
     """Turns `a[i] += ...` in an innermost loop that leaves `i` alone into a scalar sum, which can be vectorised.
 
-    It copies `region` once. There is nothing to gain unless `cells` holds a carry.
+    It copies `region` once. There is nothing to gain unless `promotions` holds a carry.
     """
 
     def __init__(self, region: Region) -> None:
@@ -109,11 +109,11 @@ class Promoter(CellCopier):
     def _choose(self, loop: Loop) -> None:
         flow = Flow(loop.body)
         for position, carried in enumerate(loop.carry):
-            thread = follow_carry(loop, flow, position) if carried.shape and carried in self.live else None
-            if thread is not None and thread.role == Reduction("sum"):
-                cells = cells_of(thread, lambda entry: _is_fixed(entry, loop.body))
-                if cells is not None:
-                    self.give_cells(carried, thread, cells)
+            chain = follow_carry(loop, flow, position) if carried.shape and carried in self.live else None
+            if chain is not None and chain.role == Reduction("sum"):
+                promotion = promotion_of(chain, lambda entry: _is_fixed(entry, loop.body))
+                if promotion is not None:
+                    self.promote(chain, promotion)
 
     def parts_for(self, old: Value, joined: Value) -> list[Value]:
         return self.parts[old] if old in self.owners else self.unwritten(joined)
@@ -121,7 +121,7 @@ class Promoter(CellCopier):
     def emit_loop(self, op: Op) -> Sequence[Value]:
         old, (trips, *final) = Loop.of(op), super().emit_loop(op)
         for position, carried in enumerate(old.carry):
-            if carried in self.cells:
+            if carried in self.promotions:
                 parts = iter(self.parts.pop(old.final[position]))
                 final[position] = self.write_back(carried, self.value(old.init[position]), parts, self.values)
         return (trips, *final)

@@ -10,12 +10,12 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.facts import ORDERS, OVERFLOW_TESTS
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.analysis.loops import at_trip
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.integers import Affine, affine
-from loopgrad.passes.branches import DIVISIONS, QUICK
 from loopgrad.passes.pruning import LiveCopier, replaced
 
 LONGEST_BODY = 200
@@ -23,7 +23,6 @@ LONGEST_BODY = 200
 LONGEST_STRIDE, MOST_TRIPS = 2**12, 2**48
 # Between two trips at which one of these has the outcome that a check wants, it has that outcome too.
 CONVEX = (*ORDERS, *OVERFLOW_TESTS.values())
-CHEAP = QUICK | {*DIVISIONS, *OVERFLOW_TESTS.values(), ops.mul_overflows, ops.check, ir.cond_op}
 
 
 class _Expectations:
@@ -87,11 +86,11 @@ def _is_short(loop: Loop) -> bool:
 
 
 def _is_cheap(op: Op) -> bool:
-    if op.primitive in (ops.read, ops.update, ops.accumulate):
-        return not ops.indexing.index_shape(op.args[1])
-    if op.primitive in (ops.append, ops.pack, ir.dim_op):
-        return True
-    return op.primitive in CHEAP and (bool(op.regions) or not any(result.shape for result in op.results))
+    if op.primitive.takes_index:
+        return not ops.index_shape(op.args[1])
+    if isinstance(op.primitive, ops.Elementwise):
+        return op.primitive.cycles <= costs.DIVISION and not op.result.shape
+    return op.primitive in (ops.append, ops.pack, ir.dim_op, ops.check, ir.cond_op)
 
 
 class Versioner(LiveCopier):

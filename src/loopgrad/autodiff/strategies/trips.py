@@ -8,16 +8,18 @@ is then computed with the loop itself. Otherwise the trips run a second time, in
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 from loopgrad import ir, ops
-from loopgrad.analysis.independence import Appended, Partition, Reduction, Role, independence
+from loopgrad.analysis.dependence import Appended, Partition, Reduction, Role, follow_carries
+from loopgrad.analysis.flow import Flow
 from loopgrad.autodiff.linearize import Linearization
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
-from loopgrad.autodiff.sweeps.backward import Backward
+from loopgrad.autodiff.sweeps.backward import Backward, Strategy
 from loopgrad.autodiff.sweeps.carrying import carrying_loop, gathering
 from loopgrad.autodiff.sweeps.forward import Forward, Sweep, bind_trip
-from loopgrad.autodiff.sweeps.plan import Plan, Reversal
+from loopgrad.autodiff.sweeps.plan import Plan
 from loopgrad.autodiff.sweeps.products import Plain
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.ops.given import apply_rule
@@ -35,34 +37,47 @@ class Output:
     role: Role
 
 
-def choose(linearization: Linearization, products: Plain, op: Op) -> Reversal | None:
-    """The way to reverse an outermost loop trip by trip, if there is one."""
-    outputs = _outputs(linearization, op) if linearization.is_outermost(op) else None
-    if outputs is None:
-        return None
-    loop = Loop.of(op)
-    # A given rule need not be linear, so it has to see the true cotangent.
-    is_linear = not any(each.primitive is apply_rule for each in loop.body.walk())
-    if is_linear and len(outputs) == 1 and _has_uniform_cotangent(linearization, loop.final[outputs[0].tangent]):
-        return Fused(linearization, op, outputs, products)
-    return Replayed(linearization, op, outputs, needed=(), effects=False)
+@dataclasses.dataclass
+class Site:
+    """A loop that is to be reversed. `enclosing` is the loop around it, if that is reversed trip by trip."""
+
+    linearization: Linearization
+    products: Plain
+    op: Op
+    enclosing: _TripByTrip | None
+
+    @functools.cached_property
+    def outputs(self) -> list[Output] | None:
+        return _outputs(self.linearization, self.op)
+
+    @property
+    def of_the_program(self) -> list[int]:
+        """The positions of the carries that the results and the effects need."""
+        return [at for at, carried in enumerate(Loop.of(self.op).carry) if carried in self.linearization.program]
+
+
+def choose(
+    linearization: Linearization, products: Plain, op: Op, enclosing: _TripByTrip | None = None
+) -> Strategy | None:
+    """The first of the `STRATEGIES` that suits a loop."""
+    site = Site(linearization, products, op, enclosing)
+    return next((strategy(site) for strategy in STRATEGIES if strategy.suits(site)), None)
 
 
 def _outputs(linearization: Linearization, op: Op) -> list[Output] | None:
     """A loop's carries with derivatives, if its trips are independent and can be reversed in any order."""
     loops = (each for each in (op, *op.regions[0].walk()) if each.primitive is ir.loop_op)
     original, active = linearization.origins[op]
-    roles = None if any(Loop.of(each).options.swap_memory for each in loops) else independence(original)
-    if roles is None:
+    loop = Loop.of(original)
+    if not loop.is_counted or any(Loop.of(each).options.swap_memory for each in loops):
         return None
+    if (chains := follow_carries(loop, Flow(loop.body))) is None:
+        return None
+    roles = [chain.role for chain in chains if chain.role]
     pairs, carry = enumerate(active, len(roles)), Loop.of(op).carry
     outputs = [Output(at, tangent, roles[at]) for tangent, at in pairs if carry[tangent] in linearization.wanted]
     is_simple = all(each.role == SUM or isinstance(each.role, Partition | Appended) for each in outputs)
     return outputs if is_simple else None
-
-
-def _of_the_program(linearization: Linearization, op: Op) -> list[int]:
-    return [position for position, carried in enumerate(Loop.of(op).carry) if carried in linearization.program]
 
 
 def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool:
@@ -78,24 +93,15 @@ def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool
 
 
 class _TripByTrip:
-    def __init__(
-        self, linearization: Linearization, op: Op, outputs: Sequence[Output], needed: Sequence[int], effects: bool
-    ) -> None:
+    def __init__(self, site: Site, needed: Sequence[int], effects: bool) -> None:
         """The forward sweep of a trip gives the next values of at least the carries at the positions `needed`."""
-        self.op, self.outputs = op, outputs
-        loop = self.loop = Loop.of(op)
-        self.lists = [each.primal for each in outputs if isinstance(each.role, Appended)]
+        assert site.outputs is not None
+        self.op, self.outputs, self.effects = site.op, site.outputs, effects
+        loop = self.loop = Loop.of(site.op)
+        self.lists = [each.primal for each in self.outputs if isinstance(each.role, Appended)]
         results = [loop.next[position] for position in (*needed, *self.lists)]
-
-        def choose_inner(inner: Op) -> Reversal | None:
-            nested = _outputs(linearization, inner) if inner is loop.body.ops[-1] and not self.lists else None
-            return (
-                None
-                if nested is None
-                else Postponed(linearization, inner, nested, _of_the_program(linearization, inner), effects)
-            )
-
-        self.sweep = Sweep(Plan(linearization, loop.body, choose_inner), results, effects)
+        choose_inner = functools.partial(choose, site.linearization, site.products, enclosing=self)
+        self.sweep = Sweep(Plan(site.linearization, loop.body, choose_inner), results, effects)
         self.sweep.carry_on(loop)
         self.kept = [
             position
@@ -131,10 +137,21 @@ class _TripByTrip:
 
 
 class Fused(_TripByTrip):
-    def __init__(self, linearization: Linearization, op: Op, outputs: Sequence[Output], products: Plain) -> None:
-        loop = Loop.of(op)
-        super().__init__(linearization, op, outputs, _of_the_program(linearization, op), effects=True)
-        (self.output,), self.linearization, self.products = outputs, linearization, products
+    """The gradient is computed with the loop itself, and the reverse sweep only scales it."""
+
+    @staticmethod
+    def suits(site: Site) -> bool:
+        if not Replayed.suits(site) or not site.outputs or len(site.outputs) > 1:
+            return False
+        loop = Loop.of(site.op)
+        # A given rule need not be linear, so it has to see the true cotangent.
+        is_linear = not any(each.primitive is apply_rule for each in loop.body.walk())
+        return is_linear and _has_uniform_cotangent(site.linearization, loop.final[site.outputs[0].tangent])
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site, site.of_the_program, effects=True)
+        loop, linearization = self.loop, site.linearization
+        (self.output,), self.linearization, self.products = self.outputs, linearization, site.products
         self.first = loop.init[self.output.tangent]
         self.captured = [value for value in loop.body.captures if value in linearization.wanted]
         # The gradient of the output's sum in each captured value, and then in its own initial value. These stand for
@@ -180,6 +197,15 @@ class Fused(_TripByTrip):
 
 
 class Replayed(_TripByTrip):
+    """The trips run a second time, in the reverse sweep."""
+
+    @staticmethod
+    def suits(site: Site) -> bool:
+        return site.linearization.is_outermost(site.op) and site.outputs is not None
+
+    def __init__(self, site: Site, needed: Sequence[int] = (), effects: bool = False) -> None:
+        super().__init__(site, needed, effects)
+
     @property
     def needs(self) -> list[Value]:
         return [*self.inputs, *ir.values_in(tuple(self.loop.init[at].shape for at in self.lists))]
@@ -232,6 +258,16 @@ class Postponed(Replayed):
 
     uses = ()
 
+    @staticmethod
+    def suits(site: Site) -> bool:
+        outer = site.enclosing
+        is_last = outer is not None and not outer.lists and site.op is outer.loop.body.ops[-1]
+        return is_last and site.outputs is not None
+
+    def __init__(self, site: Site) -> None:
+        assert site.enclosing is not None
+        super().__init__(site, site.of_the_program, site.enclosing.effects)
+
     def forward(self, sweep: Forward) -> Sequence[Value]:
         return self.op.results
 
@@ -240,3 +276,6 @@ class Postponed(Replayed):
         sweep.forward.mapping.update(zip(finals, self.replay(sweep), strict=True))
         count = ir.as_value(sweep.primal.values(self.loop.count), ir.INDEX)
         sweep.forward.mapping[self.loop.trips] = ops.maximum(count, 0)
+
+
+STRATEGIES: tuple[type[Fused | Replayed], ...] = (Postponed, Fused, Replayed)

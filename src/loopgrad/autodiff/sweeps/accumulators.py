@@ -14,8 +14,6 @@ from loopgrad.ir import Op, Value
 from loopgrad.ops.indexing import full_index
 from loopgrad.ops.shapes import inverse_order
 
-_VIEWS = (ops.read, ops.transpose, ops.reshape)
-
 
 class Factors(NamedTuple):
     """The key of a stack of columns, or of rows, whose outer products have yet to be added to a matrix."""
@@ -36,9 +34,13 @@ class Cotangents:
     def owner(self, tangent: Value) -> Value:
         """Whose array takes what is added to a tangent. A view with none of its own uses its base's, if it has one."""
         base = tangent
-        while base not in self.state and base.op is not None and base.op.primitive in _VIEWS:
+        while base not in self.state and base.op is not None and _is_one_to_one_view(base.op):
             base = base.op.args[0]
         return base if base in self.state else tangent
+
+
+def _is_one_to_one_view(op: Op) -> bool:
+    return op.primitive.view and op.primitive is not ops.broadcast
 
 
 class Slot:

@@ -5,16 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol, cast
 
 from loopgrad import ir
 from loopgrad.autodiff.sweeps.accumulators import Cotangents, Slot
 from loopgrad.autodiff.sweeps.carrying import carrying_loop, gathering
 from loopgrad.autodiff.sweeps.forward import Forward
 from loopgrad.autodiff.sweeps.nans import Watcher
-from loopgrad.autodiff.sweeps.plan import trips_of
+from loopgrad.autodiff.sweeps.plan import Reversal, trips_of
 from loopgrad.autodiff.sweeps.residuals import Residuals
 from loopgrad.ir import Loop, Op, Region, Value
+
+
+class Strategy(Reversal, Protocol):
+    """A reversal as the reverse sweep sees it."""
+
+    def backward(self, sweep: Backward) -> None: ...
 
 
 class Backward:
@@ -42,7 +48,7 @@ class Backward:
 
     def _reverse_op(self, op: Op) -> None:
         if op in self.plan.reversals:
-            self.plan.reversals[op].backward(self)
+            cast(Strategy, self.plan.reversals[op]).backward(self)
         elif op.primitive is ir.cond_op:
             self._reverse_cond(op)
         elif op.primitive is ir.loop_op:

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from loopgrad import ir, ops
-from loopgrad.autodiff.sweeps import costs
+from loopgrad.analysis import costs
 from loopgrad.autodiff.sweeps.accumulators import Cotangents, Factors
-from loopgrad.autodiff.sweeps.factoring import simplified_sums
-from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.ir import Op, Region, Value
 
 # Below so many elements, a matrix takes its rank-one updates one by one.
 LEAST_GATHERED = 256
@@ -36,9 +35,7 @@ def carrying_loop(
     axes = [*varying, *((0,) if isinstance(key, Factors) else () for key in keys)]
     _, final = ir.loop(trip, [*init, *(state[key] for key in keys)], varying=axes, **settings)
     cotangents.carried = before
-    sums = final[len(init) :]
-    simpler = simplified_sums(Loop.of(sums[0].op), range(len(init), len(final))) if sums and sums[0].op else {}
-    state.update({key: simpler.get(last, last) for key, last in zip(keys, sums, strict=True)})
+    state.update(zip(keys, final[len(init) :], strict=True))
     return final[: len(init)]
 
 

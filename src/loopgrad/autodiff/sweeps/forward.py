@@ -5,16 +5,27 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from loopgrad import ir, ops, passes
 from loopgrad.analysis.liveness import Liveness
-from loopgrad.autodiff.sweeps.plan import EarlyReversal, Plan
+from loopgrad.autodiff.sweeps.plan import Plan, Reversal
 from loopgrad.autodiff.sweeps.tape import TAPE, Block, Row, Stack, Tape
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.pruning import replaced
 
 _tags = itertools.count()
+
+
+@runtime_checkable
+class EarlyReversal(Reversal, Protocol):
+    """One that also has work of its own in the forward sweep."""
+
+    @property
+    def uses(self) -> Sequence[Value]:
+        """The values from outside the loop that `forward` uses."""
+
+    def forward(self, sweep: Forward) -> Sequence[Value]: ...
 
 
 class Sweep:

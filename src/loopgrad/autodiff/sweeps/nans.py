@@ -6,16 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from loopgrad import ir, ops
-from loopgrad.autodiff.sweeps import costs
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.ops.derivatives import is_inexact
-
-# These only move numbers about, so a table may start at infinity, and data may hold NaN that the program skips.
-_MOVES = {
-    *costs.VIEWS,
-    *(ops.gather, ops.pack, ops.concatenate, ops.update, ops.scatter, ops.append, ops.truncate, ops.select),
-    ir.dim_op,
-}
 
 
 def _any(test: ops.Elementwise, value: Value) -> Value:
@@ -71,7 +63,8 @@ class Watched(ir.Copier):
         return super().emit_loop(op)
 
     def emit(self, op: Op) -> Sequence[Value]:
-        if op.regions or op.primitive in _MOVES or not any(map(is_inexact, op.results)):
+        # A table may start at infinity, and data may hold NaN that the program skips.
+        if op.regions or op.primitive.moves or op.primitive is ops.select or not any(map(is_inexact, op.results)):
             return super().emit(op)
         was_infinite = ir.constant(False)
         for operand in filter(is_inexact, self.values(op.operands[op.primitive.in_place :])):

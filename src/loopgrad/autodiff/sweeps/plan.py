@@ -6,38 +6,22 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast, runtime_checkable
+from typing import Any, Protocol, cast
 
 from loopgrad import ir
+from loopgrad.analysis import costs
 from loopgrad.autodiff.linearize import Linearization
-from loopgrad.autodiff.sweeps import costs
+from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.mincut import Options, cheapest_to_store
 from loopgrad.ir import Loop, Op, Region, Value
 
-if TYPE_CHECKING:
-    from loopgrad.autodiff.sweeps.backward import Backward
-    from loopgrad.autodiff.sweeps.forward import Forward
-
 
 class Reversal(Protocol):
-    """A way to reverse a loop other than by storing every trip."""
+    """A way to reverse a loop other than by storing every trip. Each sweep says what else it asks of one."""
 
     @property
     def needs(self) -> Sequence[Value]:
-        """The values from outside the loop that `backward` uses."""
-
-    def backward(self, sweep: Backward) -> None: ...
-
-
-@runtime_checkable
-class EarlyReversal(Reversal, Protocol):
-    """One that also has work of its own in the forward sweep."""
-
-    @property
-    def uses(self) -> Sequence[Value]:
-        """The values from outside the loop that `forward` uses."""
-
-    def forward(self, sweep: Forward) -> Sequence[Value]: ...
+        """The values from outside the loop that it uses in the reverse sweep."""
 
 
 Chooser = Callable[[Op], "Reversal | None"]
@@ -110,21 +94,21 @@ class Plan:
         region, op = value.region, value.op
         if region is None or region not in self.depths or self._is_index(value):
             return Options(0, math.inf)
-        weight = costs.TRIPS ** self.depths[region]
+        weight = costs.USUAL_TRIPS ** self.depths[region]
         is_slope = op is not None and op not in self.linearization.program
-        store = costs.to_store(value) * weight if self.depths[region] else int(is_slope)
+        store = storage.to_store(value) * weight if self.depths[region] else int(is_slope)
         if region is not self.linearization.region and value in self._tables_of(region):
-            store = costs.to_store(value) * weight * costs.DISPROPORTION
+            store = storage.to_store(value) * weight * storage.DISPROPORTION
         companions = ir.values_in(value.shape)
-        if op is None or not costs.can_wait(op) or self.linearization.is_wanted(op):
+        if op is None or not storage.can_wait(op) or self.linearization.is_wanted(op):
             return Options(store, math.inf, (), companions)
         # A slope is computed once, whichever sweep does it.
-        remake = 0 if is_slope else costs.to_repeat(op) * weight
+        remake = 0 if is_slope else storage.to_repeat(op) * weight
         return Options(store, remake, op.uses if remake < math.inf else (), companions)
 
     def _tables_of(self, region: Region) -> set[Value]:
         if region not in self._tables:
-            self._tables[region] = costs.tables(region)
+            self._tables[region] = storage.tables(region)
         return self._tables[region]
 
     def _homes(self, needs: Iterable[tuple[Value, Region]]) -> dict[Value, Region]:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.autodiff.sweeps import costs
+from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.nans import has_nan
 from loopgrad.ir import Value
 
@@ -38,7 +38,7 @@ class Careful(Plain):
     def matmul(self, a: Value, b: Value) -> Value:
         if any(each.is_const and np.all(np.isfinite(each.const) & (each.const != 0)) for each in (a, b)):
             return a @ b
-        if costs.is_small(a) and costs.is_small(b):
+        if storage.is_small(a) and storage.is_small(b):
             return _term_by_term(a, b)
         product = a @ b
         return ir.cond(has_nan(product), lambda: [_term_by_term(a, b)], lambda: [product])[0]

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.autodiff.sweeps import costs
+from loopgrad.analysis import costs
+from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.plan import Plan
 from loopgrad.ir import Op, Region, Value
 
@@ -107,7 +108,7 @@ class Tape:
         blocks = self.blocks[region] = []
         for value in self.plan.stored.get(region, ()) if depths[region] else ():
             # A length that may never be asked for is kept apart, so that it can be removed as dead code.
-            if costs.is_small(value) and value in self.plan.certain:
+            if storage.is_small(value) and value in self.plan.certain:
                 by_dtype.setdefault(value.dtype, []).append(value)
             else:
                 is_steady = not any(map(outermost.encloses, ir.values_in(value.shape)))

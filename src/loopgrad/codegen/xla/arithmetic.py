@@ -73,18 +73,22 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
 }
 
 
-@rule(*(each for each in ir.graph.PRIMITIVES.values() if isinstance(each, ops.Elementwise)))
+def _meaning(primitive: Any) -> Any:
+    """Where there is no other, it is JAX's function with the name of NumPy's."""
+    return _MEANINGS.get(primitive.name) or getattr(jnp, primitive.meaning.__name__, None)
+
+
+@rule(*(each for each in ir.graph.PRIMITIVES.values() if isinstance(each, ops.Elementwise) and _meaning(each)))
 def _elementwise(t: Tracer, op: Op, *operands: Value) -> Any:
     primitive: Any = op.primitive
     exponent = operands[-1].const if primitive is ops.power and not operands[-1].shape else None
     if exponent is not None and exponent in range(5):
         return lax.integer_pow(t.get(operands[0]), int(exponent.real))
-    meaning = _MEANINGS.get(primitive.name) or getattr(jnp, primitive.meaning.__name__)
     arrays = [jnp.asarray(t.like(operand, op.result)) for operand in operands]
     if op.result.dtype.kind == "f" and not op.result.shape:
         # XLA would make x / 3 a product, and (x + 1e16) - 1e16 just x. Scalar arithmetic has to stay as written.
         arrays = lax.optimization_barrier(arrays)
-    return meaning(*arrays)
+    return _meaning(primitive)(*arrays)
 
 
 @rule(ops.convert)

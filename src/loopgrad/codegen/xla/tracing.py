@@ -155,6 +155,8 @@ class Tracer:
             with np.errstate(all="ignore"):
                 self.values[op.result] = op.primitive.evaluate(*ir.substitute(op.args, self.get))
             return
+        if op.primitive not in RULES:
+            raise UnsupportedError(f"{op.source}: XLA cannot compute {op.primitive.name}. Use the native backend.")
         outcome = RULES[op.primitive](self, op, *op.args)
         for result, array in zip(op.results, outcome if op.primitive.multiple else (outcome,), strict=True):
             self.values[result] = fit(jnp.asarray(array, result.dtype), self.shape(result))

@@ -22,24 +22,23 @@ from loopgrad.passes.scalarization.tiny_linalg import Matrix, pairwise
 Elements = list[Value]
 ElementsOf = Callable[[Value], Elements]
 
-MOVERS = (ops.transpose, ops.reshape, ops.broadcast, ops.pack, ops.concatenate, ops.append, ops.truncate)
-# The second argument of these says where.
-READERS, WRITERS, ADDERS = (ops.read, ops.gather), (ops.update, ops.scatter), (ops.accumulate, ops.scatter_add)
-INDEXERS = (*READERS, *WRITERS, *ADDERS)
 FACTORISATIONS: dict[ir.Primitive, Callable[..., Any]] = {
     ops.solve: tiny_linalg.solve,
     ops.det: tiny_linalg.det,
     ops.cholesky: tiny_linalg.cholesky,
     ops.triangular_solve: tiny_linalg.triangular_solve,
 }
-COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
 LARGEST_FACTORED = 4
 MOST_PRODUCTS = 128
 
 
-def combiner(kind: str, dtype: np.dtype) -> ops.Elementwise:
-    """The op by which a reduction of this kind takes in one more element."""
-    return (ops.or_ if kind == "max" else ops.and_) if dtype == ir.BOOL else COMBINERS[kind]
+def takes_a_part(op: Op) -> bool:
+    return op.primitive.takes_index or op.primitive.takes_positions
+
+
+def _rearranges(op: Op) -> bool:
+    """What stops a derivative has to stay on each element."""
+    return op.primitive.moves and op.primitive is not ops.stop_gradient
 
 
 def has_known_positions(op: Op) -> bool:
@@ -59,10 +58,10 @@ def scalar_cost(op: Op, limit: int) -> int | None:
     if op.regions or not arrays or not all(is_small(array, limit) for array in arrays):
         return None
     primitive, sizes = op.primitive, list(map(_size, arrays))
-    if primitive in MOVERS:
+    if takes_a_part(op):
+        return (0 if primitive.moves else _size(op.args[2])) if has_known_positions(op) else None
+    if _rearranges(op):
         return 0
-    if primitive in INDEXERS:
-        return (_size(op.args[2]) if primitive in ADDERS else 0) if has_known_positions(op) else None
     if isinstance(primitive, ops.Elementwise) or primitive in (ops.reduce, ops.cumsum, ops.stop_gradient):
         return max(sizes)
     if primitive is ops.matmul and op.args[0].ndim <= 2 and all(sizes):
@@ -83,10 +82,10 @@ def expand(op: Op, elements_of: ElementsOf) -> tuple[Elements, ...]:
     primitive = op.primitive
     if primitive in FACTORISATIONS:
         return _factorise(op, elements_of)
-    if primitive in MOVERS:
-        return (_move(op, elements_of),)
-    if primitive in INDEXERS:
+    if takes_a_part(op):
         return (_index(op, elements_of),)
+    if _rearranges(op):
+        return (_move(op, elements_of),)
     return (_EXPANDERS.get(primitive, _map)(op, elements_of),)
 
 
@@ -109,16 +108,16 @@ def _move(op: Op, elements_of: ElementsOf) -> Elements:
 def _positions(op: Op) -> list[int]:
     """The flat positions of the part that an op reads or writes."""
     x, where = op.args[:2]
-    reader = ops.read if op.primitive in (ops.read, ops.update, ops.accumulate) else ops.gather
+    reader = ops.read if op.primitive.takes_index else ops.gather
     return np.ravel(reader.evaluate(_numbered(x), ir.substitute(where, lambda value: value.const))).tolist()
 
 
 def _index(op: Op, elements_of: ElementsOf) -> Elements:
     positions, elements = _positions(op), list(elements_of(op.args[0]))
-    if op.primitive in READERS:
+    if not op.primitive.in_place:
         return [elements[position] for position in positions]
     for position, value in zip(positions, _spread(op.args[2], len(positions), elements_of), strict=True):
-        elements[position] = elements[position] + value if op.primitive in ADDERS else value
+        elements[position] = value if op.primitive.moves else elements[position] + value
     return elements
 
 
@@ -142,7 +141,7 @@ def _lines(x: Value, axes: tuple[int, ...]) -> list[list[int]]:
 def _reduce(op: Op, elements_of: ElementsOf) -> Elements:
     x, kind, axes = op.args
     elements, nothing = elements_of(x), [ir.constant(reduction_identity(kind, x.dtype))]
-    combine = combiner(kind, x.dtype)
+    combine = ops.combiner(kind, x.dtype)
     return [pairwise(combine, [elements[position] for position in line] or nothing) for line in _lines(x, axes)]
 
 

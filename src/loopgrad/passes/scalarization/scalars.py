@@ -12,34 +12,27 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.flow import Flow, reachable
 from loopgrad.analysis.loops import SMALL_ARRAY, is_small
 from loopgrad.ir import Op, Region, Value
-from loopgrad.passes.branches import is_slow
-from loopgrad.passes.scalarization.expansions import (
-    INDEXERS,
-    READERS,
-    Elements,
-    expand,
-    has_known_positions,
-    scalar_cost,
-)
+from loopgrad.passes.scalarization.expansions import Elements, expand, has_known_positions, scalar_cost, takes_a_part
 from loopgrad.passes.splitting import Splitter
+from loopgrad.target import Target
 
 # The size limit is halved until the scalar ops are no more than this, or than a few for each op that there was.
 OP_BUDGET = 6000
 OPS_PER_OP = 3
-FULL_VECTORS = 8
 
 
 class Scalarizer(Splitter):
     """Copies `region` once. There is nothing to gain unless `expandable` holds an op."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, target: Target) -> None:
         flow = Flow(region)
         super().__init__(flow.live)
         self.limit, affordable = _affordable(flow.ops)
-        self.in_memory = _indexed_at_run_time(flow, self.limit) | _better_as_vectors(flow, affordable)
+        self.in_memory = _indexed_at_run_time(flow, self.limit) | _better_as_vectors(flow, affordable, target)
         self.expandable = {op for op in affordable if self.in_memory.isdisjoint(_deciding_arrays(op))}
 
     def width(self, joined: Value) -> int | None:
@@ -67,7 +60,8 @@ class Scalarizer(Splitter):
         return self.parts_for(old, old) if old.shape else [self.value(old)]
 
     def emit(self, op: Op) -> Sequence[Value]:
-        if op in self.expandable and (op.primitive not in READERS or op.args[0] in self.parts):
+        reads_memory = takes_a_part(op) and not op.primitive.in_place and op.args[0] not in self.parts
+        if op in self.expandable and not reads_memory:
             pairs = zip(op.results, expand(op, self._elements_of), strict=True)
             return [self.hold(result, elements) if result.shape else elements[0] for result, elements in pairs]
         if op.primitive is ops.check and not op.args[0].is_const and any(x in self.parts for x in op.args[2]):
@@ -79,18 +73,18 @@ class Scalarizer(Splitter):
 
 def _deciding_arrays(op: Op) -> Sequence[Value]:
     """If one of these stays an array, so does the op."""
-    return op.args[:1] if op.primitive in INDEXERS or op.primitive is ops.reduce else op.results
+    return op.args[:1] if takes_a_part(op) or op.primitive is ops.reduce else op.results
 
 
 def _indexed_at_run_time(flow: Flow, limit: int) -> set[Value]:
-    indexers = (op for op in flow.ops if op.primitive in INDEXERS and is_small(op.args[0], limit))
+    indexers = (op for op in flow.ops if takes_a_part(op) and is_small(op.args[0], limit))
     return reachable((op.args[0] for op in indexers if not has_known_positions(op)), flow.shares_memory())
 
 
-def _better_as_vectors(flow: Flow, small_ops: Sequence[Op]) -> set[Value]:
+def _better_as_vectors(flow: Flow, small_ops: Sequence[Op], target: Target) -> set[Value]:
     """The arrays that go through a slow function, such as `exp`, in whole vectors, and the arithmetic around those."""
     maps = [op for op in small_ops if isinstance(op.primitive, ops.Elementwise)]
-    slow = [op.result for op in maps if is_slow(op) and not is_small(op.result, FULL_VECTORS - 1)]
+    slow = [op.result for op in maps if costs.is_slow(op) and not is_small(op.result, costs.lanes(target) - 1)]
     if not slow:
         return set()
     neighbours = flow.shares_memory()
@@ -106,7 +100,7 @@ def _affordable(live_ops: Sequence[Op]) -> tuple[int, list[Op]]:
     """The largest size of array that can be split within the budget, and the ops that this expands."""
     limit, budget = SMALL_ARRAY, max(OP_BUDGET, OPS_PER_OP * len(live_ops))
     while True:
-        costs = {op: cost for op in live_ops if (cost := scalar_cost(op, limit)) is not None}
-        if sum(costs.values()) <= budget or limit == 1:
-            return limit, list(costs)
-        live_ops, limit = list(costs), limit // 2
+        sizes = {op: cost for op in live_ops if (cost := scalar_cost(op, limit)) is not None}
+        if sum(sizes.values()) <= budget or limit == 1:
+            return limit, list(sizes)
+        live_ops, limit = list(sizes), limit // 2

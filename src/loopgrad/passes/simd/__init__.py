@@ -1,9 +1,9 @@
 """Runs a loop's independent trips several at a time, as the lanes of small arrays that native code keeps in registers.
 
-`trips` parts a trip's work from its changes to the carry, `masking` runs that work in lockstep, and `grouping` chooses
-the loops and puts the two together. The method is ISPC's (Pharr and Mark, "ispc: A SPMD Compiler", InPar 2012).
+`trips` parts a trip's work from its changes to the carry, `predication` runs that work in lockstep, and `vectorizer`
+chooses the loops and puts the two together. The method is that of Pharr and Mark, "ispc: A SPMD Compiler" (InPar 2012).
 """
 
-from loopgrad.passes.simd.vectorizer import Grouper
+from loopgrad.passes.simd.vectorizer import Vectorizer
 
-__all__ = ["Grouper"]
+__all__ = ["Vectorizer"]

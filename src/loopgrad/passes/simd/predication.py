@@ -14,10 +14,10 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.analysis.loops import conjuncts
 from loopgrad.ir import Dim, Loop, Op, Region, Value
-from loopgrad.passes.branches import QUICK
 from loopgrad.passes.pruning import LiveCopier, replaced
 from loopgrad.passes.rules import is_constant
 
@@ -34,7 +34,7 @@ def any_lane(mask: Value) -> Value:
     return ops.reduce(mask, "max")
 
 
-class Lockstep(LiveCopier):
+class Predicator(LiveCopier):
     """`stacks` gives each version of a stack its family's key, and `mask` starts as the lanes that have a trip."""
 
     def __init__(self, live: Liveness, stacks: dict[Value, Value], mask: Value) -> None:
@@ -201,4 +201,4 @@ def _clamped(position: Value, length: Dim) -> Value:
 
 def _is_brief(region: Region, live: Liveness) -> bool:
     inner = [op for op in region.ops if op in live.ops]
-    return len(inner) <= MOST_UNGUARDED_OPS and all(op.primitive in QUICK for op in inner)
+    return len(inner) <= MOST_UNGUARDED_OPS and all(map(costs.is_quick, inner))

@@ -1,6 +1,6 @@
 """Parts an independent trip in two: work that gives scalars and leaves the carry alone, and a commit of those scalars.
 
-A scalar accumulator starts each trip from nothing, and what a trip writes to an array is held in cells.
+A scalar accumulator starts each trip from nothing, and what a trip writes to an array is promoted to scalars.
 """
 
 from __future__ import annotations
@@ -8,26 +8,25 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from loopgrad import ir, ops
+from loopgrad.analysis.dependence import Appended, DefUseChain, Reduction
 from loopgrad.analysis.flow import Flow
-from loopgrad.analysis.independence import Appended, Reduction, Thread
 from loopgrad.analysis.loops import at_trip
 from loopgrad.ir import Dim, Loop, Value
 from loopgrad.ops.integers import affine
 from loopgrad.ops.reductions import reduction_identity
-from loopgrad.passes.promotion import CellCopier, Cells, cells_of
-from loopgrad.passes.scalarization.expansions import combiner
+from loopgrad.passes.promotion import PromotingCopier, Promotion, promotion_of
 
 
-def trip_cells(loop: Loop, thread: Thread) -> Cells | None:
-    """The cells for a carried array, if the commit can work out their places from the trip's index."""
+def trip_promotion(loop: Loop, chain: DefUseChain) -> Promotion | None:
+    """The promotion of a carried array, if the commit can work out its places from the trip's index."""
 
     def follows_index(entry: Dim) -> bool:
         return all(value is loop.index or not loop.body.encloses(value) for value, _ in affine(entry).terms)
 
-    if not isinstance(thread.role, Appended):
-        return cells_of(thread, follows_index)
-    first, *others = thread.steps
-    return None if others or first.args[1].shape or in_inner_loop(loop, first.result) else Cells(ops.append, [()])
+    if not isinstance(chain.role, Appended):
+        return promotion_of(chain, follows_index)
+    first, *others = chain.steps
+    return None if others or first.args[1].shape or in_inner_loop(loop, first.result) else Promotion(ops.append, [()])
 
 
 def in_inner_loop(loop: Loop, value: Value) -> bool:
@@ -37,16 +36,16 @@ def in_inner_loop(loop: Loop, value: Value) -> bool:
     return region is not loop.body
 
 
-class Trip(CellCopier):
-    """`outer` maps the values from around the loop. `cells` is by position in the carry, for the arrays."""
+class Trip(PromotingCopier):
+    """`outer` maps the values from around the loop. `promotions` is by position in the carry, for the arrays."""
 
     def __init__(
-        self, loop: Loop, flow: Flow, threads: Sequence[Thread], cells: dict[int, Cells], outer: ir.Copier
+        self, loop: Loop, flow: Flow, chains: Sequence[DefUseChain], promotions: dict[int, Promotion], outer: ir.Copier
     ) -> None:
         super().__init__(flow.live)
-        self.loop, self.roles, self.outer = loop, [thread.role for thread in threads], outer
-        for position, each in cells.items():
-            self.give_cells(loop.carry[position], threads[position], each)
+        self.loop, self.roles, self.outer = loop, [chain.role for chain in chains], outer
+        for position, each in promotions.items():
+            self.promote(chains[position], each)
 
     def value(self, old: Value) -> Value:
         return self.mapping[old] if old in self.mapping else self.outer.value(old)
@@ -55,7 +54,7 @@ class Trip(CellCopier):
         """Record a trip's work, and give the scalars that `commit` takes."""
         self.bind(self.loop.index, index)
         for old, new, role in zip(self.loop.carry, carry, self.roles, strict=True):
-            if old in self.cells:
+            if old in self.promotions:
                 self.mapping[old] = new
                 self.hold(old, self.unwritten(old))
             elif isinstance(role, Reduction):
@@ -71,10 +70,10 @@ class Trip(CellCopier):
 
         remaining, following = iter(scalars), []
         for old, value, role in zip(self.loop.carry, carry, self.roles, strict=True):
-            if old in self.cells:
+            if old in self.promotions:
                 following.append(self.write_back(old, value, remaining, at))
             elif isinstance(role, Reduction):
-                following.append(combiner(role.kind, value.dtype)(value, next(remaining)))
+                following.append(ops.combiner(role.kind, value.dtype)(value, next(remaining)))
             else:
                 following.append(next(remaining))
         return following

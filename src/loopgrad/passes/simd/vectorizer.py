@@ -10,38 +10,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
+from loopgrad.analysis.dependence import DefUseChain, follow_carries
 from loopgrad.analysis.flow import Flow, reachable
-from loopgrad.analysis.independence import Thread, follow_carries
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.passes.branches import DIVISIONS, is_slow
-from loopgrad.passes.promotion import Cells
+from loopgrad.passes.promotion import Promotion
 from loopgrad.passes.pruning import LiveCopier
-from loopgrad.passes.simd.predication import Lockstep
-from loopgrad.passes.simd.trips import Trip, in_inner_loop, trip_cells
+from loopgrad.passes.simd.predication import Predicator
+from loopgrad.passes.simd.trips import Trip, in_inner_loop, trip_promotion
+from loopgrad.target import Target
 
-# Two of AVX2's registers, so that one half can work while the other waits for a result.
-WIDTH = 8
 MOST_OPS = 2500
 # Stacks are read lane by lane, and in a longer trip the registers run out as well. Then little is gained.
 MOST_OPS_WITH_STACKS = 250
 # Rough cycles, by which arithmetic is weighed against the reads and writes that lanes make one by one.
-USUAL_TRIPS, SLOW_OP, MEMORY_OP = 16, 20, 4
-LEAST_WORK = 40
+MEMORY_OP, LEAST_WORK = 4, 30
 
 
 @dataclass(frozen=True)
 class _Plan:
     flow: Flow
-    threads: list[Thread]
-    cells: dict[int, Cells]
+    chains: list[DefUseChain]
+    promotions: dict[int, Promotion]
 
 
-class Grouper(LiveCopier):
+class Vectorizer(LiveCopier):
     """Copies `region` once. There is nothing to gain unless `plans` holds a loop."""
 
-    def __init__(self, region: Region) -> None:
+    def __init__(self, region: Region, target: Target) -> None:
         super().__init__(Liveness(region))
+        self.width = costs.lanes(target)
         self.plans: dict[Op, _Plan] = {}
         self._choose(region)
 
@@ -51,7 +50,7 @@ class Grouper(LiveCopier):
         for op in region.ops:
             if op.regions and op in self.live.ops:
                 inner = [self._choose(each) for each in op.regions]
-                if not any(inner) and op.primitive is ir.loop_op and (plan := _plan(Loop.of(op))):
+                if not any(inner) and op.primitive is ir.loop_op and (plan := _plan(Loop.of(op), self.width)):
                     self.plans[op] = plan
                 found = found or any(inner) or op in self.plans
         return found
@@ -63,23 +62,23 @@ class Grouper(LiveCopier):
         count = ops.maximum(ir.as_value(self.values(old.count)), 0)
 
         def group(number: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
-            first = number * WIDTH
-            return True, self._group(op, first, ops.minimum(count - first, WIDTH), carry)
+            first = number * self.width
+            return True, self._group(op, first, ops.minimum(count - first, self.width), carry)
 
-        _, final = ir.loop(group, self.values(old.init), count=(count - 1) // WIDTH + 1, varying=old.varying)
+        _, final = ir.loop(group, self.values(old.init), count=(count - 1) // self.width + 1, varying=old.varying)
         return (count, *final)
 
     def _group(self, op: Op, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
         old, plan = Loop.of(op), self.plans[op]
-        trip = Trip(old, plan.flow, plan.threads, plan.cells, self)
+        trip = Trip(old, plan.flow, plan.chains, plan.promotions, self)
         work = ir.trace(lambda index: trip.work(index, carry), [ir.Type(ir.INDEX)])
         flow = Flow(work)
 
         def in_lockstep() -> list[Value]:
-            lockstep = Lockstep(flow.live, _stacks(work, flow), ops.iota(WIDTH) < size)
-            lockstep.bind(work.params[0], first + lockstep.lanes)
-            lockstep.copy(work.ops)
-            return [lockstep.has_failed, *map(lockstep.vector, work.results)]
+            predicator = Predicator(flow.live, _stacks(work, flow), ops.iota(self.width) < size)
+            predicator.bind(work.params[0], first + predicator.lanes)
+            predicator.copy(work.ops)
+            return [predicator.has_failed, *map(predicator.vector, work.results)]
 
         def commit(lane: Value, values: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
             pairs = zip(work.results, vectors, strict=True)
@@ -91,7 +90,7 @@ class Grouper(LiveCopier):
             return True, copier.inline(old.body, (first + lane, *values))[1:]
 
         usable = _has_no_empty_table(work, flow)
-        blanks = [True, *(ops.zeros((WIDTH,), result.dtype) for result in work.results)]
+        blanks = [True, *(ops.zeros((self.width,), result.dtype) for result in work.results)]
         failed, *vectors = ir.cond(usable, in_lockstep, lambda: blanks)
         return ir.cond(
             failed,
@@ -124,38 +123,38 @@ def _serial(value: Value) -> int:
     return value.serial
 
 
-def _plan(loop: Loop) -> _Plan | None:
-    if not loop.is_counted or loop.options.swap_memory or loop.count is None or ir.bounds(loop.count)[1] < WIDTH:
+def _plan(loop: Loop, width: int) -> _Plan | None:
+    if not loop.is_counted or loop.options.swap_memory or loop.count is None or ir.bounds(loop.count)[1] < width:
         return None
     arithmetic, memory = _costs(loop.body)
     if arithmetic < max(LEAST_WORK, memory):
         return None
     flow = Flow(loop.body)
-    threads = follow_carries(loop, flow) if len(flow.ops) <= MOST_OPS else None
-    if threads is None:
+    chains = follow_carries(loop, flow) if len(flow.ops) <= MOST_OPS else None
+    if chains is None:
         return None
-    cells = {}
-    for position, thread in enumerate(threads):
+    promotions = {}
+    for position, chain in enumerate(chains):
         if loop.carry[position].shape:
-            if (found := trip_cells(loop, thread)) is None:
+            if (found := trip_promotion(loop, chain)) is None:
                 return None
-            cells[position] = found
-    carried = {version for position in cells for version in threads[position].versions}
+            promotions[position] = found
+    carried = {version for position in promotions for version in chains[position].versions}
     stacks = _stacks(loop.body, flow, carried)
     if stacks and len(flow.ops) > MOST_OPS_WITH_STACKS:
         return None
     fits = all(_runs_in_lanes(op, loop, carried, stacks) for op in flow.ops) and _are_private(loop, flow, stacks)
-    return _Plan(flow, threads, cells) if fits else None
+    return _Plan(flow, chains, promotions) if fits else None
 
 
 def _costs(region: Region) -> tuple[int, int]:
     arithmetic = memory = 0
     for op in region.ops:
-        weight = USUAL_TRIPS if op.primitive is ir.loop_op else 1
+        weight = costs.USUAL_TRIPS if op.primitive.repeats else 1
         for inner in map(_costs, op.regions):
             arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
         if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
-            arithmetic += SLOW_OP if is_slow(op) else SLOW_OP // 4 if op.primitive in DIVISIONS else 1
+            arithmetic += op.primitive.cycles
         elif op.primitive is ops.read or op.primitive.in_place:
             memory += MEMORY_OP
     return arithmetic, memory

@@ -6,7 +6,7 @@ No program takes `MOST_STEPS` steps: at a nanosecond each they would last for mo
 from __future__ import annotations
 
 from loopgrad import ir, ops
-from loopgrad.analysis.flow import joins, reachable
+from loopgrad.analysis.flow import reachable
 from loopgrad.ir import Region, Value
 from loopgrad.ops.integers import Bounds, within
 
@@ -18,7 +18,7 @@ REACH = START[1] + STEP[1] * MOST_STEPS
 
 def counter_bounds(region: Region) -> dict[Value, Bounds]:
     """The bounds of each carry, at any depth, that is such a counter."""
-    every_join = (join for op in region.walk() if op.regions for join in joins(op))
+    every_join = (join for op in region.walk() if op.regions for join in op.primitive.joins(op))
     sources = {value: earlier for value, earlier in every_join if value.dtype == ir.INDEX and not value.shape}
     carries = [value for value in sources if value.op is None]
     followers: dict[Value, list[Value]] = {}

@@ -12,7 +12,6 @@ from loopgrad.ir import Dim, Value
 from loopgrad.ops.indexing import Index, Span, index_shape
 from loopgrad.passes.rules import Rules
 
-VIEWS = (ops.read, ops.transpose, ops.reshape, ops.broadcast, ops.stop_gradient)
 # How far a read looks back through writes to other places.
 LONGEST_CHAIN = 8
 
@@ -21,7 +20,7 @@ forwarding = Rules()
 
 def memory_of(x: Value) -> Value:
     """The array that a view looks into."""
-    while x.op is not None and x.op.primitive in VIEWS and x.op.args[0].shape:
+    while x.op is not None and x.op.primitive.view and x.op.args[0].shape:
         x = x.op.args[0]
     return x
 

@@ -13,14 +13,13 @@ from loopgrad import ir, ops
 from loopgrad.analysis import loops
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Dim, Loop, Op, Region, Value
+from loopgrad.ops.integers import affine
 from loopgrad.passes import branches
 from loopgrad.passes.pruning import LiveCopier, replaced
 from loopgrad.passes.simplification.counters import counter_bounds
 from loopgrad.passes.simplification.forwarding import Knowledge, forwarding, settled
 from loopgrad.passes.simplification.hoisting import Hoister
 from loopgrad.passes.simplification.identities import before_broadcast, identities, simplified
-
-INDEXED = (ops.read, ops.update, ops.accumulate)
 
 
 class Simplifier(LiveCopier):
@@ -35,7 +34,7 @@ class Simplifier(LiveCopier):
         self._origins = set(self.unchanged.values())
         self.counters = counter_bounds(region)
         self.steps: dict[Value, int] = {}
-        self.sums: set[Value] = set()
+        self.reduced: set[Value] = set()
         self._use_counts: dict[Region | None, Counter[Value]] = {}
 
     def value(self, old: Value) -> Value:
@@ -47,7 +46,7 @@ class Simplifier(LiveCopier):
 
     def live_positions(self, values: Sequence[Value]) -> list[int]:
         live = super().live_positions(values)
-        known = self.unchanged, self.steps, self.sums
+        known = self.unchanged, self.steps, self.reduced
         return [k for k in live if not any(values[k] in each for each in known)]
 
     def _originals(self, olds: Iterable[Value], news: Iterable[Value]) -> list[Value]:
@@ -61,7 +60,7 @@ class Simplifier(LiveCopier):
         if op.regions:
             return super().emit(op)
         primitive, args = op.primitive, self.values(op.args)
-        if primitive in INDEXED:
+        if primitive.takes_index:
             args = (args[0], settled(self.known, ops.indexing.full_index(*args[:2])), *args[2:])
         home = self.hoister.home(op, args)
         if home is None:
@@ -197,15 +196,27 @@ class Simplifier(LiveCopier):
         if isinstance(count, int) and loops.gains_from_unrolling(old, count):
             return self._unrolled(old, count)
         self.steps.update(loops.steps(old))
-        sums = loops.summed_vectors(old)
-        self.sums.update(sums)
+        vectors = loops.reduced_vectors(old)
+        self.reduced.update(vectors)
         self._yielded(self.value(old.init[position]) for position in self.live_positions(old.carry))
         trips, *final = self.record_loop(old)
         for position, carried in enumerate(old.carry):
-            if carried in sums and carried in self.live:
-                items = ops.read(self.value(sums[carried]), [ops.Span(0, 1, ops.maximum(count, 0))])
-                final[position] = self.value(old.init[position]) + ops.reduce(items, "sum")
+            if carried in vectors and carried in self.live:
+                final[position] = self._reduced(old, vectors[carried], self.value(old.init[position]))
         return (trips, *self._after(old, trips, self._originals(old.final, final)))
+
+    def _reduced(self, old: Loop, vector: loops.ReducedVector, first: Value) -> Value:
+        """With no trips, the positions need not be in range."""
+        count = ops.maximum(ir.as_value(self.values(old.count)), 0)
+        array = self.value(vector.array)
+        index: list[Any] = [loops.at_trip(affine(at), old, ir.constant(0), self.value) for at in vector.positions]
+        index[vector.axis] = ops.Span(index[vector.axis], vector.step, count)
+
+        def reduced() -> list[Value]:
+            return [vector.combine(first, ops.reduce(ops.read(array, index), vector.kind))]
+
+        is_prefix = index == [ops.Span(ir.constant(0), 1, count)]
+        return ir.cond(is_prefix or count > 0, reduced, lambda: [first])[0]
 
     def _after(self, old: Loop, trips: Value, values: Iterable[Value]) -> list[Value]:
         """The values, with each evenly stepping carry as it is after so many trips."""
@@ -228,7 +239,7 @@ class Simplifier(LiveCopier):
                 self.mapping[carried].bounds = self.counters[carried]
         carry = self._after(old, index, self._originals(old.carry, (self.mapping.get(x, x) for x in old.carry)))
         self.bind_all(old.carry, carry)
-        self.mapping.update((total, ir.constant(0, total.dtype)) for total in old.carry if total in self.sums)
+        self.mapping.update((total, ir.constant(0, total.dtype)) for total in old.carry if total in self.reduced)
 
     def _unrolled(self, old: Loop, count: int) -> Sequence[Value]:
         self.reshaped = True

@@ -1,6 +1,6 @@
 """What it costs to store a value for the reverse sweep, and to compute it again there.
 
-The unit is one cheap arithmetic op on one element. The figures only have to rank the choices.
+The unit is that of `analysis.costs`, for one element at a time.
 """
 
 from __future__ import annotations
@@ -8,30 +8,16 @@ from __future__ import annotations
 import math
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.ir import Op, Region, Value
 from loopgrad.ops.integers import affine
 
 # An array of at most so many elements is stored as scalars.
 SMALL = 16
-# What stands for a length that is not known, and for the trips of a loop.
-LONG, TRIPS = 1000, 8
 # A stack of its own costs a pointer, a length and a capacity.
 STACK = 24
 # Storing a whole table where the program touches only a part of it would make the gradient's work disproportionate.
 DISPROPORTION = 10**6
-
-VIEWS = {ops.read, ops.transpose, ops.reshape, ops.broadcast, ops.stop_gradient}
-_MOVES = {ops.gather, ops.pack, ops.concatenate, ops.iota, ops.update, ops.accumulate}
-_CHEAP = {
-    *(ops.neg, ops.add, ops.sub, ops.mul, ops.scale, ops.sign, ops.copysign, ops.maximum, ops.minimum, ops.absolute),
-    *(ops.floor, ops.ceil, ops.trunc, ops.rint, ops.select, ops.convert, ops.real, ops.imag, ops.conj),
-    ops.make_complex,
-}
-_SLOW: dict[ir.Primitive, float] = {ops.div: 4, ops.sqrt: 6, ops.floordiv: 8, ops.mod: 8}
-
-
-def elements(value: Value) -> int:
-    return math.prod(n if isinstance(n, int) else min(ir.bounds(n)[1], LONG) for n in value.shape) or 1
 
 
 def is_small(value: Value) -> bool:
@@ -41,8 +27,8 @@ def is_small(value: Value) -> bool:
 
 def to_store(value: Value) -> int:
     if is_small(value):
-        return elements(value) * (value.dtype.itemsize + 1)
-    return elements(value) * 2 * value.dtype.itemsize + STACK
+        return costs.elements(value) * (value.dtype.itemsize + 1)
+    return costs.elements(value) * 2 * value.dtype.itemsize + STACK
 
 
 def to_repeat(op: Op) -> float:
@@ -50,18 +36,19 @@ def to_repeat(op: Op) -> float:
     primitive = op.primitive
     if op.regions or primitive.multiple or op.result.free_axes:
         return math.inf
-    if primitive in VIEWS:
+    if primitive.view:
         return 1
-    if any(value.dtype.kind == "c" for value in op.operands) and primitive not in _MOVES:
-        return math.inf
+    if primitive.moves or (primitive.repeatable and primitive.in_place):
+        return max(costs.elements(op.result), 1)
     is_whole_number = isinstance(primitive, ops.Elementwise) and op.result.dtype.kind in "biu"
-    each = _SLOW.get(primitive, 1 if is_whole_number or primitive in _CHEAP or primitive in _MOVES else math.inf)
-    return each * elements(op.result)
+    if any(value.dtype.kind == "c" for value in op.operands) or not (primitive.repeatable or is_whole_number):
+        return math.inf
+    return costs.per_element(op) * max(costs.elements(op.result), 1)
 
 
 def can_wait(op: Op) -> bool:
     """Whether an op that only slopes need can be left to the reverse sweep."""
-    if op.primitive is ir.dim_op or op.primitive is ir.loop_op or op.has_effect:
+    if op.primitive is ir.dim_op or op.primitive.repeats or op.has_effect:
         return False
     return not any(result.free_axes for result in op.results)
 

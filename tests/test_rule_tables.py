@@ -1,0 +1,43 @@
+"""Each primitive is in each backend's table of rules, or is listed here as one that the backend refuses."""
+
+import pytest
+
+import loopgrad as lg
+from loopgrad import ir, ops
+from loopgrad.export.onnx import nodes as onnx_nodes
+from loopgrad.tf.exporting import nodes as tf_nodes
+
+FINALIZED_AWAY = {"call", "attach_rule", "apply_rule"}
+NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY
+# What builds the graph deals with these itself.
+STRUCTURE = {"cond", "while"}
+
+
+def exported(nodes):
+    methods = {name.removeprefix("emit_") for name in dir(nodes.Nodes) if name.startswith("emit_")}
+    return {*nodes.ELEMENTWISE, *nodes.LOGIC, *methods, *(primitive.name for primitive in nodes.EXPANSIONS), *STRUCTURE}
+
+
+def test_tensorflow():
+    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == {"callback"}
+
+
+def test_onnx():
+    complex_ops = {"complex", "real", "imag", "conj", "fft"}
+    assert NAMES - exported(onnx_nodes) - {"check"} == {"callback", *complex_ops, "qr", "svd"}
+
+
+def test_xla():
+    pytest.importorskip("jax")
+    from loopgrad.codegen.xla import program, tracing  # noqa: F401  # The first registers the rules.
+
+    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == set()
+
+
+def test_xla_refuses_a_primitive_without_a_rule(monkeypatch):
+    pytest.importorskip("jax")
+    from loopgrad.codegen.xla import program, tracing  # noqa: F401
+
+    monkeypatch.delitem(tracing.RULES, ops.neg)
+    with pytest.raises(lg.UnsupportedError, match=r"test_rule_tables.py:\d+: XLA cannot compute neg"):
+        lg.jit(lambda x: -x, backend="xla")(1.0)
