@@ -11,6 +11,7 @@ FINALIZED_AWAY = {"call", "attach_rule", "apply_rule"}
 NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY
 # What builds the graph deals with these itself.
 STRUCTURE = {"cond", "while"}
+CALLS_TO_PYTHON = {"callback", "host_call"}
 
 
 def exported(nodes):
@@ -19,19 +20,19 @@ def exported(nodes):
 
 
 def test_tensorflow():
-    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == {"callback"}
+    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON
 
 
 def test_onnx():
     complex_ops = {"complex", "real", "imag", "conj", "fft"}
-    assert NAMES - exported(onnx_nodes) - {"check"} == {"callback", *complex_ops, "qr", "svd"}
+    assert NAMES - exported(onnx_nodes) - {"check"} == {*CALLS_TO_PYTHON, *complex_ops, "qr", "svd"}
 
 
 def test_xla():
     pytest.importorskip("jax")
     from loopgrad.codegen.xla import program, tracing  # noqa: F401  # The first registers the rules.
 
-    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == set()
+    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == {"host_call"}
 
 
 def test_xla_refuses_a_primitive_without_a_rule(monkeypatch):
