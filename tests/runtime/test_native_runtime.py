@@ -3,7 +3,6 @@
 import dataclasses
 import errno
 import os
-import resource
 import signal
 import sys
 import tempfile
@@ -63,7 +62,7 @@ def appending(grow):
 
 
 def test_every_dtype_goes_in_to_the_host_and_back_out():
-    dtypes = [np.dtype(code) for code in "?bhilBHILefdFD"]
+    dtypes = [np.dtype(code) for code in ("?", *(kind + size for kind in "iu" for size in "1248"), *"efdFD")]
     values = [dtype.type(3) for dtype in dtypes] + [np.arange(6).reshape(2, 3).astype(dtype) for dtype in dtypes]
     kinds, seen = [(value.dtype, value.ndim) for value in values], []
     results = echo(kinds, sites=[runtime.Site(seen.append, kinds)])(*values)
@@ -131,7 +130,8 @@ def test_a_stack_keeps_its_contents_as_it_grows(grow):
 def test_a_spilled_stack_leaves_memory_and_no_file(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     run, process = appending("lg_grow_spilled"), psutil.Process()
-    descriptors, sizes, done = process.num_fds(), [process.memory_info().rss], threading.Event()
+    count_open = process.num_handles if sys.platform == "win32" else process.num_fds
+    sizes, done = [process.memory_info().rss], threading.Event()
 
     def watch():
         while not done.wait(0.002):
@@ -144,10 +144,13 @@ def test_a_spilled_stack_leaves_memory_and_no_file(tmp_path, monkeypatch):
         finally:
             done.set()
     assert max(sizes) - sizes[0] < 40 << 20
-    assert (process.num_fds(), os.listdir(tmp_path)) == (descriptors, [])
+    before = count_open()
+    run(2 << 20, 1)
+    assert (count_open(), os.listdir(tmp_path)) == (before, [])
 
 
 def test_a_disk_that_cannot_hold_the_stack_is_a_clear_error():
+    resource = pytest.importorskip("resource")
     run, limits = appending("lg_grow_spilled"), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (6 << 20, limits[1]))
     try:
@@ -213,6 +216,7 @@ def test_each_chunk_runs_once_while_several_callers_compete(threads, count):
             assert counts.tolist() == [rounds] * 32
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="processes do not fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_the_pool_works_in_a_forked_child(threads):
     threads(3)
@@ -259,7 +263,7 @@ def test_ctrl_c_stops_an_endless_loop(threads, count, endless_from):
     run = failing_chunks()
     with pytest.raises(KeyboardInterrupt):
         # The timer's thread gets to run only because the call has released the GIL.
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.05, signal.raise_signal, (signal.SIGINT,)).start()
         run(40, endless_from)
 
 

@@ -127,7 +127,7 @@ def test_ctrl_c_stops_an_endless_loop_and_the_function_still_works(function):
     before = compiled(0.5, 0)
     with pytest.raises(KeyboardInterrupt):
         # The timer's thread gets to run only because the call has released the GIL.
-        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+        threading.Timer(0.05, signal.raise_signal, (signal.SIGINT,)).start()
         compiled(0.5, 1)
     assert compiled(0.5, 0) == before
 
@@ -156,6 +156,7 @@ def test_the_result_is_the_same_at_any_thread_count(threads):
     np.testing.assert_equal(results[1:], results[:-1])
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="processes do not fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_runs_old_functions_and_compiles_new_ones():
     compiled, x = lg.jit(relax), np.linspace(0, 1, 300_000)

@@ -1,5 +1,6 @@
 """What differs between operating systems, as far as this one can imitate the others."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -11,23 +12,26 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from loopgrad import system
+from loopgrad import system, target
 from loopgrad.codegen import runtime
-from loopgrad.codegen.runtime.systems import posix
+from loopgrad.codegen.llvm import systems, toolchain
+from loopgrad.codegen.llvm.systems import posix, windows
+from loopgrad.codegen.llvm.writer import Module
 
 UNKNOWN_SYSTEM = """
 import os, numpy as np, pytest, random, threading, concurrent.futures.thread
-del os.register_at_fork, os.sysconf
+for name in ("register_at_fork", "sysconf"):
+    vars(os).pop(name, None)
 import loopgrad as lg
 from loopgrad import system
-system.NAME, system.FAMILY = "windows", "nt"
+system.NAME, system.platform, system.memory_bytes = "windows", lambda: "win32", lambda: 1 << 30
 
 def total(x, n):
     return (np.ones(n) * x).sum()
 
 assert lg.grad(total, backend="reference")(2.0, 3) == 3.0
 for attempt in range(2):
-    with pytest.raises(lg.UnsupportedError, match='native code on windows.*backend="reference"'):
+    with pytest.raises(lg.UnsupportedError, match='native code on win32.*backend="reference"'):
         lg.jit(total)(2.0, 3)
 """
 
@@ -70,15 +74,42 @@ def test_an_extended_file_keeps_its_contents(monkeypatch, has_fallocate):
         monkeypatch.delattr(os, "posix_fallocate", raising=False)
     with tempfile.TemporaryFile(buffering=0) as file:
         file.write(b"kept")
-        posix.extend_file(file.fileno(), 4, 3_000_000)
-        file.seek(0)
-        assert file.read() == b"kept".ljust(3_000_000, b"\0")
+        with (
+            systems.current.map_extended(file.fileno(), 4, 5000) as first,
+            systems.current.map_extended(file.fileno(), 5000, 3_000_000) as second,
+        ):
+            first[4:8] = b" too"
+            assert second[:] == b"kept too".ljust(3_000_000, b"\0")
 
 
 def test_only_a_systems_own_module_names_its_calls():
-    calls = re.compile(r"pthread_|clock_gettime|madvise|MADV_|usleep|sched_yield|fallocate|pwrite|register_at_fork")
-    naming = [path.name for path in Path(runtime.__file__).parents[2].rglob("*.py") if calls.search(path.read_text())]
-    assert sorted(naming) == ["posix.py", "system.py"]
+    calls = re.compile(
+        rb"pthread_|clock_gettime|madvise|MADV_|usleep|sched_yield|fallocate|pwrite|register_at_fork|kernel32"
+    )
+    naming = [path.name for path in Path(runtime.__file__).parents[2].rglob("*.py") if calls.search(path.read_bytes())]
+    assert sorted(naming) == ["posix.py", "system.py", "windows.py"]
+
+
+def test_each_system_defines_the_same_functions():
+    def functions(module):
+        own = [each for each in vars(module).values() if inspect.getmodule(each) is module]
+        return {each.__name__: str(inspect.signature(each)) for each in own if not each.__name__.startswith("_")}
+
+    assert functions(windows) == functions(posix)
+
+
+def test_code_for_windows_names_the_symbols_that_llvm_itself_adds(monkeypatch):
+    monkeypatch.setattr(windows, "_exported", lambda name: 1)
+    module = Module(target=target.processor("x86_64-pc-windows-msvc", "x86-64", [], "windows"))
+    module.declare("""
+        declare void @fill(ptr)
+        define double @refill(double %x) {
+          %room = alloca [9000 x i8]
+          call void @fill(ptr %room)
+          %rest = frem double %x, 3.0
+          ret double %rest
+        }""")
+    assert set(windows.pinned_symbols(toolchain.object_code(module).image)) == {"fill", "fmod", "__chkstk"}
 
 
 def sum_of_ones(n):

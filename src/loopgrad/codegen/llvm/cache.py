@@ -59,7 +59,7 @@ def compiler_digest(root: str = _PACKAGE) -> str:
 def _stamps(folder: str) -> Iterator[_Stamp]:
     for entry in list(os.scandir(folder)):
         if entry.name.endswith(".py") and entry.is_file():
-            status = entry.stat()
+            status = os.stat(entry.path)  # On Windows the entry's own has no inode.
             yield _Stamp(entry.path, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
         elif entry.name != "__pycache__" and entry.is_dir():
             yield from _stamps(entry.path)

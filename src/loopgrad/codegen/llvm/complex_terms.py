@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from loopgrad.codegen.llvm import systems
 from loopgrad.codegen.llvm.symbols import F32, F64, PURE, external, pair
 from loopgrad.codegen.llvm.terms import Term
 
@@ -66,13 +67,13 @@ class Complex(Term):
 
 
 def from_libm(name: str, *args: Term) -> Any:
-    """A function of the C library's on doubles or complex doubles. C passes a complex double as two doubles."""
-    first = args[0]
-    is_complex = isinstance(first, Complex)
-    parts = [part.to(F64) for arg in args for part in ((arg.real, arg.imag) if is_complex else (arg,))]
-    symbol = external(name, pair(F64) if is_complex else F64, *[F64] * len(parts), attributes=PURE)
-    result = first.code.call(symbol, *parts)
-    return result.with_parts(first.real.type) if is_complex else result.to(first.type)
+    """A function of the C library's on doubles or complex doubles."""
+    first: Any = args[0]
+    if isinstance(first, Complex):
+        wide = [arg.with_parts(F64) for arg in args if isinstance(arg, Complex)]
+        return systems.current.call_complex(first.code, name, *wide).with_parts(first.part)
+    symbol = external(name, F64, *[F64] * len(args), attributes=PURE)
+    return first.code.call(symbol, *(arg.to(F64) for arg in args)).to(first.type)
 
 
 Term.kinds.update({pair(F32): Complex, pair(F64): Complex})

@@ -13,7 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad import system
-from loopgrad.codegen.llvm import cache
+from loopgrad.codegen.llvm import cache, systems
 from loopgrad.codegen.llvm.symbols import PURE_APART, PURE_INLINE, SYMBOLS
 from loopgrad.codegen.llvm.writer import Module
 from loopgrad.target import Target, host
@@ -56,15 +56,16 @@ def _machine(target: Target, codegen: int) -> Any:
     if "+avx512f" in features:
         # Vectors that are written out get their own width, but LLVM's vectoriser goes by the processor's model.
         features.append("-prefer-256-bit" if target.vector_bytes == 64 else "+prefer-256-bit")
-    family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, ",".join(features), opt=codegen, reloc="pic", codemodel="small")
+    rules = systems.of(target.system)
+    family = llvm.Target.from_triple(target.triple + rules.TRIPLE_SUFFIX)
+    return family.create_target_machine(target.cpu, ",".join(features), codegen, rules.RELOCATION, rules.CODE_MODEL)
 
 
 @functools.cache
 def _engine() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(use_jit_link=True)
+    return llvm.create_lljit_compiler(use_jit_link=systems.current.HAS_JITLINK)
 
 
 def _optimized(text: str, machine: Any, effort: Effort) -> Any:
@@ -153,8 +154,9 @@ def recall_code(name: str, target: Target | None = None) -> tuple[ObjectCode, An
 def load(code: ObjectCode, exports: Sequence[str]) -> Any:
     """The addresses of the exports, by name. The code is unloaded when what this gives is dropped."""
     builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code.image)
-    for name in code.imports:
-        builder.import_symbol(name, address_of(name))
+    addresses = systems.current.pinned_symbols(code.image) | {name: address_of(name) for name in code.imports}
+    for name, address in addresses.items():
+        builder.import_symbol(name, address)
     for name in exports:
         builder.export_symbol(name)
     with _lock:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from loopgrad.codegen.llvm import systems
 from loopgrad.codegen.llvm.symbols import I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
-from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import (
     ALIGNMENT,
     CORE,

@@ -9,9 +9,9 @@ from __future__ import annotations
 from typing import Any
 
 from loopgrad import system
+from loopgrad.codegen.llvm import systems
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID
 from loopgrad.codegen.llvm.terms import Code, Field, Pointer, Record, Term, is_null, routine
-from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import OK, RAISED, Context, Shared
 from loopgrad.codegen.runtime.memory import calloc
 from loopgrad.codegen.runtime.python import INTERRUPTED, lg_attend, lg_poll

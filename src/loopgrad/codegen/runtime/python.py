@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from loopgrad.codegen.llvm import systems
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
-from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import CORE, HOT, OK, RAISED, Context
 
 SIGNAL_INTERVAL_NS = 100_000_000

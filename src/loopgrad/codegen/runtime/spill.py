@@ -7,15 +7,14 @@ A stack's file is mapped, and grows a step at a time. At each step what has been
 from __future__ import annotations
 
 import ctypes
-import mmap
 import tempfile
 from typing import Any
 
 import numpy as np
 
+from loopgrad.codegen.llvm import systems
 from loopgrad.codegen.llvm.symbols import I64, PTR, VOID
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, routine
-from loopgrad.codegen.runtime import systems
 from loopgrad.codegen.runtime.layout import SMALL_CLASSES, Block, Context
 from loopgrad.codegen.runtime.memory import LARGEST_REQUEST, lg_capacity, lg_grow, move
 from loopgrad.codegen.runtime.python import lg_ask
@@ -46,9 +45,8 @@ class SpillFile:
     def extend(self, needed: int) -> None:
         size = (needed + Block.SIZE + STEP) // STEP * STEP
         # The space is claimed now, because a full disk under a mapped page would kill the process.
-        systems.current.extend_file(self.file.fileno(), self.size, size)
+        self.bytes = np.frombuffer(systems.current.map_extended(self.file.fileno(), self.size, size), np.uint8)
         self.size = size
-        self.bytes = np.frombuffer(mmap.mmap(self.file.fileno(), size), np.uint8)
         self.field(Block.size_class).value = SMALL_CLASSES
         self.field(Block.capacity).value = size - Block.SIZE
 

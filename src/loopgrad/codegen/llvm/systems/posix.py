@@ -7,8 +7,11 @@ import os
 import time
 from typing import Any
 
-from loopgrad.codegen.llvm.symbols import I32, I64, PTR, external
+from loopgrad.codegen.llvm.symbols import F64, I32, I64, PTR, PURE, external, pair
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term
+
+# What LLVM is told, so that its linker can load the code into this process.
+TRIPLE_SUFFIX, CODE_MODEL, RELOCATION, HAS_JITLINK = "", "small", "pic", True
 
 # Room for a `pthread_attr_t`, a `pthread_mutex_t` or a `pthread_cond_t`, whose sizes differ between systems.
 OPAQUE_WORDS = 16
@@ -24,6 +27,17 @@ _wait, _broadcast = external("pthread_cond_wait", I32, PTR, PTR), external("pthr
 _sleep, _yield = external("usleep", I32, I32), external("sched_yield", I32)
 _clock = external("clock_gettime", I32, I32, PTR)
 _advise = external("madvise", I32, PTR, I64, I32)
+
+
+def pinned_symbols(image: bytes) -> dict[str, int]:
+    """The addresses of those of an object's undefined symbols that must not be left to a search of the process."""
+    return {}
+
+
+def call_complex(c: Code, name: str, *args: Term) -> Any:
+    """Call a C function of complex doubles. Each travels as two doubles."""
+    parts = [part for arg in args for part in (arg.real, arg.imag)]
+    return c.call(external(name, pair(F64), *[F64] * len(parts), attributes=PURE), *parts)
 
 
 def start_thread(c: Code, body: str, argument: Pointer, stack_bytes: int) -> Any:
@@ -93,10 +107,11 @@ def prefetch_pages(c: Code, start: Pointer, size: Any) -> None:
     c.call(_advise, start, size, mmap.MADV_WILLNEED)
 
 
-def extend_file(descriptor: int, size: int, new_size: int) -> None:
-    """Lengthen a file and claim the space on the disk, or raise `OSError`."""
+def map_extended(descriptor: int, size: int, new_size: int) -> mmap.mmap:
+    """Lengthen a file, claim the space on the disk, and map all of it, or raise `OSError`."""
     if hasattr(os, "posix_fallocate"):
         os.posix_fallocate(descriptor, size, new_size - size)
     else:
         while size < new_size:
             size += os.pwrite(descriptor, bytes(min(new_size - size, 1 << 20)), size)
+    return mmap.mmap(descriptor, new_size)
