@@ -1,14 +1,10 @@
-"""The corpus of programs, and random ones, against CPython."""
+"""The corpus of programs against CPython."""
 
 import copy
-import random
 
 import corpora
 import pytest
 from cpython_oracle import assert_same_outcome, observe
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
-from whole_programs import try_program
 
 import loopgrad as lg
 
@@ -37,14 +33,3 @@ def test_a_workload_gives_cpythons_value(backend, name):
     workload = corpora.modules("workloads")[name]
     compiled = lg.jit(workload.run, backend=backend)
     corpora.assert_same(compiled(*workload.inputs("small")), workload.run(*workload.inputs("small")), rtol=1e-6)
-
-
-@settings(max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-@given(st.randoms(use_true_random=False))
-def test_a_random_program_matches_cpython_and_finite_differences(rng):
-    try_program(rng, backends=["reference", "native"], gradient_backends=["reference", "native"])
-
-
-@pytest.mark.parametrize("seed", [600359])
-def test_a_random_program_that_once_failed(seed):
-    assert try_program(random.Random(seed), backends=["reference", "native"], gradient_backends=[]) == "compiled"

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cpython_oracle import assert_matches_cpython, ramp
-from whole_programs import load
+from generated.comparing import load
 
 import loopgrad as lg
 from loopgrad import ir, ops
@@ -97,7 +97,7 @@ def nest(depth):
         lines += ["    " * level + f"for i{level} in range(n):", "    " * (level + 1) + f"t{level} = 0"]
     lines.append("    " * (depth + 1) + f"t{depth} += x; items.append(x); note(log)")
     lines += ["    " * (level + 1) + f"t{level - 1} += t{level}" for level in range(depth, 0, -1)]
-    return load("\n".join([*lines, "    return t0, items, log\n"]))
+    return load("\n".join([*lines, "    return t0, items, log\n"]))["program"]
 
 
 def test_nested_loops_are_not_staged_exponentially_often(monkeypatch):
@@ -114,7 +114,7 @@ def test_nested_loops_are_not_staged_exponentially_often(monkeypatch):
 def test_a_long_function_nests_no_deeper_than_a_short_one(line):
     program = load(
         "def program(x):\n" + "".join(f"    {line.format(k=k)}\n" for k in range(400, 0, -1)) + "    return x\n"
-    )
+    )["program"]
     graph = lg.trace(program, 2.5)
     assert max(region.depth for op in graph.body.walk() for region in (graph.body, *op.regions)) < 50
     assert lg.jit(program, backend="reference")(2.5) == program(2.5)
@@ -122,7 +122,7 @@ def test_a_long_function_nests_no_deeper_than_a_short_one(line):
 
 def test_an_error_from_any_of_many_lines_passes_through_finally():
     lines = "".join(f"        log[0] += 1 / (d - {k})\n" for k in range(80))
-    program = load(f"def program(log, d):\n    try:\n{lines}    finally:\n        log[1] = 1\n")
+    program = load(f"def program(log, d):\n    try:\n{lines}    finally:\n        log[1] = 1\n")["program"]
     compiled = lg.jit(program, backend="reference")
     for d in (0.5, 0.0, 70.0):
         assert_matches_cpython(compiled, program, (np.zeros(2), d))
