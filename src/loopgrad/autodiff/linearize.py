@@ -12,6 +12,7 @@ from typing import Any
 from loopgrad import ir, ops
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.autodiff.activity import Flow, deferrals
+from loopgrad.autodiff.squares import Dual, Squares
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact, or_zeros
 from loopgrad.ops.given import attach
@@ -27,6 +28,7 @@ class Linearizer(ir.Copier):
         self.inputs, self.outputs = [region.params[at] for at in wrt], [region.results[at] for at in of]
         self.active = flow.varied(filter(is_inexact, self.inputs)) & flow.useful(self.outputs)
         self.tangents: dict[Value, Value] = {}
+        self._squares = Squares(region, self.active, lambda old: Dual(self.value(old), self.tangents.get(old)))
         self._deferred_to = deferrals(region, self.active)
         self._deferred = {op for each in self._deferred_to.values() for op in each}
 
@@ -62,7 +64,9 @@ class Linearizer(ir.Copier):
         assert isinstance(op.primitive, ops.Differentiable)
         operands = op.primitive.derivative_operands(*op.args)
         known = {self.value(old): self.tangents[old] for old in operands if old in self.tangents}
-        if known:
+        if known and (smooth := self._squares.tangent(op)) is not None:
+            self.set_tangent(op.result, results[0], smooth)
+        elif known:
             for old, primal, tangent in zip(op.results, results, self.differentiate(op, results, known), strict=True):
                 if tangent is not None and old in self.active:
                     self.set_tangent(old, primal, tangent)
