@@ -237,7 +237,8 @@ def test_a_short_loop_gets_a_version_with_no_checks():
 
 
 def test_a_loop_that_only_adds_up_a_vector_is_a_reduction():
-    assert names(lambda a: total_over(a.shape[0], lambda i: ops.read(a, [i])), [VECTOR]) == ["reduce", "add"]
+    left = names(lambda a: total_over(a.shape[0], lambda i: ops.read(a, [i])), [VECTOR])
+    assert left[:4] == ["reduce", "add", "isfinite", "cond"] and "while" not in left
 
 
 def test_a_side_that_always_fails_is_a_check():

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from loopgrad import ir, ops
 from loopgrad.analysis.dependence import Reduction, follow_carry
 from loopgrad.analysis.facts import ORDERS
@@ -82,13 +84,16 @@ def reduced_vectors(loop: Loop) -> dict[Value, ReducedVector]:
         return {}
     flow, found = Flow(body), {}
     for position, (carried, following) in enumerate(zip(loop.carry, loop.next, strict=True)):
+        # Half and complex floats have no cheap way to keep a sum in another order from overflowing.
+        if carried.shape or carried.dtype.kind == "c" or carried.dtype == np.float16:
+            continue
         chain = follow_carry(loop, flow, position)
         if isinstance(chain.role, Reduction) and not chain.is_ordered and chain.steps == [following.op]:
             (op,) = chain.steps
             item = (
                 op.args[op.args[0] is carried].made_by(ops.read) if isinstance(op.primitive, ops.Elementwise) else None
             )
-            if item and not carried.shape and not body.encloses(item[0]) and (moving := _moving_entry(loop, item[1])):
+            if item and not body.encloses(item[0]) and (moving := _moving_entry(loop, item[1])):
                 found[carried] = ReducedVector(op.primitive, chain.role.kind, item[0], item[1], *moving)
     return found
 

@@ -38,10 +38,11 @@ def promotion_of(chain: DefUseChain, is_known: Callable[[Dim], bool]) -> Promoti
     entries = [entry for place in places for entry in place]
     if len(places) > MOST_PLACES or not all(not isinstance(entry, ops.Span) and is_known(entry) for entry in entries):
         return None
-    is_ordered = ops.update in kinds or len(writes) < len(chain.steps)
-    if is_ordered and not all(itertools.starmap(_are_apart, itertools.combinations(places, 2))):
+    # A sum that is read on the way has to round as it is written, so it cannot start from nothing.
+    write = ops.update if len(writes) < len(chain.steps) else kinds.pop()
+    if write is ops.update and not all(itertools.starmap(_are_apart, itertools.combinations(places, 2))):
         return None
-    return Promotion(kinds.pop(), places)
+    return Promotion(write, places)
 
 
 def _are_apart(a: Place, b: Place) -> bool:
@@ -74,11 +75,12 @@ class PromotingCopier(Splitter):
         (write, places), parts = self.promotions[carried], list(self.parts[op.args[0]])
         slot = 2 * places.index(place)
         held, written = parts[slot : slot + 2]
+        if write is ops.update and op.primitive is not ops.update:
+            held = ops.select(written, held, ops.read(self.value(carried), self.values(place)))
         if op.primitive is ops.read:
-            before = ops.read(self.value(carried), self.values(place))
-            return (before + held if write is ops.accumulate else ops.select(written, held, before),)
+            return (held,)
         value = self.value(op.args[-1])
-        parts[slot : slot + 2] = held + value if write is ops.accumulate else value, ir.constant(True)
+        parts[slot : slot + 2] = held + value if op.primitive is ops.accumulate else value, ir.constant(True)
         return (self.hold(op.result, parts),)
 
     def write_back(self, carried: Value, array: Value, parts: Iterator[Value], at: Callable[[Place], Place]) -> Value:

@@ -81,15 +81,27 @@ def _outputs(linearization: Linearization, op: Op) -> list[Output] | None:
 
 
 def _has_uniform_cotangent(linearization: Linearization, tangent: Value) -> bool:
-    region = tangent.region
-    assert region is not None
-    if tangent.dtype.kind == "c" or not tangent.shape:
-        return tangent.dtype.kind != "c"
-    users = [op for op in region.ops if linearization.is_wanted(op) and tangent in op.uses]
-    keeping = (ops.reshape, ops.transpose, ops.reduce)
-    return tangent not in region.results and all(
-        op.primitive in keeping and _has_uniform_cotangent(linearization, op.result) for op in users
-    )
+    """Whether every element is sure to get the same real cotangent, as when an array is only scaled and summed."""
+    flow = Flow(linearization.region) if tangent.shape else None
+    pending, seen = [tangent], set()
+    while pending:
+        value = pending.pop()
+        if value.dtype.kind == "c" or (value.shape and value in linearization.outputs):
+            return False
+        if flow is not None and value.shape and value not in seen:
+            seen.add(value)
+            users = list(filter(linearization.is_wanted, flow.users.get(value, ())))
+            if not all(map(_spreads_evenly, users)):
+                return False
+            pending += [*(op.result for op in users), *linearization.wanted.intersection(flow.becomes.get(value, ()))]
+    return True
+
+
+def _spreads_evenly(op: Op) -> bool:
+    """Whether a linear op's transpose makes a uniform cotangent from a uniform one."""
+    if op.primitive in (ops.mul, ops.scale):
+        return sum(bool(operand.shape) for operand in op.operands) == 1
+    return op.primitive in (ops.reshape, ops.transpose, ops.reduce)
 
 
 class _TripByTrip:

@@ -5,6 +5,7 @@ Ops that only move elements about are not written again: their own NumPy meaning
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -142,7 +143,9 @@ def _reduce(op: Op, elements_of: ElementsOf) -> Elements:
     x, kind, axes = op.args
     elements, nothing = elements_of(x), [ir.constant(reduction_identity(kind, x.dtype))]
     combine = ops.combiner(kind, x.dtype)
-    return [pairwise(combine, [elements[position] for position in line] or nothing) for line in _lines(x, axes)]
+    # In another order, a product could overflow or vanish on the way.
+    fold: Any = functools.reduce if kind == "prod" else pairwise
+    return [fold(combine, [elements[position] for position in line] or nothing) for line in _lines(x, axes)]
 
 
 def _cumsum(op: Op, elements_of: ElementsOf) -> Elements:

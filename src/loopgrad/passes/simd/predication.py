@@ -26,6 +26,9 @@ FAILED = "failed"
 SPARE_ROWS = 1
 # A side of a branch with more quick ops than this is skipped when no lane takes it.
 MOST_UNGUARDED_OPS = 12
+# A later lane may be in a loop that the program never reaches, since an earlier one is about to raise. So the group
+# fails once a loop has made this many trips, and this many for each that the first lane made.
+MOST_SPECULATED_TRIPS, TRIPS_PER_FIRST_TRIP = 2**20, 16
 # These have a slow path for unusual operands, which idle lanes are kept off.
 FUSSY = frozenset([ops.power, ops.log, ops.log2, ops.log10, ops.log1p, ops.exp, ops.exp2, ops.expm1, ops.sin, ops.cos])
 
@@ -37,9 +40,10 @@ def any_lane(mask: Value) -> Value:
 class Predicator(LiveCopier):
     """`stacks` gives each version of a stack its family's key, and `mask` starts as the lanes that have a trip."""
 
-    def __init__(self, live: Liveness, stacks: dict[Value, Value], mask: Value) -> None:
+    def __init__(self, live: Liveness, stacks: dict[Value, Value], mask: Value, may_raise: bool) -> None:
         super().__init__(live)
         self.stacks, self.mask, self.shape = stacks, mask, mask.shape
+        self.may_raise = may_raise
         self.lanes = ops.iota(self.shape[0])
         # What is threaded through every region.
         self.state: dict[Hashable, Value] = {
@@ -70,7 +74,7 @@ class Predicator(LiveCopier):
     def emit(self, op: Op) -> Sequence[Value]:
         primitive = op.primitive
         if primitive is ops.check:
-            self.state[FAILED] = self.state[FAILED] | self._may_fail(op.args[0])
+            self._fail_if(self._may_fail(op.args[0]))
             return ()
         if primitive is ops.read:
             return (self._read(*op.args),)
@@ -161,6 +165,9 @@ class Predicator(LiveCopier):
         count = None if old.count is None else ir.as_value(self.values(old.count))
         own_count, shared_count = (count, None) if count is not None and count.shape else (None, count)
         together = old.is_counted and own_count is None
+        is_watched = self.may_raise and (old.count is None or ir.bounds(old.count)[1] > MOST_SPECULATED_TRIPS)
+        if together and is_watched and count is not None:
+            self._fail_if(~ops.read(outer, [0]) & (count > MOST_SPECULATED_TRIPS))
 
         def still_active(active: Value, go: Value, made: Value) -> Value:
             return active if together else active & go & (True if own_count is None else made < own_count)
@@ -175,16 +182,28 @@ class Predicator(LiveCopier):
             if not together:
                 following = [ops.select(active, after, before) for after, before in zip(following, values, strict=True)]
             again = still_active(active, self.value(old.next_go), index + 1)
+            trips = ops.select(active, index + 1, trips)
             go = ~self.has_failed & (together or any_lane(again))
-            return go, [again, ops.select(active, index + 1, trips), *self.state.values(), *following]
+            if is_watched and not together:
+                go &= ~_is_overdue(index + 1, trips)
+            return go, [again, trips, *self.state.values(), *following]
 
         active = still_active(outer, self.value(old.go), ir.constant(0))
         init = [active, self._blank(old.trips), *self.state.values(), *(self.vector(old.init[at]) for at in kept)]
         varying = [(0,) if value.ndim == 2 else () for value in init]
         go = ~self.has_failed & (together or any_lane(active))
-        _, (_, trips, *rest) = ir.loop(body, init, count=shared_count, go=go, varying=varying)
+        made, (_, trips, *rest) = ir.loop(body, init, count=shared_count, go=go, varying=varying)
         self.state, self.mask = dict(zip(keys, rest, strict=False)), outer
+        if is_watched and not together:
+            self._fail_if(_is_overdue(made, trips))
         return (trips, *replaced(old.final, kept, rest[len(keys) :]))
+
+    def _fail_if(self, condition: Value) -> None:
+        self.state[FAILED] = self.state[FAILED] | condition
+
+
+def _is_overdue(made: Value, trips: Value) -> Value:
+    return made - TRIPS_PER_FIRST_TRIP * ops.read(trips, [0]) > MOST_SPECULATED_TRIPS
 
 
 def _is_usual(test: Value) -> bool:

@@ -16,6 +16,9 @@ from loopgrad.ops.integers import affine
 from loopgrad.ops.reductions import reduction_identity
 from loopgrad.passes.promotion import PromotingCopier, Promotion, promotion_of
 
+# It only ever sends a group of trips back to the written order, in which a sum may not overflow.
+_REGROUPED = ops.Failure(OverflowError, "")
+
 
 def trip_promotion(loop: Loop, chain: DefUseChain) -> Promotion | None:
     """The promotion of a carried array, if the commit can work out its places from the trip's index."""
@@ -36,6 +39,13 @@ def in_inner_loop(loop: Loop, value: Value) -> bool:
     return region is not loop.body
 
 
+def changes_once(loop: Loop, chain: DefUseChain) -> bool:
+    """Whether a trip takes at most one term into an accumulator, or into each place, so that the order stays."""
+    steps = [op for op in chain.steps if op.primitive is not ops.select]
+    places = {op.args[1] if op.primitive.takes_index else () for op in steps}
+    return len(places) == len(steps) and not any(in_inner_loop(loop, op.result) for op in steps)
+
+
 class Trip(PromotingCopier):
     """`outer` maps the values from around the loop. `promotions` is by position in the carry, for the arrays."""
 
@@ -43,6 +53,7 @@ class Trip(PromotingCopier):
         self, loop: Loop, flow: Flow, chains: Sequence[DefUseChain], promotions: dict[int, Promotion], outer: ir.Copier
     ) -> None:
         super().__init__(flow.live)
+        self.chains = chains
         self.loop, self.roles, self.outer = loop, [chain.role for chain in chains], outer
         for position, each in promotions.items():
             self.promote(chains[position], each)
@@ -60,7 +71,17 @@ class Trip(PromotingCopier):
             elif isinstance(role, Reduction):
                 self.mapping[old] = ir.constant(reduction_identity(role.kind, old.dtype))
         self.copy(self.loop.body.ops)
-        return [part for following in self.loop.next for part in self.parts.get(following) or [self.value(following)]]
+        scalars = [self.parts.get(following) or [self.value(following)] for following in self.loop.next]
+        for chain, parts in zip(self.chains, scalars, strict=True):
+            for part in parts if self._is_regrouped(chain) else ():
+                ops.check(part.dtype.kind != "f" or ops.isfinite(part), _REGROUPED)
+        return [part for parts in scalars for part in parts]
+
+    def _is_regrouped(self, chain: DefUseChain) -> bool:
+        """Whether a trip adds up several terms before they meet the sum so far."""
+        promotion = self.promotions.get(chain.carried)
+        is_sum = promotion.write is ops.accumulate if promotion else chain.role == Reduction("sum")
+        return is_sum and not changes_once(self.loop, chain)
 
     def commit(self, index: Value, carry: Sequence[Value], scalars: Sequence[Value]) -> list[Value]:
         """The carry after the trip with this index, whose work gave these scalars."""

@@ -18,7 +18,7 @@ from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.promotion import Promotion
 from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.simd.predication import Predicator
-from loopgrad.passes.simd.trips import Trip, in_inner_loop, trip_promotion
+from loopgrad.passes.simd.trips import Trip, changes_once, in_inner_loop, trip_promotion
 from loopgrad.target import Target
 
 MOST_OPS = 2500
@@ -75,7 +75,8 @@ class Vectorizer(LiveCopier):
         flow = Flow(work)
 
         def in_lockstep() -> list[Value]:
-            predicator = Predicator(flow.live, _stacks(work, flow), ops.iota(self.width) < size)
+            may_raise = any(each.primitive is ops.check for each in plan.flow.ops)
+            predicator = Predicator(flow.live, _stacks(work, flow), ops.iota(self.width) < size, may_raise)
             predicator.bind(work.params[0], first + predicator.lanes)
             predicator.copy(work.ops)
             return [predicator.has_failed, *map(predicator.vector, work.results)]
@@ -131,7 +132,7 @@ def _plan(loop: Loop, width: int) -> _Plan | None:
         return None
     flow = Flow(loop.body)
     chains = follow_carries(loop, flow) if len(flow.ops) <= MOST_OPS else None
-    if chains is None:
+    if chains is None or any(chain.is_ordered and not changes_once(loop, chain) for chain in chains):
         return None
     promotions = {}
     for position, chain in enumerate(chains):

@@ -1,23 +1,36 @@
 """Chooses the region for an op: outside every loop that it does not depend on, as far as it is safe to run there.
 
 An op only ever moves earlier, so no read passes a write. Outside its loop it may run where the program would not have,
-so its preconditions have to be proved there. A large op also stays inside its branch, which may seldom be taken.
+so its preconditions have to be proved there, and the work must not show. So a large op stays inside its branch, and
+leaves only a loop that is sure to make a trip. A check leaves such a loop if it is the first thing that could show.
 """
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.facts import Facts, gap
-from loopgrad.ir import Dim, Op, Region, Value
+from loopgrad.analysis.liveness import Liveness
+from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.ops.indexing import Span
 
 # An op on arrays of at most so many elements costs about as much as a mispredicted branch or two.
 CHEAP_SIZE = 16
+# One on at most so many may be wasted on a loop with no trips.
+LIGHT_SIZE = 256
 SQUARE_MATRIX_OPS = (ops.det, ops.slogdet, ops.cholesky, ops.eigh, ops.solve, ops.triangular_solve)
+
+
+class Entry(NamedTuple):
+    """What is known as a loop starts."""
+
+    has_trips: bool
+    # It reverses another loop. What it repeats of that one's work has been hoisted, and guarded, already.
+    is_reverse: bool
 
 
 class Hoister:
@@ -25,16 +38,17 @@ class Hoister:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self.bodies: set[Region | None] = set()
+        self.bodies: dict[Region | None, Entry] = {}
         self.branches: set[Region | None] = set()
 
     def home(self, op: Op, args: tuple[Any, ...]) -> Region | None:
         """The region to record this op in, on these new arguments, if it is not the open one."""
-        if op.primitive.effect or op.primitive.in_place or op.regions:
+        is_check = op.primitive is ops.check
+        if (op.primitive.effect and not is_check) or op.primitive.in_place or op.regions:
             return None
         for region in reversed(list(self._outside_loops(op, ir.values_in(args)))):
             with ir.inside(region):
-                if is_safe(op.primitive, args, self.facts):
+                if is_check or is_safe(op.primitive, args, self.facts):
                     return region
         return None
 
@@ -42,17 +56,55 @@ class Hoister:
         needed = max((operand.region.depth for operand in operands if operand.region is not None), default=0)
         region = ir.current_region()
         while region is not None and region.parent is not None and region.depth > needed:
-            if region in self.bodies:
+            if region in self.bodies and _may_leave(op, region, self.bodies[region]):
                 yield region.parent
-            elif region not in self.branches or not _is_cheap(op):
+            elif region not in self.branches or op.primitive.effect or not costs.touches_at_most(op, CHEAP_SIZE):
                 return
             region = region.parent
 
 
-def _is_cheap(op: Op) -> bool:
-    touched = op.results if op.primitive is ops.read else (*op.operands, *op.results)
-    sizes = [ir.static_size(value.shape) for value in touched]
-    return all(size is not None and size <= CHEAP_SIZE for size in sizes)
+def _may_leave(op: Op, body: Region, entry: Entry) -> bool:
+    """`body` holds what comes before the op. An invariant check in it may be there to stop just this work."""
+    if op.primitive.effect:
+        return entry.has_trips and not any(each.has_effect or each.regions for each in body.ops)
+    if not _is_heavy(op) or entry.is_reverse:
+        return True
+    tests = (each.operands[0] for each in body.ops if each.has_effect and each.operands)
+    return entry.has_trips and (not _expands(op) or all(map(body.encloses, tests)))
+
+
+def _is_heavy(op: Op) -> bool:
+    """A view is free, unless it may have to copy another."""
+    source = op.operands[0].op if op.primitive is ops.reshape else None
+    is_free = not op.primitive.cycles and not (source and source.primitive.view)
+    return not is_free and not costs.touches_at_most(op, LIGHT_SIZE)
+
+
+def _expands(op: Op) -> bool:
+    """Whether it may work on far more elements than are in memory."""
+    sources = (operand.op for operand in op.operands if operand.op)
+    return op.primitive is ops.iota or any(
+        each.primitive is ops.broadcast or (each.primitive.view and _expands(each)) for each in sources
+    )
+
+
+def has_heavy_invariant(loop: Loop, live: Liveness, unchanged: Container[Value]) -> bool:
+    """Whether much work might leave a loop, once it is known to make a trip."""
+    varying = {param for param in loop.body.params if param not in unchanged}
+
+    def search(region: Region) -> bool:
+        for op in filter(live.ops.__contains__, region.ops):
+            if op.regions or op.primitive.effect or op.primitive.in_place or not varying.isdisjoint(op.operands):
+                varying.update(op.results)
+                if op.primitive.repeats and isinstance(Loop.of(op).count, int):
+                    varying.update(param for param in op.regions[0].params if param not in unchanged)
+                    if search(op.regions[0]):
+                        return True
+            elif _is_heavy(op):
+                return True
+        return False
+
+    return search(loop.body)
 
 
 def is_safe(primitive: ir.Primitive, args: tuple[Any, ...], facts: Facts) -> bool:

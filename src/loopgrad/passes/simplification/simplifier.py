@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from loopgrad import ir, ops
@@ -18,8 +19,11 @@ from loopgrad.passes import branches
 from loopgrad.passes.pruning import LiveCopier, replaced
 from loopgrad.passes.simplification.counters import counter_bounds
 from loopgrad.passes.simplification.forwarding import Knowledge, forwarding, settled
-from loopgrad.passes.simplification.hoisting import Hoister
+from loopgrad.passes.simplification.hoisting import Entry, Hoister, has_heavy_invariant
 from loopgrad.passes.simplification.identities import before_broadcast, identities, simplified
+
+# No vector is long enough for its sum to overflow once it is multiplied by this.
+SUM_SCALE = 2.0**-48
 
 
 class Simplifier(LiveCopier):
@@ -195,6 +199,29 @@ class Simplifier(LiveCopier):
             return (ir.constant(0), *self.values(old.init))
         if isinstance(count, int) and loops.gains_from_unrolling(old, count):
             return self._unrolled(old, count)
+        is_sure = self._has_trips(go, count) or old.options.reverses is not None
+        if not is_sure and has_heavy_invariant(old, self.live, self.unchanged):
+            return self._under_a_branch(old, go if count is None else go & (ir.as_value(count) > 0))
+        return self._record_trips(old)
+
+    def _has_trips(self, go: Value, count: Dim | None) -> bool:
+        return bool(go.const) and (count is None or self.known.at_least(count, 1))
+
+    def _under_a_branch(self, old: Loop, has_trips: Value) -> Sequence[Value]:
+        """Record a loop in a branch that is taken if it makes a trip, where its invariant work can go."""
+        results = (old.trips, *old.final)
+        kept = [at for at, result in enumerate(results) if result in self.live and result not in self.unchanged]
+
+        def side(holds: bool) -> list[Value]:
+            self.enter_branch(has_trips, holds)
+            values = self._record_trips(old) if holds else (ir.constant(0), *self.values(old.init))
+            return self._yielded(values[at] for at in kept)
+
+        return self._originals(
+            results, replaced(results, kept, ir.cond(has_trips, partial(side, True), partial(side, False)))
+        )
+
+    def _record_trips(self, old: Loop) -> Sequence[Value]:
         self.steps.update(loops.steps(old))
         vectors = loops.reduced_vectors(old)
         self.reduced.update(vectors)
@@ -213,7 +240,7 @@ class Simplifier(LiveCopier):
         index[vector.axis] = ops.Span(index[vector.axis], vector.step, count)
 
         def reduced() -> list[Value]:
-            return [vector.combine(first, ops.reduce(ops.read(array, index), vector.kind))]
+            return [_reduction(vector, first, ops.read(array, index))]
 
         is_prefix = index == [ops.Span(ir.constant(0), 1, count)]
         return ir.cond(is_prefix or count > 0, reduced, lambda: [first])[0]
@@ -230,7 +257,8 @@ class Simplifier(LiveCopier):
 
     def enter_body(self, old: Loop, count: Dim | None) -> None:
         index = self.value(old.index)
-        self.hoister.bodies.add(ir.current_region())
+        has_trips = self._has_trips(self.value(old.go), count)
+        self.hoister.bodies[ir.current_region()] = Entry(has_trips, old.options.reverses is not None)
         if count is not None:
             self.known.assume_trip(index, count)
         for position in self.live_positions(old.carry):
@@ -250,3 +278,15 @@ class Simplifier(LiveCopier):
             self.copy(old.body.ops)
             carry = replaced(carry, kept, [self.value(old.next[position]) for position in kept])
         return (ir.constant(count), *carry)
+
+
+def _reduction(vector: loops.ReducedVector, first: Value, items: Value) -> Value:
+    """A sum may overflow in this order and not in the loop's. Then it is taken again, on a scale at which it cannot."""
+    total = vector.combine(first, ops.reduce(items, vector.kind))
+    if vector.kind != "sum" or total.dtype.kind != "f":
+        return total
+
+    def scaled() -> list[Value]:
+        return [vector.combine(first * SUM_SCALE, ops.reduce(items * SUM_SCALE, "sum")) * (1 / SUM_SCALE)]
+
+    return ir.cond(ops.isfinite(total), lambda: [total], scaled)[0]
