@@ -4,6 +4,7 @@
 store, `Forward` records the program with its `Tape`, and `Backward` records the transposes of the tangent ops.
 """
 
+from loopgrad.autodiff.activity import seen_only_by_conditions
 from loopgrad.autodiff.batching import jacobian, stacked
 from loopgrad.autodiff.custom.implicit import Convergence, fixed_point
 from loopgrad.autodiff.custom.pullbacks import with_pullback
@@ -19,6 +20,7 @@ __all__ = [
     "jacobian",
     "jvp",
     "pending",
+    "seen_only_by_conditions",
     "stacked",
     "vjp",
     "with_pullback",

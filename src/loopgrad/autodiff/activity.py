@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from loopgrad import ops
+from loopgrad import ir, ops
 from loopgrad.analysis.flow import reachable
+from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.derivatives import is_inexact
+from loopgrad.passes.calls import without_calls
 
 
 class Flow:
@@ -39,6 +41,30 @@ class Flow:
             for source in sources:
                 self._sources[target].append(source)
                 self._targets[source].append(target)
+
+
+def seen_only_by_conditions(
+    region: Region, arguments: Sequence[Sequence[int]], of: Sequence[int]
+) -> dict[int, ir.Source | None]:
+    """The arguments that sway the results at `of`, but give them no slope, each with the line of its first comparison.
+
+    An argument is a group of the region's parameters, given by their positions.
+    """
+    region = without_calls(region)
+    flow, results = Flow(region), [region.results[at] for at in of]
+    useful, found = flow.useful(results), {}
+    groups = [[region.params[at] for at in group] for group in arguments]
+    for number, params in enumerate(groups):
+        if useful.isdisjoint(params):
+            varied, live = flow.varied(filter(is_inexact, params)), Liveness(region, results, effects=False)
+            tests = (op for op in region.walk() if op in live and _compares(op) and not varied.isdisjoint(op.operands))
+            if test := next(tests, None):
+                found[number] = test.source
+    return found
+
+
+def _compares(op: Op) -> bool:
+    return isinstance(op.primitive, ops.Elementwise) and op.result.dtype == ir.BOOL
 
 
 def deferrals(region: Region, active: set[Value], inherited: Sequence[Op] = ()) -> dict[Region, list[Op]]:

@@ -69,7 +69,7 @@ class Squares:
         if op.primitive is ops.power:
             return self._of_power(op)
         is_product = op.primitive is ops.mul or (op.primitive is ops.matmul and not op.result.shape)
-        square = self._square(op, *op.args, op.primitive) if is_product else None
+        square = self._square(op, op.args[0], op.args[1], op.primitive) if is_product else None
         return None if square is None else square.tangent
 
     def _of_power(self, op: Op) -> Value | None:
@@ -104,7 +104,7 @@ class Squares:
         for inner in _linear_operands(op):
             if op.args.count(inner) == 1 and (pairs := self._pairs(inner, inner if a is b else other, home)):
                 redo = functools.partial(self._with_operand, op, inner)
-                return [(redo(p), redo(q) if a is b else q)[:: 1 if later is a else -1] for p, q in pairs]
+                return [(redo(p), redo(q) if a is b else q) for p, q in pairs]
         return []
 
     def _with_operand(self, op: Op, old: Value, new: Dual) -> Dual:
