@@ -7,7 +7,7 @@ from generated.comparing import load
 
 import loopgrad as lg
 from loopgrad import ir, ops
-from loopgrad.staging.interpreter import statements
+from loopgrad.staging import Stager
 
 
 def ops_of(graph, primitive):
@@ -101,8 +101,8 @@ def nest(depth):
 
 
 def test_nested_loops_are_not_staged_exponentially_often(monkeypatch):
-    staged, block = [], statements.block
-    monkeypatch.setattr(statements, "block", lambda stager, body: staged.append(body) or block(stager, body))
+    staged, block = [], Stager.block
+    monkeypatch.setattr(Stager, "block", lambda stager, body: staged.append(body) or block(stager, body))
     program = nest(12)
     assert lg.jit(program, backend="reference")(0.5, 1) == program(0.5, 1)
     assert len(staged) < 2 * 12**2

@@ -71,18 +71,18 @@ class Compiled(staging.Intrinsic):
             raise programs.changed_while_staged(program)
         return result
 
-    def stage(self, stager: staging.Stager, /, *args: Any, **kwargs: Any) -> Any:
-        return stager.call(self.function, *args, **kwargs)
+    def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> Any:
+        return cx.call(self.function, *args, **kwargs)
 
     def stage_call(self, /, *args: Any, **kwargs: Any) -> programs.StagedCall:
         return programs.stage_call(self, args, kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """For each loop: what it carries, what a gradient stores on each trip, and where it allocates."""
+        """For each loop: what it carries, what a gradient stores, where it allocates, or why it is unrolled."""
         from loopgrad.api.explain import explain
 
         call = self.stage_call(*args, **kwargs)
-        return explain(call.graph, call.program.donated)
+        return explain(call.graph, call.program.donated, call.program.choices)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

@@ -11,19 +11,21 @@ from loopgrad.api import trees
 from loopgrad.api.tracing import Traced, chosen_positions, inexact_leaves, require_inexact, trace_call, whole
 from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.ir import Region, Value
-from loopgrad.library import numpy as npa
-from loopgrad.library.numpy import Array
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.staging import Intrinsic, Stager
+from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging.protocol.kinds import kind_of, members
 from loopgrad.staging.values import host
-from loopgrad.staging.values.objects import Choice, List, Partial, is_number
+from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.objects import Partial, TaggedUnion, is_number
+from loopgrad.staging.values.requests import NeedsConstant
+from loopgrad.staging.values.scalars import number
 
 Argnums = int | tuple[int, ...]
 
 
-def _traced(stager: Stager, function: Any, *call: Any) -> Traced:
+def _traced(cx: Context, function: Any, *call: Any) -> Traced:
     with autodiff.pending():
-        return trace_call(stager, function, *call)
+        return trace_call(cx, function, *call)
 
 
 def _selected(argnums: Argnums, parts: tuple[Any, ...]) -> Any:
@@ -39,9 +41,9 @@ class Gradient(Intrinsic):
     debug_nans: bool
     on_nan: ops.Failure | None = None
 
-    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        positions = chosen_positions(stager, self.argnums, args)
-        traced = _traced(stager, function, args, kwargs, positions, lambda result: self._split(stager, result))
+    def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        positions = chosen_positions(cx, self.argnums, args)
+        traced = _traced(cx, function, args, kwargs, positions, lambda result: self._split(cx, result))
         results, pullback = autodiff.vjp(
             traced.region,
             traced.inputs,
@@ -51,58 +53,59 @@ class Gradient(Intrinsic):
             on_nan=self.on_nan,
         )
         slopes = pullback([ir.constant(1, results[position].dtype) for position in traced.outputs])
-        gradient = _selected(self.argnums, trees.derivative_like(stager, tuple(args[at] for at in positions), slopes))
-        result = traced.result(stager, results)
+        gradient = _selected(self.argnums, trees.derivative_like(cx, tuple(args[at] for at in positions), slopes))
+        result = traced.result(cx, results)
         if self.with_value:
             return result, gradient
         return (gradient, result[1]) if self.has_aux else gradient
 
-    def _split(self, stager: Stager, result: Any) -> tuple[Any, Any]:
-        value = result = stager.usable(result)
+    def _split(self, cx: Context, result: Any) -> tuple[Any, Any]:
+        value = result = cx.usable(result)
         if self.has_aux:
             if not (isinstance(result, tuple) and len(result) == 2):
-                stager.throw(TypeError, ("with has_aux=True, the function has to return a pair: (value, aux)",))
-            value = stager.usable(result[0])
-        return _real_number(stager, value), result
+                cx.throw(TypeError, ("with has_aux=True, the function has to return a pair: (value, aux)",))
+            value = cx.usable(result[0])
+        return _real_number(cx, value), result
 
 
-def _real_number(stager: Stager, value: Any) -> Any:
+def _real_number(cx: Context, value: Any) -> Any:
     """What to differentiate. Where its type depends on the path, that is the number on the path that was taken."""
-    if type(value) is Choice:
-        return stager.split(value, lambda option: stager.call(float, _real_number(stager, option)))
+    if type(value) is TaggedUnion:
+        return cx.split(value, lambda option: cx.call(float, _real_number(cx, option)))
     if not (is_number(value) or (type(value) is Array and not value.ndim)):
         what = "an array" if type(value) is Array else "something else"
         hint = "Sum it, use has_aux=True for further results, or use `jacobian` or `vjp`"
-        stager.throw(TypeError, (f"a gradient is that of one number, but the function returns {what}. {hint}",))
-    if trees.leaves(stager, value)[0].dtype.kind == "c":
-        stager.throw(TypeError, ("a gradient is that of a real number, but the function returns a complex one",))
+        cx.throw(TypeError, (f"a gradient is that of one number, but the function returns {what}. {hint}",))
+    if trees.leaves(cx, value)[0].dtype.kind == "c":
+        cx.throw(TypeError, ("a gradient is that of a real number, but the function returns a complex one",))
     return value
 
 
 @dataclass(frozen=True)
 class Jvp(Intrinsic):
-    def stage(self, stager: Stager, /, f: Any, primals: Any, tangents: Any) -> Any:
-        args = _arguments(stager, primals)
-        changes = trees.matching(stager, args, tangents, "tangent")
-        _forbid_moving_integers(stager, args, _arguments(stager, tangents))
-        traced = _traced(stager, f, args, {}, range(len(args)))
+    def stage(self, cx: Context, /, f: Any, primals: Any, tangents: Any) -> Any:
+        args = _arguments(cx, primals)
+        changes = trees.matching(cx, args, tangents, "tangent")
+        _forbid_moving_integers(cx, args, _arguments(cx, tangents))
+        traced = _traced(cx, f, args, {}, range(len(args)))
         results, outputs = autodiff.jvp(traced.region, traced.inputs, changes)
-        value = traced.result(stager, results)
-        return value, trees.derivative_like(stager, value, outputs[: traced.count])
+        value = traced.result(cx, results)
+        return value, trees.derivative_like(cx, value, outputs[: traced.count])
 
 
-def _forbid_moving_integers(stager: Stager, args: Sequence[Any], tangents: Sequence[Any]) -> None:
+def _forbid_moving_integers(cx: Context, args: Sequence[Any], tangents: Sequence[Any]) -> None:
     for position, (arg, tangent) in enumerate(zip(args, tangents, strict=True)):
-        for leaf in () if inexact_leaves(stager, arg) else trees.leaves(stager, tangent):
+        for leaf in () if inexact_leaves(cx, arg) else trees.leaves(cx, tangent):
             text = f"argument {position} holds only integers, so its tangent has to be zero or None: pass floats"
             host.require(ops.reduce(ops.eq(leaf, 0), "min"), TypeError, text)
 
 
-def _arguments(stager: Stager, primals: Any) -> tuple[Any, ...]:
-    items = primals.value if isinstance(primals, List) else primals
-    if not isinstance(items, tuple):
-        stager.throw(TypeError, ("primals and tangents are tuples, with an entry for each argument",))
-    return tuple(items)
+def _arguments(cx: Context, primals: Any) -> tuple[Any, ...]:
+    found = members(primals)
+    if found is None or found.tree.names is not None:
+        cx.need(NeedsConstant(kind_of(primals).varying_build(primals)))
+        cx.throw(TypeError, ("primals and tangents are tuples, with an entry for each argument",))
+    return tuple(found.parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,26 +114,26 @@ class Pullback(Intrinsic):
 
     region: Region
 
-    def stage(self, stager: Stager, residuals: Any, args: Any, value: Any, cotangent: Any, /) -> Any:
-        given = (*trees.matching(stager, value, cotangent, "cotangent"), *trees.leaves(stager, residuals))
-        return trees.derivative_like(stager, args, ir.Copier().inline(self.region, given))
+    def stage(self, cx: Context, residuals: Any, args: Any, value: Any, cotangent: Any, /) -> Any:
+        given = (*trees.matching(cx, value, cotangent, "cotangent"), *trees.leaves(cx, residuals))
+        return trees.derivative_like(cx, args, ir.Copier().inline(self.region, given))
 
 
 @dataclass(frozen=True)
 class Vjp(Intrinsic):
     """Gives the value, a `Pullback`, and all of that one's arguments but the cotangent."""
 
-    def stage(self, stager: Stager, function: Any, /, *args: Any) -> Any:
-        require_inexact(stager, args, "the call")
-        traced = _traced(stager, function, args, {}, range(len(args)))
+    def stage(self, cx: Context, function: Any, /, *args: Any) -> Any:
+        require_inexact(cx, args, "the call")
+        traced = _traced(cx, function, args, {}, range(len(args)))
         results, pullback = autodiff.vjp(traced.region, traced.inputs, of=traced.outputs)
         types = [results[position].type for position in traced.outputs]
         region, residuals = closed(passes.prepare(ir.trace(lambda *cotangents: pullback(cotangents), types)))
-        held = tuple(Array.new(each) if each.shape else npa.number(each, python=False) for each in residuals)
+        held = tuple(Array.new(each) if each.shape else number(each, python=False) for each in residuals)
         return (
-            traced.result(stager, results),
+            traced.result(cx, results),
             Pullback(region),
-            (held, stager.copy(args), traced.result(stager, results)),
+            (held, cx.copy(args), traced.result(cx, results)),
         )
 
 
@@ -140,42 +143,42 @@ class Pulled(Intrinsic):
 
     positions: tuple[int, ...]
 
-    def stage(self, stager: Stager, function: Any, cotangent: Any, /, *args: Any) -> Any:
-        traced = _traced(stager, function, args, {}, self.positions)
+    def stage(self, cx: Context, function: Any, cotangent: Any, /, *args: Any) -> Any:
+        traced = _traced(cx, function, args, {}, self.positions)
         results, pullback = autodiff.vjp(quiet(traced.region), traced.inputs, of=traced.outputs)
-        slopes = pullback(trees.matching(stager, traced.result(stager, results), cotangent, "cotangent"))
-        return trees.derivative_like(stager, tuple(args[position] for position in self.positions), slopes)
+        slopes = pullback(trees.matching(cx, traced.result(cx, results), cotangent, "cotangent"))
+        return trees.derivative_like(cx, tuple(args[position] for position in self.positions), slopes)
 
 
 @dataclass(frozen=True)
 class Jacobian(Intrinsic):
     argnums: Argnums
 
-    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        positions = chosen_positions(stager, self.argnums, args)
-        args = tuple(trees.regular(stager, arg, "jacobian") if at in positions else arg for at, arg in enumerate(args))
+    def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        positions = chosen_positions(cx, self.argnums, args)
+        args = tuple(trees.regular(cx, arg, "jacobian") if at in positions else arg for at, arg in enumerate(args))
         with autodiff.pending():
             traced = trace_call(
-                stager, function, args, kwargs, positions, lambda each: whole(trees.regular(stager, each, "jacobian"))
+                cx, function, args, kwargs, positions, lambda each: whole(trees.regular(cx, each, "jacobian"))
             )
             region = traced.differentiated()
         if any(value.dtype.kind == "c" for value in (*region.params, *region.results)):
-            stager.throw(TypeError, ("a Jacobian is that of real results in real arguments: use `jvp` or `vjp`",))
+            cx.throw(TypeError, ("a Jacobian is that of real results in real arguments: use `jvp` or `vjp`",))
         chosen = tuple(args[position] for position in positions)
-        rows = [_filled(stager, chosen, blocks) for blocks in autodiff.jacobian(region, traced.inputs)]
-        return _filled(stager, traced.model(stager), [_selected(self.argnums, row) for row in rows])
+        rows = [_filled(cx, chosen, blocks) for blocks in autodiff.jacobian(region, traced.inputs)]
+        return _filled(cx, traced.model(cx), [_selected(self.argnums, row) for row in rows])
 
 
 @dataclass(frozen=True)
 class Hessian(Intrinsic):
     argnums: Argnums
 
-    def stage(self, stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         jacobian = Jacobian(self.argnums)
-        return jacobian.stage(stager, Partial(jacobian, (function,)), *args, **kwargs)
+        return jacobian.stage(cx, Partial(jacobian, (function,)), *args, **kwargs)
 
 
-def _filled(stager: Stager, tree: Any, blocks: Sequence[Value | Any]) -> Any:
+def _filled(cx: Context, tree: Any, blocks: Sequence[Value | Any]) -> Any:
     """The tree with a block for each inexact leaf, and `None` for each other."""
     each = iter(blocks)
-    return trees.with_leaves(stager, tree, [next(each) if is_inexact(x) else None for x in trees.leaves(stager, tree)])
+    return trees.with_leaves(cx, tree, [next(each) if is_inexact(x) else None for x in trees.leaves(cx, tree)])

@@ -8,8 +8,8 @@ from typing import Any
 
 from loopgrad import backends, passes, staging
 from loopgrad.api import programs
-from loopgrad.staging.boundary import structure
 from loopgrad.staging.boundary.guards import as_tuple
+from loopgrad.staging.protocol import structure
 from loopgrad.staging.values.scalars import PYTHON_TYPES
 
 Entry = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -40,17 +40,20 @@ def _direct_ending(program: staging.Program) -> list[str]:
     result, changes = _expression(program, program.result, set()), program.changes.changes
     if result is None or not all(isinstance(change.value, structure.Elements) for change in changes):
         return []
-    homes = {change.value.leaf: program.guards.objects[change.position] for change in changes}  # type: ignore[attr-defined]
+    targets = {change.value.leaf: program.guards.objects[change.position] for change in changes}  # type: ignore[attr-defined]
     arrays = [leaf for leaf, value in enumerate(program.graph.outputs) if value.ndim]
     apart = [
-        f"outputs[{leaf}] is not outputs[{own}] and outputs[{leaf}] is not {home}"
-        for own, home in homes.items()
+        f"outputs[{leaf}] is not outputs[{own}] and outputs[{leaf}] is not {target}"
+        for own, target in targets.items()
         for leaf in arrays
         if leaf != own
     ]
     return [
-        f"if {' and '.join([*apart, *(f'{home}.flags.writeable' for home in homes.values())]) or True}:",
-        *(f"    if outputs[{leaf}] is not {home}: {home}[...] = outputs[{leaf}]" for leaf, home in homes.items()),
+        f"if {' and '.join([*apart, *(f'{target}.flags.writeable' for target in targets.values())]) or True}:",
+        *(
+            f"    if outputs[{leaf}] is not {target}: {target}[...] = outputs[{leaf}]"
+            for leaf, target in targets.items()
+        ),
         f"    return {result}",
     ]
 
@@ -71,7 +74,7 @@ def _expression(program: staging.Program, part: structure.Structure, seen: set[i
         case structure.Shared(number, structure.Elements(leaf, order)) if order != "F" and number not in seen:
             seen.add(number)
             return f"outputs[{leaf}]" if program.graph.outputs[leaf].ndim else None
-        case structure.Group(python_type, None, parts) if python_type is tuple:
+        case structure.Group(tree, parts) if tree.python_type is tuple:
             items = [_expression(program, each, seen) for each in parts]
             return as_tuple(items) if all(items) else None  # type: ignore[arg-type]
     return None

@@ -15,6 +15,7 @@ from loopgrad.autodiff.sweeps.tape import TAPE
 from loopgrad.codegen import cpu
 from loopgrad.ir import Dim, Loop, Op, Region, Source, Value
 from loopgrad.ir.printer import dtype_name
+from loopgrad.staging.policy import Choice
 
 
 class Explanation(str):
@@ -24,9 +25,11 @@ class Explanation(str):
         return str(self)
 
 
-def explain(graph: ir.Graph, donated: Collection[int] = ()) -> Explanation:
+def explain(graph: ir.Graph, donated: Collection[int] = (), choices: Iterable[Choice] = ()) -> Explanation:
     graph = passes.prune(passes.finalize(graph))
     lines = list(_Report(graph, donated).region(graph.body, 0))
+    for choice in choices:
+        lines += [_heading(choice.source), f"    {choice.what:<11}{choice.why}"]
     return Explanation("\n".join(lines or [f"{graph.name} has no loops."]))
 
 
@@ -56,8 +59,7 @@ class _Report:
 
     def _loop(self, op: Op) -> Iterator[str]:
         loop, source = Loop.of(op), op.source
-        text = linecache.getline(source.file, source.line).strip() if source else ""
-        yield f"{_place(source)}: {text}" if text else f"loop at {_place(source)}"
+        yield _heading(source)
         yield f"    carries    {_listed(_carried(loop, self.tapes))}"
         yield f"    trips      {'independent' if source in self.independent else 'in order'}"
         if self.has_gradient:
@@ -65,6 +67,11 @@ class _Report:
         yield f"    allocates  {_at(self.events['allocation', source])}"
         if copies := self.events["copy", source]:
             yield f"    copies     a whole array {_at(copies)}"
+
+
+def _heading(source: Source | None) -> str:
+    text = linecache.getline(source.file, source.line).strip() if source else ""
+    return f"{_place(source)}: {text}" if text else f"at {_place(source)}"
 
 
 def _outside_loops(region: Region) -> Iterator[Op]:

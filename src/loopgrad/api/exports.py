@@ -11,9 +11,9 @@ import numpy as np
 from loopgrad import ir, ops, passes, staging
 from loopgrad.api.compiled import Compiled
 from loopgrad.errors import UnsupportedError
-from loopgrad.staging.boundary import structure
 from loopgrad.staging.objects import layouts
 from loopgrad.staging.program import definition_of, parameter_names
+from loopgrad.staging.protocol import structure
 
 FreeAxes = Mapping[str, Collection[int]]
 
@@ -71,15 +71,15 @@ class _Tensors(staging.Intrinsic):
     def __init__(self, function: Any) -> None:
         self.function = function
 
-    def stage(self, stager: staging.Stager, /, *args: Any, **kwargs: Any) -> tuple[ir.Value, ...]:
-        leaves, parts = stager.flatten(stager.call(self.function, *args, **kwargs))
+    def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> tuple[ir.Value, ...]:
+        leaves, parts = cx.flatten(cx.call(self.function, *args, **kwargs))
         return tuple(leaves[position] for position in self._positions(parts))
 
     def _positions(self, part: staging.Structure) -> Iterator[int]:
         match part:
             case structure.Number() | structure.Elements():
                 yield part.leaf
-            case structure.Columns(layouts.Numbers() | layouts.Arrays(ragged=False)):
+            case layouts.Columns(layouts.Numbers() | layouts.Arrays(ragged=False)):
                 yield part.leaves[0]
             case structure.Shared():
                 yield from self._positions(part.inner)

@@ -13,8 +13,8 @@ from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
 from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with_inexact_leaves
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.staging import Intrinsic, Stager
-from loopgrad.staging.values.objects import Native
+from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging.protocol.models import Model
 
 
 class CustomVjp(Intrinsic):
@@ -31,15 +31,15 @@ class CustomVjp(Intrinsic):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    def stage(self, stager: Stager, /, *args: Any, **kwargs: Any) -> Any:
+    def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
         if not autodiff.is_pending():
-            return stager.call(self.function, *args, **kwargs)
+            return cx.call(self.function, *args, **kwargs)
         signature = inspect.signature(self.function)
-        bound = stager.evaluated(signature.bind, *args, **kwargs)
+        bound = cx.evaluated(signature.bind, *args, **kwargs)
         for name in signature.parameters.keys() - bound.arguments.keys():
             if (default := signature.parameters[name].default) is not inspect.Parameter.empty:
-                bound.arguments[name] = stager.outside.held(default)
-        return _stage_rule(stager, stager.outside.held(self._rule).value, bound.args, bound.kwargs)
+                bound.arguments[name] = cx.held(default)
+        return _stage_rule(cx, cx.held(self._rule).value, bound.args, bound.kwargs)
 
     def __reduce__(self) -> Any:
         """By name, if it has taken its function's place in a module."""
@@ -53,68 +53,68 @@ class StagedCustomVjp(Intrinsic):
     def __init__(self, function: Any) -> None:
         self.function = function
         self._rule: dict[str, Any] = {}
-        self.defvjp = Native(lambda stager, forward, backward: self._rule.update(forward=forward, backward=backward))
+        self.defvjp = Model(lambda cx, forward, backward: self._rule.update(forward=forward, backward=backward))
 
-    def stage(self, stager: Stager, /, *args: Any, **kwargs: Any) -> Any:
+    def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
         if not autodiff.is_pending():
-            return stager.call(self.function, *args, **kwargs)
-        return _stage_rule(stager, self._rule, args, kwargs)
+            return cx.call(self.function, *args, **kwargs)
+        return _stage_rule(cx, self._rule, args, kwargs)
 
 
-def _stage_rule(stager: Stager, rule: Mapping[str, Any], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+def _stage_rule(cx: Context, rule: Mapping[str, Any], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
     if not rule:
-        stager.refuse("This custom_vjp function has no rule.", "Give it one with `.defvjp(forward, backward)`.")
+        cx.refuse("This custom_vjp function has no rule.", "Give it one with `.defvjp(forward, backward)`.")
     if keywords:
-        stager.refuse("The rule of a custom_vjp function has no place for these keywords.", "Pass them by position.")
-    return _with_pullback(stager, rule["forward"], rule["backward"], args)
+        cx.refuse("The rule of a custom_vjp function has no place for these keywords.", "Pass them by position.")
+    return _with_pullback(cx, rule["forward"], rule["backward"], args)
 
 
-def _with_pullback(stager: Stager, forward: Any, backward: Any, args: tuple[Any, ...]) -> Any:
+def _with_pullback(cx: Context, forward: Any, backward: Any, args: tuple[Any, ...]) -> Any:
     """The result of `forward`, with `backward` as its pullback."""
 
-    def run(stager: Stager, *copies: Any) -> Any:
-        before = trees.leaves(stager, copies)
-        pair = stager.usable(stager.call(forward, *copies))
+    def run(cx: Context, *copies: Any) -> Any:
+        before = trees.leaves(cx, copies)
+        pair = cx.usable(cx.call(forward, *copies))
         if not (isinstance(pair, tuple) and len(pair) == 2):
-            stager.throw(TypeError, ("the forward function of a custom_vjp has to return a pair: (value, residuals)",))
-        if trees.leaves(stager, copies) != before:
-            stager.refuse("A custom_vjp function changes an argument, which its rule cannot tell.", "Change a copy.")
+            cx.throw(TypeError, ("the forward function of a custom_vjp has to return a pair: (value, residuals)",))
+        if trees.leaves(cx, copies) != before:
+            cx.refuse("A custom_vjp function changes an argument, which its rule cannot tell.", "Change a copy.")
         return pair
 
     def pull(cotangents: Sequence[ir.Value]) -> tuple[Any, ...]:
-        cotangent = trees.derivative_like(stager, value, cotangents)
-        slopes = stager.usable(stager.call(backward, stager.copy(residuals), cotangent))
+        cotangent = trees.derivative_like(cx, value, cotangents)
+        slopes = cx.usable(cx.call(backward, cx.copy(residuals), cotangent))
         if not isinstance(slopes, tuple) or len(slopes) != len(args):
             text = f"the backward function of a custom_vjp has to return a tuple of {len(args)}, one for each argument"
-            stager.throw(TypeError, (text,))
-        return tuple(trees.matching(stager, args, slopes, "cotangent from a custom_vjp's backward function"))
+            cx.throw(TypeError, (text,))
+        return tuple(trees.matching(cx, args, slopes, "cotangent from a custom_vjp's backward function"))
 
     # The rule serves one derivative. A call of the function within it is plain, unless another derivative is to come.
     with autodiff.pending(-1):
-        traced = trace_call(stager, Native(run), args, {}, range(len(args)))
-        value, residuals = traced.result(stager, ir.Copier().inline(traced.region, traced.inputs))
-        outputs = inexact_leaves(stager, value)
-        pullback, slopes = staged_region(stager, pull, outputs)
+        traced = trace_call(cx, Model(run), args, {}, range(len(args)))
+        value, residuals = traced.result(cx, ir.Copier().inline(traced.region, traced.inputs))
+        outputs = inexact_leaves(cx, value)
+        pullback, slopes = staged_region(cx, pull, outputs)
         pullback.results = slopes
     marked = autodiff.with_pullback(outputs, traced.inputs, pullback, traced.region.captures)
-    return with_inexact_leaves(stager, value, marked)
+    return with_inexact_leaves(cx, value, marked)
 
 
 @dataclass(frozen=True)
 class FixedPoint(Intrinsic):
     convergence: autodiff.Convergence
 
-    def stage(self, stager: Stager, step: Any, x0: Any, /, *params: Any) -> Any:
-        leaves = trees.leaves(stager, x0)
+    def stage(self, cx: Context, step: Any, x0: Any, /, *params: Any) -> Any:
+        leaves = trees.leaves(cx, x0)
         if not leaves:
-            stager.throw(TypeError, ("fixed_point starts from a number, an array, or a tuple or dict of them",))
+            cx.throw(TypeError, ("fixed_point starts from a number, an array, or a tuple or dict of them",))
         floats = [leaf if is_inexact(leaf) else ops.convert(leaf, ir.FLOAT) for leaf in leaves]
-        start = trees.derivative_like(stager, trees.with_leaves(stager, x0, floats), floats)
+        start = trees.derivative_like(cx, trees.with_leaves(cx, x0, floats), floats)
 
         def like_start(result: Any) -> tuple[Any, Any]:
             if result is None:
-                stager.throw(TypeError, ("the step of fixed_point has to return the next iterate",))
-            return trees.with_leaves(stager, start, trees.matching(stager, start, result, "next iterate")), ()
+                cx.throw(TypeError, ("the step of fixed_point has to return the next iterate",))
+            return trees.with_leaves(cx, start, trees.matching(cx, start, result, "next iterate")), ()
 
-        traced = trace_call(stager, step, (start, *params), {}, [0], like_start)
-        return trees.with_leaves(stager, start, autodiff.fixed_point(traced.region, floats, self.convergence))
+        traced = trace_call(cx, step, (start, *params), {}, [0], like_start)
+        return trees.with_leaves(cx, start, autodiff.fixed_point(traced.region, floats, self.convergence))

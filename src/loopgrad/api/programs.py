@@ -12,8 +12,8 @@ import numpy as np
 from loopgrad import ir, passes, staging
 from loopgrad.errors import LoopgradError
 from loopgrad.staging.boundary.guards import MISS, as_tuple
-from loopgrad.staging.boundary.structure import Rebuilding
-from loopgrad.staging.exceptions import PENDING_CHANGES
+from loopgrad.staging.interpreter.exceptions import PENDING_CHANGES
+from loopgrad.staging.protocol.structure import Rebuilding
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ def finish(program: staging.Program, outputs: Sequence[Any], objects: Sequence[A
 
 def _disentangled(program: staging.Program, outputs: Sequence[Any], objects: Sequence[Any]) -> list[Any]:
     """A backend may leave any output in the memory of a changed argument. Only that argument's own may stay there."""
-    homes = {getattr(change.value, "leaf", None): objects[change.position] for change in program.changes.changes}
+    targets = {getattr(change.value, "leaf", None): objects[change.position] for change in program.changes.changes}
     uses = Counter(map(id, (*outputs, *objects)))
     return [
         output.copy()
-        if isinstance(output, np.ndarray) and uses[id(output)] > 1 and output is not homes.get(leaf)
+        if isinstance(output, np.ndarray) and uses[id(output)] > 1 and output is not targets.get(leaf)
         else output
         for leaf, output in enumerate(outputs)
     ]

@@ -11,7 +11,7 @@ from loopgrad import ir, ops
 from loopgrad.api import trees
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.staging import Stager, Structure
+from loopgrad.staging import Context, Structure
 from loopgrad.staging.control.paths import PathEnded
 
 # Given a function's result, the part to differentiate and all that is to be kept.
@@ -41,37 +41,35 @@ class Traced:
         types = [param.type for param in self.region.params]
         return ir.trace(lambda *args: ir.Copier().inline(self.region, args)[: self.count], types)
 
-    def model(self, stager: Stager) -> Any:
+    def model(self, cx: Context) -> Any:
         """Something with the build of the result, for `trees` to fill."""
-        return self.result(stager, [ops.zeros((1,) * each.ndim, each.dtype) for each in self.region.results])
+        return self.result(cx, [ops.zeros((1,) * each.ndim, each.dtype) for each in self.region.results])
 
-    def result(self, stager: Stager, results: Sequence[Value]) -> Any:
-        return stager.unflatten(self.structure, list(results[self.count :]))
-
-
-def inexact_leaves(stager: Stager, tree: Any) -> list[Value]:
-    return [leaf for leaf in trees.leaves(stager, tree) if is_inexact(leaf)]
+    def result(self, cx: Context, results: Sequence[Value]) -> Any:
+        return cx.unflatten(self.structure, list(results[self.count :]))
 
 
-def with_inexact_leaves(stager: Stager, tree: Any, inexact: Sequence[Value]) -> Any:
+def inexact_leaves(cx: Context, tree: Any) -> list[Value]:
+    return [leaf for leaf in trees.leaves(cx, tree) if is_inexact(leaf)]
+
+
+def with_inexact_leaves(cx: Context, tree: Any, inexact: Sequence[Value]) -> Any:
     each = iter(inexact)
-    return trees.with_leaves(
-        stager, tree, [next(each) if is_inexact(leaf) else leaf for leaf in trees.leaves(stager, tree)]
-    )
+    return trees.with_leaves(cx, tree, [next(each) if is_inexact(leaf) else leaf for leaf in trees.leaves(cx, tree)])
 
 
-def staged_region(stager: Stager, code: Callable[[Sequence[Value]], Any], like: Sequence[Value]) -> tuple[Region, Any]:
+def staged_region(cx: Context, code: Callable[[Sequence[Value]], Any], like: Sequence[Value]) -> tuple[Region, Any]:
     """A region, still without results, that holds `code(parameters)`, and what that gave."""
     with contextlib.suppress(PathEnded), ir.inside(ir.new_region()) as region:
         params = [ir.parameter(each.dtype, each.shape, each.name) for each in like]
-        return region, stager.isolated(lambda: code(params))
+        return region, cx.isolated(lambda: code(params))
     # It always raises, so there is nothing to transform. Staged in place, it raises as the plain function would.
     code(like)
     raise AssertionError("code that always raised has returned")
 
 
 def trace_call(
-    stager: Stager,
+    cx: Context,
     function: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
@@ -80,35 +78,35 @@ def trace_call(
 ) -> Traced:
     """The region's parameters stand for the arguments at `positions`. The function gets copies of all of them."""
     chosen = tuple(args[position] for position in positions)
-    inputs = inexact_leaves(stager, chosen)
+    inputs = inexact_leaves(cx, chosen)
 
     def call(params: Sequence[Value]) -> Any:
-        given = dict(zip(positions, with_inexact_leaves(stager, chosen, params), strict=True))
-        copies = [given[position] if position in given else stager.copy(arg) for position, arg in enumerate(args)]
-        return split(stager.call(function, *copies, **{name: stager.copy(arg) for name, arg in kwargs.items()}))
+        given = dict(zip(positions, with_inexact_leaves(cx, chosen, params), strict=True))
+        copies = [given[position] if position in given else cx.copy(arg) for position, arg in enumerate(args)]
+        return split(cx.call(function, *copies, **{name: cx.copy(arg) for name, arg in kwargs.items()}))
 
-    region, (part, kept) = staged_region(stager, call, inputs)
+    region, (part, kept) = staged_region(cx, call, inputs)
     with ir.inside(region):
-        outputs = inexact_leaves(stager, part)
-        rest, structure = stager.flatten(kept)
+        outputs = inexact_leaves(cx, part)
+        rest, structure = cx.flatten(kept)
         region.results = (*outputs, *rest)
     return Traced(region, inputs, len(outputs), structure)
 
 
-def require_inexact(stager: Stager, tree: Any, what: str) -> None:
-    if not inexact_leaves(stager, tree):
-        holds = "only integers" if trees.leaves(stager, tree) else "no number"
-        stager.throw(TypeError, (f"{what} holds {holds}, so it has no derivative: pass floats",))
+def require_inexact(cx: Context, tree: Any, what: str) -> None:
+    if not inexact_leaves(cx, tree):
+        holds = "only integers" if trees.leaves(cx, tree) else "no number"
+        cx.throw(TypeError, (f"{what} holds {holds}, so it has no derivative: pass floats",))
 
 
-def chosen_positions(stager: Stager, argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
+def chosen_positions(cx: Context, argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
     """The positions that `argnums` names, each of an argument that has a derivative."""
     positions = []
     for number in (argnums,) if isinstance(argnums, int) else argnums:
         if not -len(args) <= number < len(args):
-            stager.throw(TypeError, (f"argnums has {number}, but the call has {len(args)} positional arguments",))
+            cx.throw(TypeError, (f"argnums has {number}, but the call has {len(args)} positional arguments",))
         if number % len(args) in positions:
-            stager.throw(TypeError, (f"argnums names argument {number} twice",))
-        require_inexact(stager, args[number], f"argument {number}")
+            cx.throw(TypeError, (f"argnums names argument {number} twice",))
+        require_inexact(cx, args[number], f"argument {number}")
         positions.append(number % len(args))
     return positions

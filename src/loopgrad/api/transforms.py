@@ -13,9 +13,10 @@ from loopgrad import autodiff, ops
 from loopgrad.api import differentiation, given
 from loopgrad.api.compiled import Compiled, jit
 from loopgrad.api.mapping import Vmap
-from loopgrad.staging import Intrinsic, Stager
-from loopgrad.staging.stand_ins import native
-from loopgrad.staging.values.objects import Native, Partial, is_known
+from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.models import Model, model
+from loopgrad.staging.values.objects import Partial
 
 Function = Callable[..., Any]
 # So many recent transforms are remembered, so that `grad(f)(x)` in a Python loop compiles once.
@@ -29,8 +30,8 @@ class Applied(Intrinsic):
     transform: Any
     function: Any
 
-    def stage(self, stager: Stager, /, *args: Any, **kwargs: Any) -> Any:
-        return self.transform.stage(stager, self.function, *args, **kwargs)
+    def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+        return self.transform.stage(cx, self.function, *args, **kwargs)
 
 
 class _NeedsCare(Exception):
@@ -197,35 +198,35 @@ def custom_vjp(f: Function) -> given.CustomVjp:
     return given.CustomVjp(f)
 
 
-def _settings(stager: Stager, make: Function, *args: Any, **kwargs: Any) -> Any:
-    if not is_known((*args, *kwargs.values())):
-        stager.refuse("The settings of a transform have to be known when it is compiled.", "Use constants and tuples.")
-    return stager.evaluated(make, *args, **kwargs)
+def _settings(cx: Context, make: Function, *args: Any, **kwargs: Any) -> Any:
+    unknown = "The settings of a transform have to be known when it is compiled."
+    operations.known(cx, (*args, *kwargs.values()), unknown, "Use constants and tuples.")
+    return cx.evaluated(make, *args, **kwargs)
 
 
-def _stage_making(make: Function, stager: Stager, /, f: Any, *args: Any, **kwargs: Any) -> Partial:
+def _stage_making(make: Function, cx: Context, /, f: Any, *args: Any, **kwargs: Any) -> Partial:
     # Any callable will do to have the settings checked and read.
-    return Partial(_settings(stager, make, abs, *args, **kwargs).function.transform, (f,))
+    return Partial(_settings(cx, make, abs, *args, **kwargs).function.transform, (f,))
 
 
-@native(vjp, settles=False)
-def _stage_vjp(stager: Stager, f: Any, /, *args: Any) -> tuple[Any, Partial]:
-    value, pullback, held = differentiation.Vjp().stage(stager, f, *args)
+@model(vjp, settles=False)
+def _stage_vjp(cx: Context, f: Any, /, *args: Any) -> tuple[Any, Partial]:
+    value, pullback, held = differentiation.Vjp().stage(cx, f, *args)
     return value, Partial(pullback, held)
 
 
-@native(fixed_point, settles=False)
-def _stage_fixed_point(stager: Stager, /, *args: Any, **kwargs: Any) -> Any:
-    return _settings(stager, _fixed_point, **kwargs).stage(stager, *args)
+@model(fixed_point, settles=False)
+def _stage_fixed_point(cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+    return _settings(cx, _fixed_point, **kwargs).stage(cx, *args)
 
 
-@native(jit, settles=False)
-def _stage_jit(stager: Stager, /, f: Any = None, **settings: Any) -> Any:
+@model(jit, settles=False)
+def _stage_jit(cx: Context, /, f: Any = None, **settings: Any) -> Any:
     """What compiled code calls is compiled with it."""
-    return Native(_stage_jit) if f is None else f
+    return Model(_stage_jit) if f is None else f
 
 
-native(jvp, settles=False)(differentiation.Jvp().stage)
-native(custom_vjp, settles=False)(lambda stager, f: given.StagedCustomVjp(f))
+model(jvp, settles=False)(differentiation.Jvp().stage)
+model(custom_vjp, settles=False)(lambda cx, f: given.StagedCustomVjp(f))
 for _make in (grad, value_and_grad, jacobian, hessian, vmap):
-    native(_make, settles=False)(functools.partial(_stage_making, _make))
+    model(_make, settles=False)(functools.partial(_stage_making, _make))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from loopgrad.library.python import prelude
+from loopgrad.staging import prelude
 
 T = TypeVar("T")
 

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.errors import UnsupportedError
-from loopgrad.library import numpy as npa
 from loopgrad.staging.boundary import effects
+from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, Place
-from loopgrad.staging.boundary.structure import Known, Snapshot, Structure
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import PathEnded
-from loopgrad.staging.exceptions import Raise
-from loopgrad.staging.hints import Hints, Restage
+from loopgrad.staging.hints import Hints
+from loopgrad.staging.interpreter.exceptions import Raise
 from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.policy import Choice, Granted, Policy, Restage
+from loopgrad.staging.protocol.snapshot import Snapshot
+from loopgrad.staging.protocol.structure import Known, Structure
+from loopgrad.staging.values import host
+from loopgrad.staging.values.requests import Restored
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,11 @@ class Program:
     guards: Guards
     result: Structure
     result_count: int
-    changes: effects.Changes
+    changes: Changes
     # The inputs that the call changes, and whose memory the backend may therefore use.
     donated: tuple[int, ...]
+    # Which loops were unrolled and which inputs made constants, and why.
+    choices: tuple[Choice, ...]
 
 
 @dataclass(frozen=True)
@@ -48,25 +53,12 @@ class Request:
 
 
 def stage(request: Request, hints: Hints) -> Program:
-    """If the function is refused, it is tried again with its integer arguments as constants, such as an axis."""
-    attempts: list[Stager] = []
-    try:
-        return _stage_until_settled(request, hints, attempts, constant_integers=False)
-    except UnsupportedError as refusal:
-        if request.bake or refusal.__cause__ or not attempts[-1].outside.inputs.has_integers:
-            raise
-        try:
-            return _stage_until_settled(request, hints, attempts, constant_integers=True)
-        except UnsupportedError:
-            raise refusal from refusal.__cause__
-
-
-def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager], constant_integers: bool) -> Program:
+    """Each attempt ends in a program, in a refusal, or in a request that is granted for the next."""
+    granted: Granted = {}
     while True:
-        stager = Stager(getattr(request.function, "__name__", "main"), hints, request.bake, constant_integers)
-        attempts[:] = [stager]
+        stager = Stager(getattr(request.function, "__name__", "main"), hints, Policy(granted), request.bake)
         try:
-            with npa.installed(stager), ir.inside(stager.graph.body), ir.located(None), ir.placed(ir.Placement()):
+            with host.installed(stager), ir.inside(stager.graph.body), ir.located(None), ir.placed(ir.Placement()):
                 return _stage_once(stager, request)
         except Restage:
             continue
@@ -75,24 +67,27 @@ def _stage_until_settled(request: Request, hints: Hints, attempts: list[Stager],
 def _stage_once(stager: Stager, request: Request) -> Program:
     root, start = stager.paths.current, definition_of(request.function)
     arrays = (each for each in (*request.args, *request.kwargs.values()) if isinstance(each, np.ndarray))
-    stager.outside.inputs.argument_lengths.update(length for array in arrays for length in array.shape)
+    stager.boundary.inputs.argument_lengths.update(length for array in arrays for length in array.shape)
     stager.locate(start)
     _guard_error_state(stager)
     args, kwargs = _arguments(stager, request)
     stager.locate(None)
     stager.paths.run(lambda: stager.call(request.function, *args, **kwargs))
     stager.locate(start)
-    snapshot = Snapshot(stager, stager.outside.positions)
+    snapshot = Snapshot(stager, stager.boundary.positions)
     try:
         result = snapshot.of(branches.conclude(stager, root))
-        result_count, changes = len(snapshot.leaves), effects.changes_so_far(stager, snapshot)
+        result_count, changes = len(snapshot.leaves), effects.changes_so_far(stager.boundary, snapshot)
     except PathEnded:
         stager.paths.goto(root)
         branches.close(root, {}, 0)
-        result, result_count, changes = Known(None), 0, effects.Changes(())
+        result, result_count, changes = Known(None), 0, Changes(())
     stager.graph.body.results = tuple(snapshot.leaves)
-    effects.guard_identities(stager)
-    return Program(stager.graph, stager.outside.guards, result, result_count, changes, _donated(stager, changes))
+    effects.guard_identities(stager.boundary)
+    donated = _donated(stager, changes)
+    return Program(
+        stager.graph, stager.boundary.guards, result, result_count, changes, donated, stager.policy.choices()
+    )
 
 
 def _ignores_or_warns() -> bool:
@@ -106,7 +101,7 @@ def _guard_error_state(stager: Stager) -> None:
             "NumPy has been told to raise or report floating-point errors, which compiled code does not detect.",
             'Make the call inside `with np.errstate(all="ignore"):`, and test the result with `np.isfinite`.',
         )
-    guards, state = stager.outside.guards, getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
+    guards, state = stager.boundary.guards, getattr(np._core.umath, "_extobj_contextvar", None)  # type: ignore[attr-defined]
     is_unchanged = f"{guards.name(state.get)}() is {guards.name(state.get())}" if state else "False"
     guards.require(f"{is_unchanged} or {guards.name(_ignores_or_warns)}()")
 
@@ -117,13 +112,13 @@ def definition_of(function: Any) -> ir.Source | None:
 
 
 def _arguments(stager: Stager, request: Request) -> tuple[list[Any], dict[str, Any]]:
-    outside, guards = stager.outside, stager.outside.guards
+    boundary, guards = stager.boundary, stager.boundary.guards
     keywords = f"list(kwargs) == {guards.name(list(request.kwargs))}" if request.kwargs else "not kwargs"
     guards.require(f"len(args) == {len(request.args)}", keywords)
     names = parameter_names(request.function)
 
     def argument(value: Any, code: str, key: int | str, label: str) -> Any:
-        return outside.translate(
+        return boundary.translate(
             value, Place(code, f"argument {key}", label, key in request.static, key in request.static)
         )
 
@@ -146,22 +141,19 @@ def parameter_names(function: Any) -> list[str]:
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
 
 
-def _donated(stager: Stager, changes: effects.Changes) -> tuple[int, ...]:
+def _donated(stager: Stager, changes: Changes) -> tuple[int, ...]:
     """An input's memory is given to the backend only if every failed check puts its contents back."""
-    outside, changed = stager.outside, {change.position for change in changes.changes}
-    homes = {
-        position: outside.homes[buffer]
-        for buffer, position in outside.inputs.positions.items()
-        if buffer in stager.written_outside
+    boundary, changed = stager.boundary, {change.position for change in changes.changes}
+    written = (
+        (position, buffer)
+        for buffer, position in boundary.inputs.positions.items()
+        if buffer in stager.heap.written_outside
+    )
+    targets = {
+        position: target for position, buffer in written if (target := boundary.targets[buffer]).position in changed
     }
-    homes = {position: home for position, home in homes.items() if home.position in changed}
-    if homes:
-        for op in stager.graph.body.walk():
-            if op.primitive is ops.check:
-                restored = (
-                    {change.position for change in op.args[1].changes.changes} if isinstance(op.args[1], Raise) else ()
-                )
-                stager.hints.add(
-                    stager.hints.overwritten, *(home.key for home in homes.values() if home.position not in restored)
-                )
-    return tuple(homes)
+    for op in stager.graph.body.walk() if targets else ():
+        if op.primitive is ops.check:
+            restored = {each.position for each in op.args[1].changes.changes} if isinstance(op.args[1], Raise) else ()
+            stager.need(*(Restored(each.key) for each in targets.values() if each.position not in restored))
+    return tuple(targets)

@@ -14,7 +14,7 @@ from loopgrad.library.numpy.operands import adopted
 from loopgrad.library.numpy.registry import METHODS, implements
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
-from loopgrad.staging.values.host import insist, refuse, require, throw
+from loopgrad.staging.values.host import insist, need_constant, refuse, require, throw
 from loopgrad.staging.values.scalars import PYTHON_TYPES, as_scalar, is_number, number, type_name
 from loopgrad.staging.values.views import Component
 
@@ -151,6 +151,7 @@ def python_type(x: Any) -> type:
         return np.ndarray if isinstance(x, Array) else type(x)
     (_, kind), *others = _possible_types(x)
     if others:
+        need_constant(x.python, x.widened)
         refuse("This number's type depends on the path taken.", "Test it with `isinstance`, or convert it to one type.")
     return kind
 

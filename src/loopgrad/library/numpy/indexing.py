@@ -12,9 +12,13 @@ from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import masks, operands
 from loopgrad.library.numpy.operands import SEQUENCES, adopted, value_of
 from loopgrad.ops import Span
+from loopgrad.staging.objects.constants import RealKind
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import register_kind
 from loopgrad.staging.values import dims, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import require, throw
+from loopgrad.staging.values.positions import position, span
 from loopgrad.staging.values.scalars import as_index, is_number, type_name
 from loopgrad.staging.values.views import Order, Reshaped, Window
 
@@ -22,16 +26,6 @@ VALID_INDICES = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
     "and integer or boolean arrays are valid indices"
 )
-
-
-def position(index: Any, length: Dim, *message: object) -> Dim:
-    """An index that may count from the end, as one that does not. Out of range, the program raises IndexError."""
-    index = ir.as_dim(index) if isinstance(index, Value) else as_index(index)
-    wrapped = dims.pick(index < 0, index + length, index)
-    require(
-        dims.all_of(length != 0, wrapped >= 0, wrapped < length), IndexError, *(message or ("list index out of range",))
-    )
-    return wrapped
 
 
 def _position_on(axis: int, index: Dim, length: Dim) -> Dim:
@@ -48,44 +42,6 @@ def checked_positions(index: Value, length: Dim, axis: int = 0) -> Value:
     message = ("index ", worst, f" is out of bounds for axis {axis} with size ", length)
     require(dims.all_of(low >= -length, high < length), IndexError, *message)
     return index if dims.flag(low >= 0) is True else ops.select(index < 0, index + length, index)
-
-
-def _slice_bound(bound: Any) -> Dim | None:
-    if bound is None:
-        return None
-    if isinstance(bound, int) and abs(bound) > 2**62:
-        return 2**62 if bound > 0 else -(2**62)
-    if isinstance(bound, Scalar):
-        bound = scalars.narrowed(bound, TypeError, "slice indices must be integers or None or have an __index__ method")
-    return as_index(bound)
-
-
-def span(key: slice, length: Dim) -> Span:
-    """The positions that a slice picks from a sequence."""
-    start, stop, step = map(_slice_bound, (key.start, key.stop, key.step))
-    step = 1 if step is None else step
-    require(dims.negated(dims.equal(step, 0)), ValueError, "slice step cannot be zero")
-    forward = dims.flag(step > 0)
-    low, high = dims.pick(forward, 0, -1), dims.pick(forward, length, length - 1)
-
-    def bound(given: Dim | None, default: Dim) -> Dim:
-        if given is None:
-            return default
-        return dims.pick(given < 0, dims.greatest(given + length, low), dims.least(dims.greatest(given, 0), high))
-
-    first, end = bound(start, dims.pick(forward, low, high)), bound(stop, dims.pick(forward, high, low))
-    if step == 1 and isinstance(start, int | None) and isinstance(stop, int | None):
-        return _trimmed(start or 0, stop, length) or Span(first, 1, dims.greatest(end - first, 0))
-    distance, stride = dims.greatest(dims.pick(forward, end - first, first - end), 0), ir.as_dim(abs(step))
-    count = distance if stride == 1 else ir.as_dim((distance - 1) // stride + 1)
-    return Span(first, step, count)
-
-
-def _trimmed(start: int, stop: int | None, length: Dim) -> Span | None:
-    """A slice such as `1:-1`, in a form in which those that drop as many elements have one length."""
-    if start < 0 or (stop is not None and stop >= 0):
-        return None
-    return Span(start, 1, dims.greatest(length - (start - (stop or 0)), 0))
 
 
 class Selection(NamedTuple):
@@ -232,8 +188,6 @@ def _indexable(x: Any) -> Array:
 
 
 def getitem(x: Any, key: Any) -> Any:
-    if builder := INDEXED_OBJECTS.get(type(x)):
-        return builder(x, key)
     array = _indexable(x)
     chosen = select(array, key)
     view = chosen.view
@@ -293,11 +247,19 @@ def for_positions(chosen: Selection, positions: tuple[Value, ...], value: Value)
     return ops.transpose(value, np.argsort(order)) if value.ndim else value
 
 
-# The objects such as `np.mgrid` that are indexed to make arrays: their names, and what stages that for each type.
 INDEXED_NAMES: list[str] = []
-INDEXED_OBJECTS: dict[type, Callable[[Any, Any], Any]] = {}
+
+
+class _Builder(RealKind):
+    """An object such as `np.mgrid`, which is indexed to make arrays."""
+
+    def __init__(self, build: Callable[[Any, Any], Any]) -> None:
+        self.build = build
+
+    def getitem(self, cx: Context, owner: Any, key: Any) -> Any:
+        return cx.own(self.build(owner, key))
 
 
 def register_indexed(name: str, build: Callable[[Any, Any], Any]) -> None:
     INDEXED_NAMES.append(name)
-    INDEXED_OBJECTS[type(getattr(np, name))] = build
+    register_kind(_Builder(build), type(getattr(np, name)))

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from loopgrad.library.numpy import operands
+from loopgrad.staging.origins import register_prelude
 from loopgrad.staging.values import host
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import refuse, throw
@@ -101,6 +102,8 @@ def recipe(*names: str) -> Callable[[Function], Function]:
     """List a function of plain Python, which is staged as the user's own would be."""
 
     def register(function: Function) -> Function:
+        register_prelude(function.__module__)
+
         @implements(*names)
         @functools.wraps(function)
         def staged(*args: Any, **named: Any) -> Any:

@@ -1,1 +1,3 @@
 """Python's builtins and standard library."""
+
+from loopgrad.library.python import builtin_functions, library_functions, marker_functions  # noqa: F401

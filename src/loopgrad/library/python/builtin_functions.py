@@ -10,248 +10,230 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.library import numpy as npa
-from loopgrad.library.numpy import Array, Scalar
-from loopgrad.library.pandas.series import Series
+from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import prelude
-from loopgrad.staging import attributes, calls, iteration, operators
-from loopgrad.staging.boundary.structure import Text
-from loopgrad.staging.frames import Closure
-from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.iteration import Combined
-from loopgrad.staging.objects import dicts, lists, stacks, strings
-from loopgrad.staging.objects.layouts import Numbers
-from loopgrad.staging.stand_ins import native, stand_in
+from loopgrad.staging.objects import dicts, lists, sequences, stacks, strings
+from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects.iterators import Combined
+from loopgrad.staging.objects.layouts import List, Numbers
+from loopgrad.staging.objects.ranges import Range
+from loopgrad.staging.objects.strings import Text
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import are_constants, class_of, has_positions, is_known, kind_of, type_name
+from loopgrad.staging.protocol.models import model, register_model
 from loopgrad.staging.values import dims, host
-from loopgrad.staging.values.objects import (
-    Dict,
-    Instance,
-    Intrinsic,
-    List,
-    Native,
-    Partial,
-    Range,
-    Super,
-    class_of,
-    is_known,
-    is_number,
-    type_name,
-)
+from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.heap import UNBOUND
+from loopgrad.staging.values.objects import is_number
+from loopgrad.staging.values.scalars import as_index, as_scalar, boolean, number
 
 if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+    pass
 
 
-def _numpy(stager: Stager, function: Any, *args: Any, **kwargs: Any) -> Any:
-    return calls.call_library(stager, function, args, kwargs)
+@model(len)
+def _len(cx: Context, value: Any, /) -> Any:
+    return operations.length(cx, value)
 
 
-@native(len)
-def _len(stager: Stager, value: Any, /) -> Any:
-    return operators.length(stager, value)
-
-
-@native(range)
-def _range(stager: Stager, *bounds: Any) -> range | Range:
-    indices = [npa.as_index(each) for each in bounds]
+@model(range)
+def _range(cx: Context, *bounds: Any) -> range | Range:
+    indices = [as_index(each) for each in bounds]
     if is_known(tuple(indices)) or not 0 < len(indices) < 4:
-        return stager.evaluated(range, *(each if isinstance(each, int) else 1 for each in indices))
+        return cx.evaluated(range, *(each if isinstance(each, int) else 1 for each in indices))
     start, stop, step = (0, *indices, 1) if len(indices) == 1 else (*indices, 1)[:3]
     host.require(dims.negated(dims.equal(step, 0)), ValueError, "range() arg 3 must not be zero")
-    return Range(npa.number(start), npa.number(stop), npa.number(step))
+    return Range(number(start), number(stop), number(step))
 
 
-@native(zip)
-def _zip(stager: Stager, *sources: Any, strict: bool = False) -> Any:
-    drivers = [k for k, source in enumerate(sources) if not iteration.has_positions(source)]
+@model(zip)
+def _zip(cx: Context, *sources: Any, strict: bool = False) -> Any:
+    drivers = [k for k, source in enumerate(sources) if not has_positions(source)]
     if not drivers:
         return Combined(zip, sources, strict)
     if strict or len(drivers) > 1:
-        stager.refuse(
-            "`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others."
-        )
+        cx.refuse("`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others.")
     sides = (sources[: drivers[0]], sources[drivers[0] + 1 :])
-    before, after = (iteration.as_list(stager, Combined(zip, side)) if side else None for side in sides)
-    return stager.call(prelude.zip_around, before, sources[drivers[0]], after)
+    before, after = (sequences.as_list(cx, Combined(zip, side)) if side else None for side in sides)
+    return cx.call(prelude.zip_around, before, sources[drivers[0]], after)
 
 
-@native(enumerate)
-def _enumerate(stager: Stager, iterable: Any, start: Any = 0) -> Any:
-    start = npa.number(npa.as_index(start))
-    if iteration.has_positions(iterable):
+@model(enumerate)
+def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
+    start = number(as_index(start))
+    if has_positions(iterable):
         return Combined(enumerate, (iterable,), start)
-    return stager.call(prelude.enumerate_, iterable, start)
+    return cx.call(prelude.enumerate_, iterable, start)
 
 
-@native(reversed)
-def _reversed(stager: Stager, sequence: Any, /) -> Any:
-    if isinstance(sequence, Instance):
-        stager.refuse("`reversed` is not supported for an instance of a class.", "Reverse the list that it holds.")
-    if type(sequence) is Combined or not iteration.has_positions(sequence):
-        stager.throw(TypeError, (f"'{type_name(sequence)}' object is not reversible",))
+@model(reversed)
+def _reversed(cx: Context, sequence: Any, /) -> Any:
+    if operations.special(cx, sequence, "__len__") or operations.special(cx, sequence, "__reversed__"):
+        cx.refuse("`reversed` is not supported for an instance of a class.", "Reverse the list that it holds.")
+    if not (has_positions(sequence) and (kind_of(sequence).is_sequence or hasattr(class_of(sequence), "__reversed__"))):
+        cx.throw(TypeError, (f"'{type_name(sequence)}' object is not reversible",))
     return Combined(reversed, (sequence,))
 
 
-@native(iter)
-def _iter(stager: Stager, iterable: Any, /) -> Any:
-    if method := attributes.special(stager, iterable, "__iter__"):
-        return stager.call(method)
-    if isinstance(iterable, (Combined, Dict, frozenset)):
-        iterable = iteration.as_list(stager, iterable)
-    return stager.call(prelude.Cursor, iterable) if iteration.has_positions(iterable) else iterable
+@model(iter)
+def _iter(cx: Context, iterable: Any, /) -> Any:
+    if method := operations.special(cx, iterable, "__iter__"):
+        return cx.call(method)
+    if has_positions(iterable) and not kind_of(iterable).is_sequence:
+        iterable = sequences.as_list(cx, iterable)
+    return cx.call(prelude.Cursor, iterable) if has_positions(iterable) else iterable
 
 
-@native(list)
-def _list(stager: Stager, iterable: Any = (), /) -> List:
-    return iteration.as_list(stager, iterable)
+@model(list)
+def _list(cx: Context, iterable: Any = (), /) -> List:
+    return sequences.as_list(cx, iterable)
 
 
-@native(tuple)
-def _tuple(stager: Stager, iterable: Any = (), /) -> tuple[Any, ...]:
-    return tuple(iteration.items_of(stager, iterable))
+@model(tuple)
+def _tuple(cx: Context, iterable: Any = (), /) -> tuple[Any, ...]:
+    return tuple(sequences.items_of(cx, iterable))
 
 
-@native(dict)
-def _dict(stager: Stager, source: Any = (), /, **more: Any) -> Dict:
-    return Dict(dicts.entries_of(stager, source) | more)
+@model(dict)
+def _dict(cx: Context, source: Any = (), /, **more: Any) -> Dict:
+    return Dict(dicts.entries_of(cx, source) | more)
 
 
-@native(collections.OrderedDict)
-def _ordered_dict(stager: Stager, source: Any = (), /, **more: Any) -> Dict:
-    return Dict(dicts.entries_of(stager, source) | more, None, collections.OrderedDict)
+@model(collections.OrderedDict)
+def _ordered_dict(cx: Context, source: Any = (), /, **more: Any) -> Dict:
+    return Dict(dicts.entries_of(cx, source) | more, None, collections.OrderedDict)
 
 
-@native(collections.defaultdict)
-def _defaultdict(stager: Stager, factory: Any = None, source: Any = (), /) -> Dict:
+@model(collections.defaultdict)
+def _defaultdict(cx: Context, factory: Any = None, source: Any = (), /) -> Dict:
     if not is_known(factory):
-        stager.refuse(
+        cx.refuse(
             "The factory of a `defaultdict` has to be a class, such as `float`.", "Use `dict.get` with a default."
         )
-    return Dict(dicts.entries_of(stager, source), None, collections.defaultdict, factory)
+    return Dict(dicts.entries_of(cx, source), None, collections.defaultdict, factory)
 
 
-@native(slice, settles=False)
-def _slice(stager: Stager, *bounds: Any) -> slice:
-    return stager.evaluated(slice, *bounds)
+@model(slice, settles=False)
+def _slice(cx: Context, *bounds: Any) -> slice:
+    return cx.evaluated(slice, *bounds)
 
 
-def _extreme(function: Any, beats: Any, stager: Stager, *args: Any, **options: Any) -> Any:
+def _in_any_order(cx: Context, iterable: Any, setting: Any) -> Any:
+    """What `sorted`, `sum`, `min` and `max` go through. With a key or a start, the order of the items may show."""
+    return kind_of(iterable).in_any_order(cx, iterable) if setting is None else iterable
+
+
+@model(sum)
+def _sum(cx: Context, iterable: Any, /, start: Any = None) -> Any:
+    return cx.call(prelude.sum_, _in_any_order(cx, iterable, start), 0 if start is None else start)
+
+
+def _extreme(function: Any, beats: Any, cx: Context, *args: Any, **options: Any) -> Any:
     is_one_array = len(args) == 1 and type(args[0]) is Array and args[0].ndim == 1
     are_numbers = len(args) > 1 and all(map(is_number, args))
-    dtypes = {npa.as_scalar(each).dtype for each in args} if are_numbers and not is_known(args) else set()
+    dtypes = {as_scalar(each).dtype for each in args} if are_numbers and not is_known(args) else set()
     if not options and (is_one_array or (are_numbers and (len(dtypes) < 2 or dtypes == {ir.INDEX, ir.FLOAT}))):
-        return _numpy(stager, function, *args)
-    return stager.call(prelude.extreme, function.__name__, beats, args[0] if len(args) == 1 else args, **options)
+        return call_library(cx, function, *args)
+    items = _in_any_order(cx, args[0], options.get("key")) if len(args) == 1 else args
+    return cx.call(prelude.extreme, function.__name__, beats, items, **options)
 
 
-native(min)(functools.partial(_extreme, min, operator.lt))
-native(max)(functools.partial(_extreme, max, operator.gt))
+model(min)(functools.partial(_extreme, min, operator.lt))
+model(max)(functools.partial(_extreme, max, operator.gt))
 
 
-@native(sorted)
-def _sorted(stager: Stager, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> List:
-    items = iteration.as_list(stager, iterable)
-    keys = items if key is None else iteration.as_list(stager, stager.call(map, key, items))
-    contents, descending = stager.contents(keys), stager.truth(reverse)
-    if operators.are_inspectable(contents, descending):
-        order = stager.evaluated(sorted, range(len(contents)), key=contents.__getitem__, reverse=descending)
-        return lists.permuted(stager, items, Array.new(ir.constant(order, ir.INDEX)))
-    layout = stacks.layout_of_all(stager, contents)
+@model(sorted)
+def _sorted(cx: Context, iterable: Any, /, *, key: Any = None, reverse: Any = False) -> List:
+    items = sequences.as_list(cx, _in_any_order(cx, iterable, key))
+    keys = items if key is None else sequences.as_list(cx, cx.call(map, key, items))
+    contents, descending = cx.contents(keys), cx.truth(reverse)
+    if are_constants(contents, descending):
+        order = cx.evaluated(sorted, range(len(contents)), key=contents.__getitem__, reverse=descending)
+        return lists.permuted(cx, items, Array.new(ir.constant(order, ir.INDEX)))
+    layout = stacks.layout_of_all(cx, contents)
     if isinstance(layout, Numbers) and layout.dtype.kind != "c" and descending is False:
-        values = stacks.as_stack(stager, contents).columns[0].read()
+        values = stacks.as_stack(cx, contents).columns[0].read()
         if values.dtype.kind == "f":
             host.insist(
                 ~ops.reduce(ops.isnan(values), "max"),
                 "The order that `sorted` gives to NaN is not reproduced.",
                 "Use `np.sort`.",
             )
-        return lists.permuted(stager, items, _numpy(stager, np.argsort, Array.new(values), kind="stable"))
-    return lists.permuted(stager, items, stager.call(prelude.merge_order, keys, stager.boolean(descending)))
+        return lists.permuted(cx, items, call_library(cx, np.argsort, Array.new(values), kind="stable"))
+    return lists.permuted(cx, items, cx.call(prelude.merge_order, keys, boolean(descending)))
 
 
-@native(isinstance)
-def _isinstance(stager: Stager, value: Any, classes: Any, /) -> Any:
-    stager.evaluated(isinstance, None, classes)
-    if isinstance(value, Series):
-        return isinstance(Series(np.zeros(0), None).realized(), classes)
-    return npa.instance_of(value, classes) if type(value) is Scalar else issubclass(class_of(value), classes)
+@model(isinstance)
+def _isinstance(cx: Context, value: Any, classes: Any, /) -> Any:
+    cx.evaluated(isinstance, None, classes)
+    return kind_of(value).instance_of(value, classes)
 
 
-@native(type)
-def _type(stager: Stager, value: Any, /) -> type:
-    return npa.python_type(value) if type(value) is Scalar else class_of(value)
+@model(type)
+def _type(cx: Context, value: Any, /) -> type:
+    return class_of(value)
 
 
-@native(callable)
-def _callable(stager: Stager, value: Any, /) -> bool:
-    if isinstance(value, Instance):
-        return attributes.special(stager, value, "__call__") is not None
-    return isinstance(value, (Closure, Partial, Intrinsic)) or callable(value)
+@model(callable)
+def _callable(cx: Context, value: Any, /) -> bool:
+    return kind_of(value).is_callable(cx, value)
 
 
-@native(getattr)
-def _getattr(stager: Stager, owner: Any, name: Any, /, *default: Any) -> Any:
-    if not isinstance(name, str):
-        stager.refuse("An attribute's name has to be known at compile time.", "Use a constant string.")
+def _known_name(cx: Context, name: Any) -> Any:
+    return operations.known(cx, name, "An attribute's name has to be known at compile time.", "Use a constant string.")
+
+
+@model(getattr)
+def _getattr(cx: Context, owner: Any, name: Any, /, *default: Any) -> Any:
+    name, kind = _known_name(cx, name), kind_of(owner)
     if not default:
-        return attributes.get(stager, owner, name)
-    if (type(owner) is Array or is_number(owner)) and not hasattr(_type(stager, owner), name):
+        return operations.attribute(cx, owner, name)
+    if kind.is_numeric and not kind.has_attribute(cx, owner, name):
         return default[0]
-    return stager.split(attributes.find(stager, owner, name), lambda found: default[0] if found is UNBOUND else found)
+    return cx.split(operations.find_attribute(cx, owner, name), lambda found: default[0] if found is UNBOUND else found)
 
 
-@native(hasattr)
-def _hasattr(stager: Stager, owner: Any, name: Any, /) -> Any:
-    if not isinstance(owner, Instance):
-        return hasattr(owner if is_known(owner) else _type(stager, owner), name)
-    return stager.boolean(stager.negated(operators.identical(stager, _getattr(stager, owner, name, UNBOUND), UNBOUND)))
+@model(hasattr)
+def _hasattr(cx: Context, owner: Any, name: Any, /) -> Any:
+    return boolean(kind_of(owner).has_attribute(cx, owner, _known_name(cx, name)))
 
 
-@native(setattr, settles=False)
-def _setattr(stager: Stager, owner: Any, name: Any, value: Any, /) -> None:
-    stager.for_each_option(lambda known: attributes.put(stager, owner, dicts.known_key(stager, known), value), name)
+@model(setattr, settles=False)
+def _setattr(cx: Context, owner: Any, name: Any, value: Any, /) -> None:
+    cx.for_each_option(lambda known: operations.set_attribute(cx, owner, _known_name(cx, known), value), name)
 
 
-@native(super)
-def _super(stager: Stager, *args: Any) -> Super:
-    if args:
-        return Super(*args)
-    frame = stager.frame
-    declared = frame.code.node.args
-    return Super(frame.variable("__class__").value, frame.variable((declared.posonlyargs + declared.args)[0].arg).value)
-
-
-def _conversion(function: Any, method_name: str, stager: Stager, *args: Any, **kwargs: Any) -> Any:
+def _conversion(function: Any, method_name: str, cx: Context, *args: Any, **kwargs: Any) -> Any:
     """A builtin that a class can define, and that for numbers is `library.numpy`'s."""
     first = args[0] if args else 0
-    if method := attributes.special(stager, first, method_name):
-        return stager.call(method, *args[1:])
+    if method := operations.special(cx, first, method_name):
+        return cx.call(method, *args[1:])
     return (
-        _numpy(stager, function, *args, **kwargs)
-        if type(first) is Array or is_number(first)
-        else calls.fold(stager, function, *args, **kwargs)
+        call_library(cx, function, *args, **kwargs)
+        if kind_of(first).is_numeric
+        else operations.fold(cx, function, *args, **kwargs)
     )
 
 
 _function: Any
 for _function in (abs, float, int, complex, round):
-    native(_function)(functools.partial(_conversion, _function, f"__{_function.__name__}__"))
+    model(_function)(functools.partial(_conversion, _function, f"__{_function.__name__}__"))
 
 
-@native(bool, operator.truth, settles=False)
-def _bool(stager: Stager, value: Any = False, /) -> Any:
-    return stager.boolean(stager.truth(value))
+@model(bool, operator.truth, settles=False)
+def _bool(cx: Context, value: Any = False, /) -> Any:
+    return boolean(cx.truth(value))
 
 
-def _text(function: Any, stager: Stager, *args: Any) -> Any:
-    return Text.of(stager, function, *args)
+def _text(function: Any, cx: Context, *args: Any) -> Any:
+    return Text.of(cx, function, *args)
 
 
 for _function in (str, repr, format):
-    native(_function, settles=False)(functools.partial(_text, _function))
-native(print, settles=False)(strings.stage_print)
+    model(_function, settles=False)(functools.partial(_text, _function))
+model(print, settles=False)(strings.stage_print)
 
 
-for _function in (sum, any, all, map, filter, next):
-    stand_in(_function, getattr(prelude, f"{_function.__name__}_"))
-stand_in(object.__setattr__, Native(attributes.put_plainly))
+for _function in (any, all, map, filter, next):
+    register_model(_function, getattr(prelude, f"{_function.__name__}_"))

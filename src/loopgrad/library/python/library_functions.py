@@ -1,4 +1,4 @@
-"""The functions of the standard library and of NumPy that work on staging's own objects."""
+"""The functions of the standard library, and a few of NumPy's, that work on staging's own objects."""
 
 from __future__ import annotations
 
@@ -12,103 +12,107 @@ import heapq
 import itertools
 import math
 import operator
+import types
 import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loopgrad.library import numpy as npa
-from loopgrad.library.numpy import Array
 from loopgrad.library.python import prelude
-from loopgrad.staging import adoption, attributes, operators
 from loopgrad.staging.interpreter.contexts import Scope
 from loopgrad.staging.objects import strings
-from loopgrad.staging.objects.layouts import members
-from loopgrad.staging.stand_ins import native, stand_in
-from loopgrad.staging.values.objects import Dict, Instance, List, Native, Partial, class_of
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import class_of, kind_of
+from loopgrad.staging.protocol.models import Model, model, model_finder, register_model
+from loopgrad.staging.values.objects import Partial
+from loopgrad.staging.values.scalars import as_index, number
 
 if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+    pass
 
 
-def _binary(op: Any, stager: Stager, left: Any, right: Any, /) -> Any:
-    return operators.binary(stager, op, left, right)
+def _binary(op: Any, cx: Context, left: Any, right: Any, /) -> Any:
+    return operations.binary(cx, op, left, right)
 
 
-def _unary(op: Any, stager: Stager, operand: Any, /) -> Any:
-    return operators.unary(stager, op, operand)
+def _unary(op: Any, cx: Context, operand: Any, /) -> Any:
+    return operations.unary(cx, op, operand)
 
 
-for _function in operators.BINARY.values():
-    native(_function, settles=False)(functools.partial(_binary, _function))
+_function: Any
+for _function in (*operations.ARITHMETIC, *operations.COMPARISONS):
+    model(_function, settles=False)(functools.partial(_binary, _function))
 for _function in (operator.neg, operator.pos, operator.invert, operator.abs):
-    native(_function, settles=False)(functools.partial(_unary, _function))
-native(operator.getitem, settles=False)(operators.getitem)
+    model(_function, settles=False)(functools.partial(_unary, _function))
+model(operator.getitem, settles=False)(operations.getitem)
 
 
-@native(operator.index)
-def _index(stager: Stager, value: Any, /) -> Any:
-    return npa.number(npa.as_index(value))
+@model(operator.index)
+def _index(cx: Context, value: Any, /) -> Any:
+    return number(as_index(value))
 
 
-@native(operator.itemgetter)
-def _itemgetter(stager: Stager, key: Any, /) -> Partial:
-    return Partial(Native(lambda stager, key, owner: operators.getitem(stager, owner, key)), (key,))
+@model(operator.itemgetter)
+def _itemgetter(cx: Context, key: Any, /) -> Partial:
+    return Partial(Model(lambda cx, key, owner: operations.getitem(cx, owner, key)), (key,))
 
 
-@native(functools.partial, settles=False)
-def _partial(stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
+@model(functools.partial, settles=False)
+def _partial(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
     return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
 
 
-@native(functools.wraps)
-def _wraps(stager: Stager, wrapped: Any) -> Native:
-    return Native(lambda stager, wrapper: wrapper)
+@model(functools.wraps)
+def _wraps(cx: Context, wrapped: Any) -> Model:
+    return Model(lambda cx, wrapper: wrapper)
 
 
-@native(copy.deepcopy, settles=False)
-def _deepcopy(stager: Stager, value: Any) -> Any:
-    return stager.copy(value)
+@model(copy.deepcopy, settles=False)
+def _deepcopy(cx: Context, value: Any) -> Any:
+    return cx.copy(value)
 
 
-@native(copy.copy)
-def _copy(stager: Stager, value: Any) -> Any:
-    if isinstance(value, Instance):
-        return Instance.holding(value.python_type, dict(zip(*members(value), strict=True)))  # type: ignore[arg-type]
-    return stager.call(attributes.get(stager, value, "copy")) if isinstance(value, (Array, List, Dict)) else value
+@model(copy.copy)
+def _copy(cx: Context, value: Any) -> Any:
+    return kind_of(value).copy(cx, value)
 
 
-@native(dataclasses.replace, settles=False)
-def _replace(stager: Stager, instance: Any, /, **changes: Any) -> Any:
-    kind = class_of(stager.usable(instance))
-    kept = (each.name for each in stager.evaluated(dataclasses.fields, kind) if each.init and each.name not in changes)
-    return stager.call(kind, **{name: attributes.get(stager, instance, name) for name in kept}, **changes)
+@model(dataclasses.replace, settles=False)
+def _replace(cx: Context, instance: Any, /, **changes: Any) -> Any:
+    kind = class_of(cx.usable(instance))
+    kept = (each.name for each in cx.evaluated(dataclasses.fields, kind) if each.init and each.name not in changes)
+    return cx.call(kind, **{name: operations.attribute(cx, instance, name) for name in kept}, **changes)
 
 
-@native(np.errstate)
-def _errstate(stager: Stager, **settings: Any) -> Scope:
+@model(np.errstate)
+def _errstate(cx: Context, **settings: Any) -> Scope:
     if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
-        stager.refuse("`np.errstate` can only ignore or warn in compiled code.", "Test the result with `np.isfinite`.")
+        cx.refuse("`np.errstate` can only ignore or warn in compiled code.", "Test the result with `np.isfinite`.")
     return Scope()
 
 
-@native(contextlib.nullcontext, settles=False)
-def _nullcontext(stager: Stager, enter_result: Any = None) -> Scope:
+@model(contextlib.nullcontext, settles=False)
+def _nullcontext(cx: Context, enter_result: Any = None) -> Scope:
     return Scope(entered=enter_result)
 
 
-@native(contextlib.suppress)
-def _suppress(stager: Stager, *kinds: Any) -> Scope:
+@model(contextlib.suppress)
+def _suppress(cx: Context, *kinds: Any) -> Scope:
     return Scope(suppressed=kinds)
 
 
-@native(warnings.warn, settles=False)
-def _warn(stager: Stager, message: Any, category: Any = UserWarning, stacklevel: Any = 1) -> None:
-    strings.stage_warning(stager, message, category)
+@model(warnings.warn, settles=False)
+def _warn(cx: Context, message: Any, category: Any = UserWarning, stacklevel: Any = 1) -> None:
+    strings.stage_warning(cx, message, category)
 
 
-for _function in (np.array, np.asarray):
-    native(_function)(functools.partial(adoption.array_from, _function))
+@model_finder
+def _chain_from_iterable(function: Any) -> Any:
+    """The method is bound anew each time that it is looked up."""
+    is_it = type(function) is types.BuiltinMethodType and function == itertools.chain.from_iterable
+    return prelude.chain_from_iterable if is_it else None
+
 
 for _module, _names in (
     (math, "prod"),
@@ -119,6 +123,6 @@ for _module, _names in (
     (heapq, "heappush heappop"),
 ):
     for _name in _names.split():
-        stand_in(getattr(_module, _name), getattr(prelude, _name))
-stand_in(itertools.count, prelude.count_from)
-stand_in(collections.deque, prelude.Deque)
+        register_model(getattr(_module, _name), getattr(prelude, _name))
+register_model(itertools.count, prelude.count_from)
+register_model(collections.deque, prelude.Deque)

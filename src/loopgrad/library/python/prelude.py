@@ -9,21 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.staging.origins import register_prelude
+
+register_prelude(__name__)
+
 MISSING: Any = NotImplemented
-
-
-def list_of(iterable: Iterable[Any]) -> list[Any]:
-    return [item for item in iterable]  # noqa: C416
-
-
-def append_each(target: list[Any], items: list[Any]) -> None:
-    for item in items:
-        target.append(item)
-
-
-def spliced(items: list[Any], start: Any, stop: Any, new: list[Any]) -> list[Any]:
-    head = items[: 0 if start is None else start]
-    return head + new + items[max(len(head), len(items[:stop])) :]
 
 
 def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
@@ -76,35 +66,6 @@ def reduce(function: Callable[[Any, Any], Any], iterable: Iterable[Any], initial
     if result is MISSING:
         raise TypeError("reduce() of empty iterable with no initial value")
     return result
-
-
-def contains(container: Iterable[Any], wanted: Any) -> bool:
-    return any(item == wanted for item in container)
-
-
-def index(items: Any, wanted: Any, /) -> int:
-    for position, item in enumerate(items):
-        if item == wanted:
-            return position
-    raise ValueError(f"{wanted!r} is not in list")
-
-
-def count(items: Any, wanted: Any, /) -> int:
-    return sum(1 for item in items if item == wanted)
-
-
-def remove(items: list[Any], wanted: Any, /) -> None:
-    items.pop(index(items, wanted))
-
-
-def compare_sequences(comparison: Callable[[Any, Any], Any], first: Any, second: Any) -> Any:
-    is_equality = comparison is operator.eq or comparison is operator.ne
-    if is_equality and len(first) != len(second):
-        return comparison is operator.ne
-    for a, b in zip(first, second):  # noqa: B905
-        if a != b:
-            return comparison is operator.ne if is_equality else comparison(a, b)
-    return comparison(len(first), len(second))
 
 
 def merge_order(keys: list[Any], descending: bool) -> np.ndarray:
@@ -230,22 +191,6 @@ def next_(iterator: Any, default: Any = MISSING, /) -> Any:
         return iterator.__next__()
     except StopIteration:
         return default
-
-
-def items_of_instance(instance: Any) -> Any:
-    if not hasattr(instance, "__iter__"):
-        return (instance[position] for position in range(len(instance)))
-    iterator = instance.__iter__()
-    return _drained(iterator) if hasattr(type(iterator), "__next__") else iterator
-
-
-def _drained(iterator: Any) -> Iterator[Any]:
-    while True:
-        try:
-            item = iterator.__next__()
-        except StopIteration:
-            return
-        yield item
 
 
 def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
@@ -380,26 +325,5 @@ def heappop(heap: list[Any], /) -> Any:
     return least
 
 
-def replace_fields(record: Any, /, **changes: Any) -> Any:
-    values = tuple(changes.pop(name, value) for name, value in zip(record._fields, record))  # noqa: B905
-    if changes:
-        raise ValueError(f"Got unexpected field names: {list(changes)!r}")
-    return type(record)(*values)
-
-
-def fields_as_dict(record: Any) -> dict[str, Any]:
-    return dict(zip(record._fields, record))  # noqa: B905
-
-
-def make_record(kind: Any, iterable: Iterable[Any]) -> Any:
-    return (kind if isinstance(kind, type) else type(kind))(*iterable)
-
-
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     return true_fn() if pred else false_fn()
-
-
-def next_loop_vars(body: Callable[..., Any], state: tuple[Any, ...]) -> tuple[Any, ...]:
-    result = body(*state)
-    is_bare = len(state) == 1 and not (isinstance(result, (tuple, list)) and len(result) == 1)
-    return (result,) if is_bare else tuple(result)

@@ -6,32 +6,41 @@ shows one to change. An array's lengths are constants until a call shows one to 
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir.builder import SMALL_CONSTANT
-from loopgrad.library.numpy import Array, Buffer, Scalar
-from loopgrad.staging.boundary import packing
 from loopgrad.staging.boundary.guards import Guards, Place
-from loopgrad.staging.control.kinds import same
-from loopgrad.staging.heap import OUTSIDE
+from loopgrad.staging.hints import Hints
+from loopgrad.staging.policy import Policy
+from loopgrad.staging.values.arrays import Array, Buffer, Scalar
+from loopgrad.staging.values.heap import OUTSIDE, Heap
+from loopgrad.staging.values.requests import ItemsApart, Specialized
+from loopgrad.staging.values.scalars import are_same_number
 
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
-
+PYTHON_NUMBERS = {bool: ir.BOOL, int: ir.INDEX, float: ir.FLOAT, complex: np.dtype(complex)}
 # An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
 LARGEST_SIZE = 2**31
 # An axis of this length is long. An int argument within so many ghost cells of one is probably its size.
 LONG, GHOST_CELLS = 8, 2
 
 
+def is_supported(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" or dtype.char in "fdFD"
+
+
+def number_dtype(kind: type) -> np.dtype | None:
+    if issubclass(kind, np.generic):
+        return np.dtype(kind) if is_supported(np.dtype(kind)) else None
+    return PYTHON_NUMBERS.get(kind)
+
+
 class Inputs:
-    def __init__(self, stager: Stager, guards: Guards, bake: bool, constant_integers: bool) -> None:
-        self.stager, self.hints, self.guards = stager, stager.hints, guards
-        self.bake, self.constant_integers = bake, constant_integers
-        self.has_integers = False
+    def __init__(self, graph: ir.Graph, heap: Heap, guards: Guards, hints: Hints, policy: Policy, bake: bool) -> None:
+        self.graph, self.heap, self.guards = graph, heap, guards
+        self.hints, self.policy, self.bake = hints, policy, bake
         self.argument_lengths: set[int] = set()
         self.positions: dict[Buffer, int] = {}
         # For each length that varies and has been met, its value and an expression for it.
@@ -39,26 +48,27 @@ class Inputs:
 
     def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
         self.guards.inputs.append(code)
-        with ir.inside(self.stager.graph.body), ir.placed(ir.Placement()):
+        with ir.inside(self.graph.body), ir.placed(ir.Placement()):
             return ir.parameter(dtype, shape, label)
 
     def number(self, number: Any, place: Place) -> Any:
         kind, guards = type(number), self.guards
         code, own = guards.let(place.code), guards.name(number)
-        is_integer = isinstance(number, (int, np.integer, np.bool_))
+        fixed = Specialized(place.key, place.label)
         is_constant = place.is_constant and (self.bake or place.is_static or self.stays(repr(number), place))
         is_constant = is_constant or (kind is int and self._is_a_length(number) and self.stays(repr(number), place))
-        if is_constant or (is_integer and self.constant_integers) or (kind is int and abs(number) >= 2**63):
-            guards.require(f"({code} is {own} or {guards.name(same)}({code}, {own}))")
+        if is_constant or fixed in self.policy.granted or (kind is int and abs(number) >= 2**63):
+            guards.require(f"({code} is {own} or {guards.name(are_same_number)}({code}, {own}))")
             return number
-        self.has_integers |= is_integer
-        value = self._input(code, packing.number_dtype(kind), (), place.label)  # type: ignore[arg-type]
+        value = self._input(code, number_dtype(kind), (), place.label)  # type: ignore[arg-type]
         guards.require(f"type({code}) is {guards.name(kind)}")
+        if value.dtype.kind in "biu" and not self.bake:
+            self.policy.offer_input(value, fixed)
         if value.dtype == ir.INDEX:
             is_size = self.hints.sizes_are_small and self.stays(0 <= number < LARGEST_SIZE, place.within(code, "size"))
             value.bounds = (0, LARGEST_SIZE) if is_size and 0 <= number < LARGEST_SIZE else None
             guards.require("{} <= {code} <= {}".format(*ir.bounds(value), code=code))
-        return Scalar(value, kind in packing.PYTHON_NUMBERS)
+        return Scalar(value, kind in PYTHON_NUMBERS)
 
     def _is_a_length(self, number: int) -> bool:
         """Such an argument is fixed at first, as the length is, so that `u[1 : n - 1]` has a known shape."""
@@ -86,12 +96,13 @@ class Inputs:
             self.positions[buffer] = len(guards.inputs) - 1
         if not flags.writeable:
             guards.require(f"not {code}.flags.writeable")
-        self.stager.heap.register(buffer, OUTSIDE)
+        self.heap.register(buffer, OUTSIDE)
         return buffer
 
     def _shape(self, shape: tuple[int, ...], place: Place) -> list[ir.Dim | None]:
         """Lengths that vary and are equal now are taken to stay equal, but one of 0 or 1 to stay as it is."""
         varying = [self.hints.varies((place.key, len(shape), axis), n) and n > 1 for axis, n in enumerate(shape)]
+        varying = [each and _fixed_length(place, axis) not in self.policy.granted for axis, each in enumerate(varying)]
         if not any(varying):
             self.guards.require(f"{place.code}.shape == {shape}")
             return list(shape)
@@ -113,17 +124,26 @@ class Inputs:
         for axis in value.free_axes:
             length = ir.dim(value, axis)
             length.bounds = (self._least(shape[axis]), ir.dim_op.LONGEST)
+            if not self.bake:
+                self.policy.offer_input(length, _fixed_length(place, axis))
             for key in ((shape[axis], axis), (shape[axis], None)):
                 self._lengths.setdefault(key, (length, f"{place.code}.shape[{axis}]"))
 
     def stays(self, now: Any, place: Place) -> bool:
         return not self.hints.varies(place.key, now)
 
-    def column(self, column: np.ndarray, place: Place) -> Array:
+    def column(self, column: np.ndarray, place: Place, apart: ItemsApart) -> Array:
+        """A column of a list. Its lengths would be known if the items were `apart`."""
         rows = [None if self.hints.varies((place.key, axis), n) else n for axis, n in enumerate(column.shape[1:])]
         for axis, length in enumerate(rows, 1):
             if length is not None:
                 self.guards.require(f"{place.code}.shape[{axis}] == {length}")
         buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
-        self.stager.heap.register(buffer, OUTSIDE)
+        self.heap.register(buffer, OUTSIDE)
+        for axis in buffer.value.free_axes:
+            self.policy.offer_input(ir.dim(buffer.value, axis), apart)
         return Array(buffer)
+
+
+def _fixed_length(place: Place, axis: int) -> Specialized:
+    return Specialized((place.key, axis), f"{place.label}.shape[{axis}]")

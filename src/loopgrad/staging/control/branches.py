@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.staging.control.joins import Join
-from loopgrad.staging.control.paths import HALT, ONWARD, Exit, Fork, Live, Path, PathEnded, common_ancestor
-from loopgrad.staging.control.slots import Sample, Slots, filler
-from loopgrad.staging.heap import Location
-from loopgrad.staging.values.objects import Choice
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.control.paths import HALT, ONWARD, Exit, Fork, Path, PathEnded, common_ancestor
+from loopgrad.staging.control.phis import Edge, Phis, filler
+from loopgrad.staging.control.state import State
+from loopgrad.staging.values.frames import Live
+from loopgrad.staging.values.heap import Location
+from loopgrad.staging.values.objects import TaggedUnion
 
 DEEPEST = 24
 Row = Sequence[ir.Value | None]
 
 
 def branch(
-    stager: Stager,
+    state: State,
     pred: bool | ir.Value,
     then: Callable[[], Any],
     otherwise: Callable[[], Any],
     live: Live | None = None,
 ) -> Any:
     """`then() if pred else otherwise()`. Afterwards, only the variables in `live` may be read."""
-    paths = stager.paths
+    paths = state.paths
     known = paths.decide(pred) if isinstance(pred, ir.Value) else pred
     if known is not None:
         return then() if known else otherwise()
@@ -36,19 +35,19 @@ def branch(
     fork = paths.fork(pred)
     paths.goto(fork.then)
     paths.run(then, live=live)
-    stager.locate(source)
+    state.locate(source)
     if all(leaf.exit == HALT for leaf in fork.then.leaves()):
-        _close_as_check(stager, root, fork)
+        _close_as_check(state, root, fork)
         return otherwise()
     paths.goto(fork.otherwise)
     paths.run(otherwise, live=live)
-    stager.locate(source)
-    return resume(stager, root)
+    state.locate(source)
+    return resume(state, root)
 
 
-def _close_as_check(stager: Stager, root: Path, fork: Fork) -> None:
+def _close_as_check(state: State, root: Path, fork: Fork) -> None:
     """The first branch only raises, so what follows need not be nested in the second."""
-    stager.paths.goto(root)
+    state.paths.goto(root)
     body = fork.then.region.ops
     # A path can also halt in a loop that never ends well, or in a check that has already been made.
     if fork.then.fork is None and len(body) == 1 and body[0].primitive is ops.check and body[0].args[0].is_const:
@@ -60,23 +59,23 @@ def _close_as_check(stager: Stager, root: Path, fork: Fork) -> None:
     root.learn(fork.pred, False)
 
 
-def split(stager: Stager, value: Any, use: Callable[[Any], Any]) -> Any:
+def split(state: State, value: Any, use: Callable[[Any], Any]) -> Any:
     """`use(value)`, on a path of its own for each thing that the value may be."""
-    if type(value) is not Choice:
+    if type(value) is not TaggedUnion:
         return use(value)
 
     def one_of(options: list[tuple[int, Any]]) -> Any:
         (position, option), *others = options
         return (
-            branch(stager, ops.eq(value.tag, position), lambda: use(option), lambda: one_of(others))
+            branch(state, ops.eq(value.tag, position), lambda: use(option), lambda: one_of(others))
             if others
             else use(option)
         )
 
-    return one_of(stager.paths.options(value))
+    return one_of(state.paths.options(value))
 
 
-def resume(stager: Stager, root: Path, exit: Exit = ONWARD) -> Any:
+def resume(state: State, root: Path, exit: Exit = ONWARD) -> Any:
     """Go on with the paths below `root` that wait at this exit, as one path, and give their payload."""
     waiting = [leaf for leaf in root.leaves() if leaf.exit == exit]
     if not waiting:
@@ -85,24 +84,24 @@ def resume(stager: Stager, root: Path, exit: Exit = ONWARD) -> Any:
     if len(waiting) > 1:
         for leaf in waiting[1:]:
             path = common_ancestor(path, leaf)
-        path = collapse(stager, path, exit)
-    stager.paths.goto(path)
+        path = collapse(state, path, exit)
+    state.paths.goto(path)
     payload, path.exit, path.payload = path.payload, None, None
     return payload
 
 
-def flatten(stager: Stager, root: Path) -> None:
+def flatten(state: State, root: Path) -> None:
     """Close the forks below `root` if the current path has come to be deep, so that regions do not nest without end."""
-    if stager.paths.current.depth - root.depth > DEEPEST:
-        stager.paths.park(ONWARD)
-        collapse(stager, root, ONWARD).exit = None
+    if state.paths.current.depth - root.depth > DEEPEST:
+        state.paths.park(ONWARD)
+        collapse(state, root, ONWARD).exit = None
 
 
-def conclude(stager: Stager, root: Path) -> Any:
+def conclude(state: State, root: Path) -> Any:
     """Like `resume`, where every other path has halted. It closes every fork, and goes on at the root."""
     if root.fork and any(leaf.exit == ONWARD for leaf in root.leaves()):
-        collapse(stager, root, ONWARD)
-    return resume(stager, root)
+        collapse(state, root, ONWARD)
+    return resume(state, root)
 
 
 def redirect(root: Path, old: Exit, new: Exit = ONWARD) -> None:
@@ -111,21 +110,21 @@ def redirect(root: Path, old: Exit, new: Exit = ONWARD) -> None:
             leaf.exit = new
 
 
-def by_exit(samples: Iterable[Sample]) -> dict[Exit, list[Sample]]:
-    groups: dict[Exit, list[Sample]] = {}
-    for sample in samples:
-        if sample.path.exit not in (HALT, None):
-            groups.setdefault(sample.path.exit, []).append(sample)
+def by_exit(edges: Iterable[Edge]) -> dict[Exit, list[Edge]]:
+    groups: dict[Exit, list[Edge]] = {}
+    for edge in edges:
+        if edge.path.exit not in (HALT, None):
+            groups.setdefault(edge.path.exit, []).append(edge)
     return groups
 
 
-def changed_on(stager: Stager, samples: Iterable[Sample], since: int) -> dict[Location, None]:
-    born = stager.heap.born
-    return {location: None for sample in samples for location in sample.writes if born(location) < since}
+def changed_on(state: State, edges: Iterable[Edge], since: int) -> dict[Location, None]:
+    born = state.heap.born
+    return {location: None for edge in edges for location in edge.writes if born(location) < since}
 
 
-def live_on(samples: Sequence[Sample]) -> Live:
-    first, *others = (sample.path.live for sample in samples)
+def live_on(edges: Sequence[Edge]) -> Live:
+    first, *others = (edge.path.live for edge in edges)
     shared = (frame for frame in first if all(frame in live for live in others))
     return {frame: first[frame].union(*(live[frame] for live in others)) for frame in shared}
 
@@ -134,44 +133,44 @@ class Group:
     """The paths that wait at one exit, joined."""
 
     def __init__(
-        self, stager: Stager, slots: Slots, samples: list[Sample], since: int, changed: Iterable[Location], live: Live
+        self, state: State, phis: Phis, edges: list[Edge], since: int, changed: Iterable[Location], live: Live
     ) -> None:
-        self.samples, self.live = samples, live
-        self.join = Join(stager, slots, samples, since)
+        self.edges, self.live = edges, live
+        self.join = Join(state, phis, edges, since)
         self.join.locations(changed, live)
         self.payload = self.join.payload()
         self.join.finish()
 
 
-def collapse(stager: Stager, root: Path, wanted: Exit) -> Path:
+def collapse(state: State, root: Path, wanted: Exit) -> Path:
     """Record the tree below `root` as a `cond`, leave one waiting path for each exit, and give the one wanted."""
     assert root.fork is not None
-    paths, since = stager.paths, root.fork.since
+    paths, since = state.paths, root.fork.since
     paths.goto(root)
-    waiting = by_exit(Sample(paths, leaf) for leaf in root.leaves())
-    samples = [sample for group in waiting.values() for sample in group]
-    changed, slots = changed_on(stager, samples, since), Slots(root.region)
+    waiting = by_exit(Edge(paths, leaf) for leaf in root.leaves())
+    edges = [edge for group in waiting.values() for edge in group]
+    changed, phis = changed_on(state, edges, since), Phis(root.region)
     exits = sorted(waiting, key=lambda exit: exit == wanted)
-    groups = {exit: Group(stager, slots, waiting[exit], since, changed, live_on(waiting[exit])) for exit in exits}
-    code = exit_code(slots, list(groups.values()))
-    slots.bind(close(root, {sample.path: slots.row(sample) for sample in samples}, len(slots.all)))  # type: ignore[arg-type]
+    groups = {exit: Group(state, phis, waiting[exit], since, changed, live_on(waiting[exit])) for exit in exits}
+    code = exit_code(phis, list(groups.values()))
+    phis.bind(close(root, {edge.path: phis.row(edge) for edge in edges}, len(phis.all)))  # type: ignore[arg-type]
     root.fork = None
-    dispatch(stager, groups, code())
+    dispatch(state, groups, code())
     return paths.current
 
 
-def exit_code(slots: Slots, groups: Sequence[Group]) -> Callable[[], Any]:
-    """A slot for the position of the group that a path is in. Of two groups, it says whether that is the first."""
+def exit_code(phis: Phis, groups: Sequence[Group]) -> Callable[[], Any]:
+    """A phi for the position of the group that a path is in. Of two groups, it says whether that is the first."""
     if len(groups) < 2:
         return lambda: None
     codes = [True, False] if len(groups) == 2 else range(len(groups))
-    column = {sample: ir.constant(code) for group, code in zip(groups, codes, strict=True) for sample in group.samples}
-    return slots.slot(column, Exit).get
+    column = {edge: ir.constant(code) for group, code in zip(groups, codes, strict=True) for edge in group.edges}
+    return phis.phi(column, Exit).get
 
 
-def dispatch(stager: Stager, groups: Mapping[Exit, Group], code: ir.Value) -> None:
+def dispatch(state: State, groups: Mapping[Exit, Group], code: ir.Value) -> None:
     """Fork a path for each group, with its state, waiting at its exit. The last is left current."""
-    paths = stager.paths
+    paths = state.paths
     for position, (exit, group) in enumerate(groups.items()):
         fork = None
         if position < len(groups) - 1:

@@ -7,17 +7,15 @@ path that jumps just waits, as a leaf, with its writes undone, while staging goe
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopgrad import ir, ops
 from loopgrad.ir.builder import cursor
-from loopgrad.staging.heap import Location, tick
-from loopgrad.staging.values.objects import Choice
-
-# For each frame that it names, the variables that may be read again.
-Live = Mapping[Any, frozenset[str]]
+from loopgrad.staging.values.frames import Live
+from loopgrad.staging.values.heap import Location, tick
+from loopgrad.staging.values.objects import TaggedUnion
 
 
 class Exit(NamedTuple):
@@ -38,10 +36,12 @@ class PathEnded(BaseException):
 
 
 class Path:
-    __slots__ = ("after", "before", "depth", "exit", "facts", "fork", "live", "parent", "payload", "region")
+    __slots__ = ("after", "before", "depth", "exit", "facts", "fork", "guard", "live", "parent", "payload", "region")
 
-    def __init__(self, parent: Path | None, region: ir.Region) -> None:
+    def __init__(self, parent: Path | None, region: ir.Region, guard: ir.Value | None = None) -> None:
         self.parent, self.region = parent, region
+        # The test that leads here from the parent, or the index of the loop whose body this is.
+        self.guard = guard
         self.depth: int = parent.depth + 1 if parent else 0
         # What it wrote to: the values before it began, and, while it is not current, those that it left.
         self.before: dict[Location, Any] = {}
@@ -69,6 +69,10 @@ class Path:
             line.append(path)
             path = path.parent  # type: ignore[assignment]
         return line[::-1]
+
+    def guards(self, ancestor: Path | None = None) -> list[ir.Value]:
+        """The tests and the loops' indices on the way here from `ancestor`, innermost first."""
+        return [path.guard for path in reversed(self.lineage(ancestor)) if path.guard is not None]
 
     def learn(self, pred: ir.Value, holds: bool) -> None:
         self.facts[pred] = holds
@@ -129,7 +133,7 @@ class Paths:
 
     def fork(self, pred: ir.Value) -> Fork:
         parent = self.current
-        then, otherwise = (Path(parent, ir.Region(parent.region)) for _ in range(2))
+        then, otherwise = (Path(parent, ir.Region(parent.region), pred) for _ in range(2))
         then.learn(pred, True)
         otherwise.learn(pred, False)
         parent.fork = Fork(pred, then, otherwise, tick(), cursor.source, cursor.placement)
@@ -159,18 +163,18 @@ class Paths:
             path = path.parent
         return path.facts[pred] if path else None
 
-    def options(self, choice: Choice, path: Path | None = None) -> list[tuple[int, Any]]:
-        """What a choice may be on a path, with the tags."""
+    def options(self, union: TaggedUnion, path: Path | None = None) -> list[tuple[int, Any]]:
+        """What a union may be on a path, with the tags."""
         possible = []
         with ir.inside((path or self.current).region):
-            for position, option in enumerate(choice.options):
-                verdict = self.decide(ops.eq(choice.tag, position), path)
+            for position, option in enumerate(union.options):
+                verdict = self.decide(ops.eq(union.tag, position), path)
                 if verdict:
                     return [(position, option)]
                 if verdict is None:
                     possible.append((position, option))
         # With none left the path cannot be taken, so any will do.
-        return possible or [(0, choice.options[0])]
+        return possible or [(0, union.options[0])]
 
 
 def _assign(values: dict[Location, Any]) -> None:

@@ -9,21 +9,23 @@ import ast
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopgrad.cfg.names import names_in
-from loopgrad.staging import iteration
 from loopgrad.staging.control.loops import LoopFacts
-from loopgrad.staging.frames import Closure, Frame
-from loopgrad.staging.heap import Box
-from loopgrad.staging.iteration import Generator
-from loopgrad.staging.objects import dicts, lists
-from loopgrad.staging.values.objects import Dict, List
+from loopgrad.staging.interpreter import iteration
+from loopgrad.staging.interpreter.expressions import test
+from loopgrad.staging.interpreter.stager import Stager, stages
+from loopgrad.staging.interpreter.statements import assign
+from loopgrad.staging.objects import lists
+from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects.iterators import Generator
+from loopgrad.staging.objects.layouts import List
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.values.frames import Closure, Frame
+from loopgrad.staging.values.heap import Box
 
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
-
-Comprehension = ast.ListComp | ast.DictComp | ast.GeneratorExp
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
 @functools.lru_cache(maxsize=4096)
@@ -41,18 +43,20 @@ def _clauses(stager: Stager, node: Comprehension, position: int, iterable: Any, 
 
     def inner(tests: list[ast.expr]) -> None:
         if tests:
-            stager.branch(stager.test(tests[0]), lambda: inner(tests[1:]), lambda: None)
+            stager.branch(test(stager, tests[0]), lambda: inner(tests[1:]), lambda: None)
         elif position + 1 < len(node.generators):
             _clauses(stager, node, position + 1, stager.eval(node.generators[position + 1].iter), emit)
         else:
             emit()
 
     def body(item: Any) -> None:
-        stager.assign(clause.target, item)
+        assign(stager, clause.target, item)
         inner(clause.ifs)
 
     dead: Any = {frame: frozenset()}
-    facts = LoopFacts((frame.context, clause), dead, {}, dead, unroll_up_to=iteration.SHORT_COMPREHENSION)
+    facts = LoopFacts(
+        (frame.context, clause), dead, {}, dead, is_comprehension=True, unrolled=stager.policy.loop_here(clause)
+    )
     iteration.each(stager, iterable, body, facts)
 
 
@@ -63,15 +67,25 @@ def _run(stager: Stager, node: Comprehension, emit: Callable[[], None]) -> None:
     outer.captured |= frame.captured
 
 
-def list_comprehension(stager: Stager, node: ast.ListComp) -> List:
+@stages(ast.ListComp)
+def _list(stager: Stager, node: ast.ListComp) -> List:
     made = List(())
     _run(stager, node, lambda: lists.append(stager, made, stager.eval(node.elt)))
     return made
 
 
-def dict_comprehension(stager: Stager, node: ast.DictComp) -> Dict:
+@stages(ast.SetComp)
+def _set(stager: Stager, node: ast.SetComp) -> Any:
+    stager.mark(node)
+    made = stager.call(set)
+    _run(stager, node, lambda: stager.call(operations.attribute(stager, made, "add"), stager.eval(node.elt)))
+    return made
+
+
+@stages(ast.DictComp)
+def _dict(stager: Stager, node: ast.DictComp) -> Dict:
     made = Dict({})
-    _run(stager, node, lambda: dicts.setitem(stager, made, stager.eval(node.key), stager.eval(node.value)))
+    _run(stager, node, lambda: operations.setitem(stager, made, stager.eval(node.key), stager.eval(node.value)))
     return made
 
 
@@ -89,13 +103,25 @@ class _Expression(Generator):
             _clauses(stager, self.node, 0, self.iterable, lambda: consumer(stager.eval(self.node.elt)))
 
 
-def generator_expression(stager: Stager, node: ast.GeneratorExp) -> Generator:
+@stages(ast.GeneratorExp)
+def _generator(stager: Stager, node: ast.GeneratorExp) -> Generator:
     frame = stager.frame
     frame.captured = True
     return _Expression(node, frame.caller, frame.close_over(node, frame.code), stager.eval(node.generators[0].iter))
 
 
-def give(stager: Stager, item: Any) -> None:
+@stages(ast.Yield, ast.YieldFrom)
+def _yield(stager: Stager, node: ast.Yield | ast.YieldFrom) -> None:
+    value = stager.eval(node.value) if node.value else None
+    stager.mark(node)
+    if isinstance(node, ast.Yield):
+        _give(stager, value)
+    else:
+        facts = LoopFacts(object(), unrolled=stager.policy.loop_here(node))
+        iteration.each(stager, value, lambda item: _give(stager, item), facts)
+
+
+def _give(stager: Stager, item: Any) -> None:
     """`yield item`."""
     frame = stager.frame
     if frame.guarded or frame.consumer is None:

@@ -6,16 +6,18 @@ import ast
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopgrad import ir
-from loopgrad.staging import attributes, exceptions
-from loopgrad.staging.heap import Box
-from loopgrad.staging.raised import Raised
-from loopgrad.staging.values.objects import Instance, Record, type_name
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.interpreter import exceptions
+from loopgrad.staging.interpreter.stager import Stager, stages
+from loopgrad.staging.interpreter.statements import assign
+from loopgrad.staging.objects.exceptions import Raised
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.kinds import type_name
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.heap import Box
+from loopgrad.staging.values.objects import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,7 @@ class Scope(Record):
     entered: Any = None
 
 
+@stages(ast.With)
 def stage_with(stager: Stager, node: ast.With, position: int = 0) -> None:
     if position == len(node.items):
         return stager.block(node.body)
@@ -35,14 +38,14 @@ def stage_with(stager: Stager, node: ast.With, position: int = 0) -> None:
 
     def body(entered: Any) -> None:
         if item.optional_vars:
-            stager.assign(item.optional_vars, entered)
+            assign(stager, item.optional_vars, entered)
         stage_with(stager, node, position + 1)
 
     manager = stager.eval(item.context_expr)
     stager.mark(item.context_expr)
     if isinstance(manager, Scope):
         _scoped(stager, manager, functools.partial(body, manager.entered))
-    elif isinstance(manager, Instance):
+    elif operations.special(stager, manager, "__enter__"):
         _managed(stager, manager, body)
     else:
         stager.refuse(f"A `{type_name(manager)}` is not supported in `with`.", "Open it outside the compiled function.")
@@ -57,14 +60,14 @@ def _scoped(stager: Stager, scope: Scope, body: Callable[[], None]) -> None:
             body()
 
 
-def _managed(stager: Stager, manager: Instance, body: Callable[[Any], None]) -> None:
-    leave = attributes.get(stager, manager, "__exit__")
-    entered, failed = stager.call(attributes.get(stager, manager, "__enter__")), Box(False)
+def _managed(stager: Stager, manager: Any, body: Callable[[Any], None]) -> None:
+    leave = operations.attribute(stager, manager, "__exit__")
+    entered, failed = stager.call(operations.attribute(stager, manager, "__enter__")), Box(False)
 
     def handle(error: Raised) -> None:
         stager.paths.write(failed, True)
         swallowed = stager.truth(stager.call(leave, error.python_type, error, None))
-        stager.branch(stager.negated(swallowed), lambda: exceptions.throw(stager, error), lambda: None)
+        stager.branch(dims.negated(swallowed), lambda: exceptions.throw(stager, error), lambda: None)
 
     def guarded() -> None:
         exceptions.protect(

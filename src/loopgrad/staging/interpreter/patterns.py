@@ -5,25 +5,25 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from loopgrad import ir
 from loopgrad.cfg.names import names_in
-from loopgrad.library import numpy as npa
-from loopgrad.staging import attributes, iteration, operators
-from loopgrad.staging.heap import Box
-from loopgrad.staging.objects import dicts
+from loopgrad.staging.interpreter.expressions import test
+from loopgrad.staging.interpreter.stager import Stager, stages
+from loopgrad.staging.objects import dicts, sequences
+from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.objects import Dict, List, Range
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.values.heap import Box
 
 MATCH_THEMSELVES = (bool, int, float, str, bytes, list, tuple, dict)
 
 
-def stage_match(stager: Stager, node: ast.Match) -> None:
+@stages(ast.Match)
+def _match(stager: Stager, node: ast.Match) -> None:
     subject = stager.eval(node.subject)
     live = stager.live(lambda: stager.frame.code.analysis.live_out(node))
 
@@ -44,7 +44,7 @@ def _selects(stager: Stager, case: ast.match_case, subject: Any) -> Flag:
     def bind_and_guard() -> Flag:
         for name, box in matcher.captures.items():
             stager.bind(name, box.value)
-        return stager.test(case.guard) if case.guard else True
+        return test(stager, case.guard) if case.guard else True
 
     return matcher.all_of([lambda: matcher.matches(case.pattern, subject), bind_and_guard])
 
@@ -74,9 +74,9 @@ class _Matcher:
         stager = self.stager
         match pattern:
             case ast.MatchValue(value=value):
-                return stager.truth(operators.binary(stager, operator.eq, subject, stager.eval(value)))
+                return stager.truth(operations.binary(stager, operator.eq, subject, stager.eval(value)))
             case ast.MatchSingleton(value=value):
-                return operators.identical(stager, subject, value)
+                return operations.identical(stager, subject, value)
             case ast.MatchAs(pattern=inner, name=name):
                 return self.all_of(
                     [lambda: inner is None or self.matches(inner, subject), lambda: self._capture(name, subject)]
@@ -84,8 +84,8 @@ class _Matcher:
             case ast.MatchStar(name=name):
                 return self._capture(name, subject)
             case ast.MatchOr(patterns=choices):
-                misses = [lambda each=each: stager.negated(self.matches(each, subject)) for each in choices]
-                return stager.negated(self.all_of(misses))
+                misses = [lambda each=each: dims.negated(self.matches(each, subject)) for each in choices]
+                return dims.negated(self.all_of(misses))
         kinds: Any = {
             ast.MatchSequence: self._sequence,
             ast.MatchMapping: self._mapping,
@@ -94,23 +94,23 @@ class _Matcher:
         return dims.flag(stager.split(subject, lambda each: ir.as_value(kinds[type(pattern)](pattern, each))))
 
     def _sequence(self, pattern: ast.MatchSequence, subject: Any) -> Flag:
-        if not isinstance(subject, (tuple, range, Range, List)):
+        if not kind_of(subject).instance_of(subject, (tuple, list, range)):
             return False
         stager, count = self.stager, len(pattern.patterns)
-        length = iteration.walk_of(stager, subject).length()
+        length = sequences.indexed(stager, subject).length()
         star = next((k for k, each in enumerate(pattern.patterns) if isinstance(each, ast.MatchStar)), None)
 
         def items_match() -> Flag:
             if star is None:
-                return self._each(pattern.patterns, iteration.unpack(stager, subject, count))
-            return self._each(pattern.patterns, iteration.unpack_starred(stager, subject, star, count - star - 1))
+                return self._each(pattern.patterns, sequences.unpack(stager, subject, count))
+            return self._each(pattern.patterns, sequences.unpack_starred(stager, subject, star, count - star - 1))
 
         return self.all_of(
             [lambda: dims.equal(length, count) if star is None else dims.flag(length >= count - 1), items_match]
         )
 
     def _mapping(self, pattern: ast.MatchMapping, subject: Any) -> Flag:
-        if not isinstance(subject, Dict):
+        if not kind_of(subject).instance_of(subject, dict):
             return False
         entries, keys = dicts.entries_of(self.stager, subject), [self.stager.eval(each) for each in pattern.keys]
         if not all(key in entries for key in keys):
@@ -128,9 +128,9 @@ class _Matcher:
             patterns = [*pattern.patterns, *pattern.kwd_patterns]
             if len(names) < len(patterns):
                 stager.throw(TypeError, (f"{kind.__name__}() is given too many positional sub-patterns",))
-            present = [lambda name=name: npa.truth(stager.call(hasattr, subject, name)) for name in names]
+            present = [lambda name=name: stager.truth(stager.call(hasattr, subject, name)) for name in names]
             return self.all_of(
-                [*present, lambda: self._each(patterns, [attributes.get(stager, subject, n) for n in names])]
+                [*present, lambda: self._each(patterns, [operations.attribute(stager, subject, n) for n in names])]
             )
 
         return self.all_of([lambda: stager.truth(stager.call(isinstance, subject, kind)), parts_match])

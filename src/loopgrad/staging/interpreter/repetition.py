@@ -6,22 +6,22 @@ import ast
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from loopgrad import ir
 from loopgrad.cfg.names import names_in
-from loopgrad.errors import UnsupportedError
-from loopgrad.library import numpy as npa
-from loopgrad.staging import iteration, markers
+from loopgrad.staging import markers
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.loops import LoopFacts, stage_loop
-from loopgrad.staging.control.paths import Exit, Live
-from loopgrad.staging.frames import Code, Variable
-from loopgrad.staging.interpreter import expressions
-from loopgrad.staging.values.objects import is_known
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.control.paths import Exit
+from loopgrad.staging.interpreter import expressions, iteration
+from loopgrad.staging.interpreter.expressions import test
+from loopgrad.staging.interpreter.stager import Stager, stages
+from loopgrad.staging.interpreter.statements import assign
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.kinds import is_known
+from loopgrad.staging.values.frames import Code, Live, Variable
+from loopgrad.staging.values.scalars import as_index
 
 Loop = ast.For | ast.While
 
@@ -84,6 +84,7 @@ def _facts(stager: Stager, node: Loop, token: object) -> LoopFacts:
         written=variables(syntax.written),
         used=variables(syntax.used),
         finish=None if node.orelse else Exit("break", token),
+        unrolled=stager.policy.loop_here(node),
     )
     match node.body[0]:
         case ast.Expr(ast.Call() as call) if _names_loop_options(stager, call.func):
@@ -106,10 +107,11 @@ def _names_loop_options(stager: Stager, node: ast.expr) -> bool:
 def set_options(stager: Stager, facts: LoopFacts, /, *args: Any, **kwargs: Any) -> None:
     settings = stager.evaluated(markers.bound_options, *args, **kwargs)
     most = settings.pop("maximum_iterations")
-    if not is_known(tuple(settings.values())):
-        stager.refuse("A loop's options have to be known at compile time.", "Use constants, or `static_argnums`.")
+    unknown = "A loop's options have to be known at compile time."
+    operations.known(stager, tuple(settings.values()), unknown, "Use constants, or `static_argnums`.")
+    facts.unrolled = None
     stager.evaluated(markers.loop_options, **settings, maximum_iterations=most if is_known(most) else None)
-    facts.most_trips = None if most is None else npa.as_index(most)
+    facts.most_trips = None if most is None else as_index(most)
     known_most = facts.most_trips if isinstance(facts.most_trips, int) else None
     facts.options = dataclasses.replace(ir.LoopOptions(**settings), maximum_iterations=known_most, stated=True)
 
@@ -139,43 +141,45 @@ def _with_else(stager: Stager, node: Loop, token: object, loop: Callable[[], Non
     branches.resume(stager, root, left)
 
 
-def stage_for(stager: Stager, node: ast.For) -> None:
+@stages(ast.For)
+def _for(stager: Stager, node: ast.For) -> None:
     iterable, token = stager.eval(node.iter), object()
     facts = _facts(stager, node, token)
     stager.mark(node)
 
     def trip(item: Any) -> None:
-        stager.assign(node.target, item)
+        assign(stager, node.target, item)
         _body(stager, node, token, facts)
 
     _with_else(stager, node, token, lambda: iteration.each(stager, iterable, trip, facts))
 
 
-def stage_while(stager: Stager, node: ast.While) -> None:
+@stages(ast.While)
+def _while(stager: Stager, node: ast.While) -> None:
     token = object()
-    go = stager.test(node.test)
+    go = test(stager, node.test)
     facts = _facts(stager, node, token)
 
     def trip(index: Any = None) -> Any:
         _body(stager, node, token, facts)
-        return stager.test(node.test)
+        return test(stager, node.test)
 
     def loop() -> None:
         stager.mark(node)
-        try:
-            stage_loop(stager, facts, trip, None, go)
-        except UnsupportedError:
-            if facts.options.stated or not _unrolled(stager, trip, go):
-                raise
+        remaining = _unroll(stager, facts, trip) if go is True and stager.policy.unrolls(facts.unrolled) else go
+        if remaining is not False:
+            stager.mark(node)
+            stage_loop(stager, facts, trip, None, remaining)
 
     _with_else(stager, node, token, loop if go is not False else lambda: None)
 
 
-def _unrolled(stager: Stager, trip: Callable[[], Any], go: Any) -> bool:
-    """Stage trips for as long as the test is known, and say whether that finished the loop."""
-    root, position = stager.paths.current, 0
-    while go is True and stager.unrolled_trips < iteration.MOST_UNROLLED_TRIPS and stager.paths.current is root:
+def _unroll(stager: Stager, facts: LoopFacts, trip: Callable[[], Any]) -> Any:
+    """Stage trips for as long as it is known that there is another, and give the last test."""
+    root, position, go = stager.paths.current, 0, True
+    while go is True and stager.paths.current is root and stager.policy.count_trip():
         with stager.unrolling(position):
             go = trip()
         position += 1
-    return go is False
+    facts.earlier_tests = stager.paths.current.guards(root)
+    return go

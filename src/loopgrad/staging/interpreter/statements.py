@@ -5,35 +5,16 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
-from loopgrad.staging import attributes, exceptions, iteration, operators, refusals
-from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import Exit
-from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.interpreter import contexts, expressions, patterns, repetition
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
-
-
-def block(stager: Stager, body: Sequence[ast.stmt]) -> None:
-    root = stager.paths.current
-    for node in body:
-        stager.mark(node)
-        try:
-            STATEMENTS.get(type(node), _unsupported)(stager, node)
-        except (AttributeError, AssertionError, LookupError, TypeError) as fault:
-            refusals.explain_fault(stager, fault)
-            raise
-        if stager.paths.current is not root:
-            branches.flatten(stager, root)
-
-
-def _unsupported(stager: Stager, node: ast.stmt) -> None:
-    what = "A `class` statement" if isinstance(node, ast.ClassDef) else "This kind of statement"
-    stager.refuse(f"{what} is not supported in compiled code.", "Move it out of the function.")
+from loopgrad.staging.interpreter import expressions
+from loopgrad.staging.interpreter.expressions import test
+from loopgrad.staging.interpreter.stager import Stager, stages
+from loopgrad.staging.objects import sequences
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.values.heap import UNBOUND
 
 
 def assign(stager: Stager, target: ast.expr, value: Any) -> None:
@@ -53,9 +34,9 @@ def _locate(stager: Stager, target: ast.expr) -> tuple[Callable[[], Any], Callab
     owner = stager.eval(target.value)
     key: Any
     if isinstance(target, ast.Attribute):
-        read, write, key = attributes.get, attributes.put, expressions.mangled(stager, target.attr)
+        read, write, key = operations.attribute, operations.set_attribute, expressions.mangled(stager, target.attr)
     else:
-        read, write, key = operators.getitem, operators.setitem, stager.eval(target.slice)  # type: ignore[assignment]
+        read, write, key = operations.getitem, operations.setitem, stager.eval(target.slice)  # type: ignore[assignment]
 
     def at_target(action: Callable[..., Any], *value: Any) -> Any:
         stager.mark(target)
@@ -67,31 +48,40 @@ def _locate(stager: Stager, target: ast.expr) -> tuple[Callable[[], Any], Callab
 def _unpack(stager: Stager, target: ast.Tuple | ast.List, value: Any) -> None:
     starred = next((k for k, each in enumerate(target.elts) if isinstance(each, ast.Starred)), None)
     if starred is None:
-        items = iteration.unpack(stager, value, len(target.elts))
+        items = sequences.unpack(stager, value, len(target.elts))
     else:
-        items = iteration.unpack_starred(stager, value, starred, len(target.elts) - starred - 1)
+        items = sequences.unpack_starred(stager, value, starred, len(target.elts) - starred - 1)
     for each, item in zip(target.elts, items, strict=True):
         assign(stager, each.value if isinstance(each, ast.Starred) else each, item)
 
 
+@stages(ast.Expr)
+def _expression(stager: Stager, node: ast.Expr) -> None:
+    stager.eval(node.value)
+
+
+@stages(ast.Assign)
 def _assign(stager: Stager, node: ast.Assign) -> None:
     value = stager.eval(node.value)
     for target in node.targets:
         assign(stager, target, value)
 
 
+@stages(ast.AnnAssign)
 def _annotated(stager: Stager, node: ast.AnnAssign) -> None:
     if node.value:
         assign(stager, node.target, stager.eval(node.value))
 
 
+@stages(ast.AugAssign)
 def _augmented(stager: Stager, node: ast.AugAssign) -> None:
     read, write = _locate(stager, node.target)
     old, operand = read(), stager.eval(node.value)
     stager.mark(node)
-    write(operators.inplace(stager, operators.BINARY[type(node.op)], old, operand))
+    write(operations.inplace(stager, expressions.OPERATORS[type(node.op)], old, operand))
 
 
+@stages(ast.Delete)
 def _delete(stager: Stager, node: ast.Delete | ast.Tuple | ast.List) -> None:
     for target in node.targets if isinstance(node, ast.Delete) else node.elts:
         if isinstance(target, (ast.Tuple, ast.List)):
@@ -103,9 +93,10 @@ def _delete(stager: Stager, node: ast.Delete | ast.Tuple | ast.List) -> None:
         write(UNBOUND)
 
 
+@stages(ast.If)
 def _if(stager: Stager, node: ast.If) -> None:
-    pred = stager.test(node.test)
-    then, otherwise = functools.partial(block, stager, node.body), functools.partial(block, stager, node.orelse)
+    pred = test(stager, node.test)
+    then, otherwise = functools.partial(stager.block, node.body), functools.partial(stager.block, node.orelse)
     if isinstance(pred, bool):
         return then() if pred else otherwise()
     stager.mark(node)
@@ -114,9 +105,10 @@ def _if(stager: Stager, node: ast.If) -> None:
     stager.branch(pred, then, otherwise, stager.live(lambda: stager.frame.code.analysis.live_out(node)))
 
 
+@stages(ast.Return)
 def _return(stager: Stager, node: ast.Return) -> None:
     frame = stager.frame
-    frame.is_returning = stager.call_depth == 1
+    frame.is_returning = len(stager.open_calls) == 1
     try:
         value = stager.eval(node.value) if node.value else None
     finally:
@@ -124,11 +116,13 @@ def _return(stager: Stager, node: ast.Return) -> None:
     stager.jump(Exit("return", frame), value, None if frame.guarded or frame.captured else stager.live(frozenset))
 
 
+@stages(ast.Break, ast.Continue)
 def _jump_in_loop(stager: Stager, node: ast.Break | ast.Continue) -> None:
     exit = Exit("break" if isinstance(node, ast.Break) else "continue", stager.frame.loops[-1])
     stager.jump(exit, None, stager.live(lambda: stager.frame.code.analysis.live_in(node)))
 
 
+@stages(ast.FunctionDef)
 def _define(stager: Stager, node: ast.FunctionDef) -> None:
     decorators = [stager.eval(each) for each in node.decorator_list]
     function = expressions.make_function(stager, node)
@@ -137,6 +131,7 @@ def _define(stager: Stager, node: ast.FunctionDef) -> None:
     stager.bind(node.name, function)
 
 
+@stages(ast.Import, ast.ImportFrom)
 def _import(stager: Stager, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         if isinstance(node, ast.Import):
@@ -148,7 +143,9 @@ def _import(stager: Stager, node: ast.Import | ast.ImportFrom) -> None:
         module = _module(stager, name)
         found = hasattr(module, alias.name)
         value = (
-            attributes.get(stager, module, alias.name) if found else _module(stager, f"{module.__name__}.{alias.name}")
+            operations.attribute(stager, module, alias.name)
+            if found
+            else _module(stager, f"{module.__name__}.{alias.name}")
         )
         stager.bind(alias.asname or alias.name, value)
 
@@ -161,31 +158,6 @@ def _module(stager: Stager, name: str) -> Any:
     stager.throw(type(failure), (str(failure),))
 
 
+@stages(ast.Pass, ast.Global, ast.Nonlocal)
 def _nothing(stager: Stager, node: ast.stmt) -> None:
     pass
-
-
-STATEMENTS: dict[type, Callable[[Stager, Any], Any]] = {
-    ast.Assign: _assign,
-    ast.AnnAssign: _annotated,
-    ast.AugAssign: _augmented,
-    ast.Expr: lambda stager, node: stager.eval(node.value),
-    ast.Delete: _delete,
-    ast.If: _if,
-    ast.For: repetition.stage_for,
-    ast.While: repetition.stage_while,
-    ast.Break: _jump_in_loop,
-    ast.Continue: _jump_in_loop,
-    ast.Return: _return,
-    ast.Raise: exceptions.stage_raise,
-    ast.Assert: exceptions.stage_assert,
-    ast.Try: exceptions.stage_try,
-    ast.With: contexts.stage_with,
-    ast.Match: patterns.stage_match,
-    ast.FunctionDef: _define,
-    ast.Import: _import,
-    ast.ImportFrom: _import,
-    ast.Pass: _nothing,
-    ast.Global: _nothing,
-    ast.Nonlocal: _nothing,
-}

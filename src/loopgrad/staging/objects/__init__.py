@@ -1,1 +1,16 @@
-"""The kinds of object that a staged program can make and change."""
+"""The kinds of value that Python's syntax makes. Importing them registers them."""
+
+from loopgrad.staging.objects import (  # noqa: F401
+    classes,
+    constants,
+    dicts,
+    exceptions,
+    functions,
+    instances,
+    iterators,
+    lists,
+    ranges,
+    strings,
+    tuples,
+    unions,
+)

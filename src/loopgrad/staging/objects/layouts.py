@@ -10,17 +10,29 @@ import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.library import numpy as npa
-from loopgrad.library.numpy import Array
-from loopgrad.staging.heap import UNBOUND
+from loopgrad.staging.protocol.kinds import parts_of
+from loopgrad.staging.protocol.structure import Rebuilding, Structure, TreeDef, realized_number
 from loopgrad.staging.values import views
-from loopgrad.staging.values.objects import HEAP_TYPE, Choice, Dict, Instance, List, Record, read_if
-from loopgrad.staging.values.scalars import held_as
+from loopgrad.staging.values.arrays import Array, Scalar
+from loopgrad.staging.values.heap import Box
+from loopgrad.staging.values.objects import Record, TaggedUnion, read_if
+from loopgrad.staging.values.scalars import held_as, number
+
+
+class List(Box):
+    """Its value is a tuple of the items, or a `Stack` if their number is known only at run time."""
+
+    __slots__ = ()
+    python_type: ClassVar[type] = list
+
+
+# What a column holds: the items' contents, whether each is an int held as a float, or how they are laid out.
+Role = Literal["data", "widened", "layout"]
 
 
 class Entry(NamedTuple):
@@ -49,6 +61,9 @@ class Layout:
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         """The items, at run time."""
         raise NotImplementedError
+
+    def roles(self) -> list[Role]:
+        return ["layout"] * len(self.types())
 
     @property
     def has_identity(self) -> bool:
@@ -87,6 +102,10 @@ class Numbers(Layout):
     def types(self) -> list[ir.Type]:
         return [ir.Type(self.dtype), *(ir.Type(ir.BOOL) for flag in (self.python, self.widened) if flag is None)]
 
+    def roles(self) -> list[Role]:
+        flags: list[tuple[bool | None, Role]] = [(self.python, "layout"), (self.widened, "widened")]
+        return ["data", *(role for flag, role in flags if flag is None)]
+
     def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
         scalar = held_as(item, self.dtype)
         flags = [given for own, given in ((self.python, scalar.python), (self.widened, scalar.widened)) if own is None]
@@ -95,7 +114,7 @@ class Numbers(Layout):
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
         value = element(next(columns), position)
         python, widened = (element(next(columns), position) if f is None else f for f in (self.python, self.widened))
-        return npa.number(value, python, widened)
+        return number(value, python, widened)
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         values = next(columns)
@@ -103,12 +122,6 @@ class Numbers(Layout):
             return values.tolist() if self.python else list(values)
         flags = [next(columns) if flag is None else [flag] * len(values) for flag in (self.python, self.widened)]
         return list(map(realized_number, values, *flags))
-
-
-def realized_number(value: Any, python: Any, widened: Any) -> Any:
-    if widened:
-        value = value.real if value.dtype.kind == "c" else value.astype({"f": ir.INDEX}.get(value.dtype.kind, ir.BOOL))
-    return value.item() if python else value
 
 
 def element(column: Array, position: ir.Dim) -> ir.Value:
@@ -142,6 +155,9 @@ class Arrays(Layout):
         if not self.ragged:
             return [ir.Type(self.dtype, self.lengths)]
         return [ir.Type(ir.INDEX), ir.Type(self.dtype), *(ir.Type(ir.INDEX) for n in self.lengths if n is None)]
+
+    def roles(self) -> list[Role]:
+        return ["data" if k == self.ragged else "layout" for k in range(len(self.types()))]
 
     def entries(self, item: Array, ends: Iterator[ir.Dim]) -> list[Entry]:
         value, own_ends = item.read(), [next(ends) for _ in self.types()]
@@ -187,14 +203,14 @@ class Knowns(Layout):
 
     def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
         next(ends)
-        if type(item) is not Choice:
+        if type(item) is not TaggedUnion:
             return [Entry(ir.constant(self.options.index(item)))]
         codes = ir.constant([self.options.index(option) for option in item.options])
         return [Entry(ops.read(codes, [item.tag]))]
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
         tag = element(next(columns), position)
-        return Choice(tag, self.options) if len(self.options) > 1 else self.options[0]
+        return TaggedUnion(tag, self.options) if len(self.options) > 1 else self.options[0]
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         return [self.options[code] for code in next(columns)]
@@ -228,18 +244,18 @@ class Optionals(Layout):
     def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
         next(ends)
         is_present = ir.constant(item is not None)
-        if type(item) is Choice:
+        if type(item) is TaggedUnion:
             position = int(item.options[0] is None)
             is_present, item = ops.eq(item.tag, position), item.options[position]
             item = Array.new(read_if(is_present, item)) if type(item) is Array else item
         elif item is None:
             lengths = [length or 0 for length in getattr(self.inner, "lengths", ())]
             zeros = ops.zeros(lengths, self.inner.dtype)
-            item = Array.new(zeros) if self.has_identity else npa.Scalar(zeros, False)
+            item = Array.new(zeros) if self.has_identity else Scalar(zeros, False)
         return [Entry(is_present), *self.inner.entries(item, ends)]
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
-        return Choice(
+        return TaggedUnion(
             ops.convert(element(next(columns), position), ir.INDEX), (None, self.inner.item(columns, position))
         )
 
@@ -250,18 +266,17 @@ class Optionals(Layout):
 
 @dataclass(frozen=True)
 class Groups(Layout):
-    """Tuples, or with `names`, dicts or instances. Each part has columns of its own."""
+    """Containers of one build, such as tuples, dicts or instances. Each part has columns of its own."""
 
-    python_type: type
-    names: tuple[Any, ...] | None
+    tree: TreeDef
     parts: tuple[Layout, ...]
 
     @property
     def has_identity(self) -> bool:
-        return self.names is not None or any(part.has_identity for part in self.parts)
+        return self.tree.is_mutable or any(part.has_identity for part in self.parts)
 
     def merged(self, other: Groups) -> Layout | None:
-        if (self.python_type, self.names, len(self.parts)) != (other.python_type, other.names, len(other.parts)):
+        if self.tree != other.tree or len(self.parts) != len(other.parts):
             return None
         parts = tuple(map(merged, self.parts, other.parts))
         return None if None in parts else replace(self, parts=parts)  # type: ignore[arg-type]
@@ -270,45 +285,18 @@ class Groups(Layout):
         return [type_ for part in self.parts for type_ in part.types()]
 
     def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
-        pairs = zip(self.parts, members(item)[1], strict=True)
+        pairs = zip(self.parts, parts_of(item), strict=True)
         return [entry for part, member in pairs for entry in part.entries(member, ends)]
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
-        items = [part.item(columns, position) for part in self.parts]
-        if self.names is None:
-            return tuple.__new__(self.python_type, items)
-        entries = dict(zip(self.names, items, strict=True))
-        return Dict(entries) if self.python_type is dict else Instance.holding(self.python_type, entries)
+        return self.tree.staged([part.item(columns, position) for part in self.parts])
+
+    def roles(self) -> list[Role]:
+        return [role for part in self.parts for role in part.roles()]
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         rows = zip(*[part.unpack(columns) for part in self.parts], strict=True)
-        return [realized_group(self.python_type, self.names, row) for row in rows]
-
-
-def members(group: Any) -> tuple[tuple[Any, ...] | None, Sequence[Any]]:
-    """The names, if it has any, and the values of a tuple, a dict or an instance."""
-    if isinstance(group, tuple):
-        return None, group
-    if isinstance(group, Dict):
-        return tuple(group.value), tuple(group.value.values())
-    fields = {name: box.value for name, box in group.all_fields().items() if box.value is not UNBOUND}
-    return tuple(fields), tuple(fields.values())
-
-
-def realized_group(python_type: Any, names: Sequence[Any] | None, values: Sequence[Any]) -> Any:
-    if names is None:
-        return tuple.__new__(python_type, values)
-    if issubclass(python_type, dict):
-        return python_type(zip(names, values, strict=True))
-    made = blank(python_type)
-    for name, value in zip(names, values, strict=True):
-        object.__setattr__(made, name, value)
-    return made
-
-
-def blank(python_type: Any) -> Any:
-    """An instance with no attributes, made without running the class's own code."""
-    return next(base for base in python_type.__mro__ if not base.__flags__ & HEAP_TYPE).__new__(python_type)
+        return [self.tree.real(row) for row in rows]
 
 
 @dataclass(frozen=True)
@@ -329,10 +317,14 @@ class Lists(Layout):
     @staticmethod
     def of(inner: Layout, ragged: bool) -> Lists:
         parts = (Arrays(each.dtype, (None, *each.shape), ragged) for each in inner.types())  # type: ignore[arg-type]
-        return Lists(inner, Groups(tuple, None, tuple(parts)))
+        return Lists(inner, Groups(TreeDef(tuple), tuple(parts)))
 
     def types(self) -> list[ir.Type]:
         return self.columns.types()
+
+    def roles(self) -> list[Role]:
+        pairs = zip(self.inner.roles(), self.columns.parts, strict=True)
+        return [role if each == "data" else each for role, part in pairs for each in part.roles()]
 
     def entries(self, item: List, ends: Iterator[ir.Dim]) -> list[Entry]:
         return self.columns.entries(stack_of(item.value, self.inner).columns, ends)
@@ -361,6 +353,20 @@ class Stack(Record):
 
     def item(self, position: ir.Dim) -> Any:
         return self.layout.item(iter(self.columns), position)
+
+
+@dataclass(frozen=True)
+class Columns(Structure):
+    """The structure of a list whose contents are a stack."""
+
+    layout: Layout
+    leaves: tuple[int, ...]
+
+    def staged(self, source: Rebuilding) -> Any:
+        return List(Stack(self.layout, tuple(Array.new(source.leaves[leaf]) for leaf in self.leaves)))
+
+    def real(self, source: Rebuilding) -> Any:
+        return self.layout.unpack(source.leaves[leaf] for leaf in self.leaves)
 
 
 def stack_of(contents: Stack | tuple[Any, ...], layout: Layout) -> Stack:

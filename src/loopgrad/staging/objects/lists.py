@@ -1,108 +1,85 @@
-"""Lists and tuples: indexing, and the methods that change a list. A list is spelled out for as long as it can be."""
+"""Lists. A list is spelled out for as long as it can be, and is otherwise a stack of columns."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.library import numpy as npa
-from loopgrad.library.numpy import Array
-from loopgrad.library.python import prelude
-from loopgrad.staging import iteration
-from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.objects import layouts, stacks
-from loopgrad.staging.objects.layouts import Stack
-from loopgrad.staging.values import dims, host
-from loopgrad.staging.values.objects import List, Native, Range, is_known, is_number, type_name
+from loopgrad.staging import prelude
+from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
+from loopgrad.staging.boundary.changes import Change, RealArrays
+from loopgrad.staging.boundary.guards import Place
+from loopgrad.staging.objects import conversions, layouts, packing, sequences, stacks
+from loopgrad.staging.objects.bases import ContainerKind, MutableKind
+from loopgrad.staging.objects.layouts import Arrays, Columns, List, Lists, Numbers, Role, Stack
+from loopgrad.staging.policy import SHORT_SEQUENCE
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.indexed import IndexedIterator
+from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
+from loopgrad.staging.protocol.kinds import Members, Operator, first_of, is_known, serves
+from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
+from loopgrad.staging.protocol.structure import Structure, TreeDef
+from loopgrad.staging.values import dims, host, positions, views
+from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.heap import OUTSIDE, UNBOUND
+from loopgrad.staging.values.objects import is_number
+from loopgrad.staging.values.requests import ItemsApart, KeptIdentities, NeedsConstant, WideInnerLists
+from loopgrad.staging.values.scalars import number
 
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
-
-# A longer list is made as a stack, even where its length is known.
-LONGEST_SPELLED_OUT = 32
-
-
-def _position(stager: Stager, owner: Any, key: Any, length: ir.Dim, action: str = "") -> ir.Dim:
-    if not (is_number(key) or isinstance(key, (int, Array))):
-        stager.throw(TypeError, (f"{type_name(owner)} indices must be integers or slices, not {type_name(key)}",))
-    return npa.position(key, length, f"{type_name(owner)} {action}index out of range")
-
-
-def getitem(stager: Stager, owner: Any, key: Any) -> Any:
-    walk = iteration.walk_of(stager, owner)
-    if type(key) is slice:
-        return _slice(stager, owner, walk, key)
-    length = walk.length()
-    position = _position(stager, owner, key, length)
-    if isinstance(position, int) or not walk.is_spelled_out:
-        return walk.item(position)
-    items = iteration.items_of(stager, owner)
-    layout = stacks.layout_of_all(stager, tuple(items))
-    is_few = len(items) <= iteration.SHORT_SEQUENCE or stager.hints.unroll_lists
-    if layout is None or (layout.has_identity and is_few):
-        return _one_of(stager, position, items, lambda item: item)
-    return walk.item(position)
+# A list of up to so many arrays is taken for a few named things, and a constant list of so many numbers for a table.
+FEW_ARRAYS, FEW_NUMBERS = 4, 16
+UNEVEN = (
+    "The length of this list depends on the data, but its items are not all of one kind.",
+    "Keep only numbers, only arrays of one rank, or only tuples of those in it.",
+)
 
 
-def _one_of(stager: Stager, position: ir.Value, items: Sequence[Any], use: Callable[[Any], Any], first: int = 0) -> Any:
-    """`use(items[position])`, by a search through branches."""
-    if len(items) == 1:
-        return use(items[0])
-    half = len(items) // 2
-    return stager.branch(
-        position < first + half,
-        lambda: _one_of(stager, position, items[:half], use, first),
-        lambda: _one_of(stager, position, items[half:], use, first + half),
-    )
-
-
-def _slice(stager: Stager, owner: Any, walk: iteration.Walk, key: slice) -> Any:
-    if isinstance(owner, (range, Range)):
-        span, step = npa.span(key, walk.length()), npa.as_index(owner.step)
-        start = npa.as_index(owner.start) + step * span.start
-        return Range(*(npa.number(each) for each in (start, start + step * span.step * span.length, step * span.step)))
-    contents = stager.contents(owner) if type(owner) is List else owner
-    if not isinstance(contents, Stack) and is_known(key):
-        part = stager.evaluated(operator.getitem, contents, key)
-        return List(part) if type(owner) is List else part
-    if type(owner) is not List:
-        stager.refuse(
-            f"The length of this slice of a {type_name(owner)} depends on the data.", "Use a list or an array."
-        )
-    span = npa.span(key, walk.length())
-    return List(stacks.sliced(stager, stacks.as_stack(stager, contents), span) if contents != () else ())
-
-
-def _own_contents(stager: Stager, target: List) -> stacks.Contents:
+def _own_contents(cx: Context, target: List) -> stacks.Contents:
     """The contents of a list whose length is about to change."""
-    contents = stager.contents(target)
+    contents = cx.contents(target)
     if isinstance(contents, Stack) and contents.borrowed:
-        stager.hints.turn_on("unroll_lists")
-        stager.refuse(
+        cx.need(KeptIdentities())
+        cx.need(NeedsConstant(tuple(views.lengths_in(contents.columns[0].view))))
+        cx.refuse(
             "This changes the length of a list that is an item of another, at a position that depends on the data.",
             "Build the inner list first and then store it, or use a two-dimensional array.",
         )
     return contents
 
 
-def setitem(stager: Stager, target: List, key: Any, value: Any) -> None:
-    contents = stager.contents(target)
+def _with_room_for(cx: Context, target: List, item: Any) -> stacks.Contents:
+    """The contents, spelled out again if they are a stack of known length that cannot hold the item."""
+    contents = cx.contents(target)
+    if not isinstance(contents, Stack) or not isinstance(contents.length, int) or contents.borrowed:
+        return contents
+    if stacks.layout_of_all(cx, contents, item) is None:
+        cx.store(target, tuple(sequences.items_of(cx, target)))
+    return target.value
+
+
+def setitem(cx: Context, target: List, key: Any, value: Any) -> None:
     if type(key) is slice or value is UNBOUND:
-        return _splice(stager, target, key, value)
+        return _splice(cx, target, key, value)
+    contents = _with_room_for(cx, target, value) if is_known(key) else cx.contents(target)
     length = contents.length if isinstance(contents, Stack) else len(contents)
-    position = _position(stager, target, key, length, "assignment ")
+    position = sequences.position_in(cx, target, key, length, "assignment ")
     if isinstance(contents, tuple) and isinstance(position, int):
-        return stager.store(target, (*contents[:position], value, *contents[position + 1 :]))
+        return cx.store(target, (*contents[:position], value, *contents[position + 1 :]))
     if isinstance(contents, Stack) and type(value) is Array and _is_same_view(contents.item(position), value):
         return None
-    layout = stacks.layout_of_all(stager, contents, value)
-    if isinstance(contents, tuple) and (layout is None or (layout.has_identity and stager.hints.unroll_lists)):
-        return _one_of(stager, position, range(len(contents)), lambda k: setitem(stager, target, k, value))  # type: ignore[arg-type]
+    layout = stacks.layout_of_all(cx, contents, value)
+    if isinstance(contents, tuple) and (layout is None or (layout.has_identity and cx.granted(KeptIdentities()))):
+        return sequences.one_of(cx, position, range(len(contents)), lambda k: setitem(cx, target, k, value))  # type: ignore[arg-type]
     if layout is None:
-        return stager.split(value, lambda option: _store(stager, target, position, option))
-    _store(stager, target, position, value)
+        return cx.split(value, lambda option: _store(cx, target, position, option))
+    _store(cx, target, position, value)
 
 
 def _is_same_view(item: Any, array: Array) -> bool:
@@ -110,155 +87,282 @@ def _is_same_view(item: Any, array: Array) -> bool:
     return type(item) is Array and item.buffer is array.buffer and item.view == array.view
 
 
-def _store(stager: Stager, target: List, position: ir.Dim, value: Any) -> None:
-    contents = stager.contents(target)
-    stack = stacks.as_stack(stager, contents, value)
+def _store(cx: Context, target: List, position: ir.Dim, value: Any) -> None:
+    contents = cx.contents(target)
+    stack = stacks.as_stack(cx, contents, value, at=position)
     if isinstance(contents, Stack) and contents.borrowed and (stack is not contents or stack.layout.has_identity):
         if is_number(value):
-            stager.hints.turn_on("floats_in_inner_lists")
-        _own_contents(stager, target)
-    stack = stacks.with_item(stager, stack, position, value)
+            cx.need(WideInnerLists())
+        _own_contents(cx, target)
+    stack = stacks.with_item(cx, stack, position, value)
     if stack is not contents:
-        stager.store(target, stack)
+        cx.store(target, stack)
 
 
-def _splice(stager: Stager, target: List, key: Any, value: Any) -> None:
+def _splice(cx: Context, target: List, key: Any, value: Any) -> None:
     """Assignment to a slice, and `del`."""
-    contents = _own_contents(stager, target)
-    new = () if value is UNBOUND else stager.contents(iteration.as_list(stager, value))
+    contents = _own_contents(cx, target)
+    new = () if value is UNBOUND else cx.contents(sequences.as_list(cx, value))
     if isinstance(contents, tuple) and isinstance(new, tuple) and is_known(key):
         items = list(contents)
-        stager.evaluated(*((operator.delitem, items, key) if value is UNBOUND else (operator.setitem, items, key, new)))
-        stager.store(target, tuple(items))
+        cx.evaluated(*((operator.delitem, items, key) if value is UNBOUND else (operator.setitem, items, key, new)))
+        cx.store(target, tuple(items))
     elif type(key) is not slice:
-        pop(stager, target, key)
+        pop(cx, target, key)
     elif key.step is None:
-        stager.store(target, stager.contents(stager.call(prelude.spliced, target, key.start, key.stop, List(new))))
+        cx.store(target, cx.contents(cx.call(prelude.spliced, target, key.start, key.stop, List(new))))
     else:
-        stager.refuse("Assigning to a slice with a step needs a list of known length.", "Use an array, or a loop.")
+        cx.need(NeedsConstant((key, sequences.indexed(cx, target).length())))
+        cx.refuse("Assigning to a slice with a step needs a list of known length.", "Use an array, or a loop.")
 
 
-def append(stager: Stager, target: List, item: Any) -> None:
-    contents = _own_contents(stager, target)
+def append(cx: Context, target: List, item: Any) -> None:
+    _with_room_for(cx, target, item)
+    contents = _own_contents(cx, target)
     if isinstance(contents, tuple):
-        stager.store(target, (*contents, item))
-    elif stacks.layout_of(stager, item) is None:
-        stager.split(item, lambda option: stager.store(target, stacks.appended(stager, contents, option)))
+        cx.store(target, (*contents, item))
+    elif stacks.layout_of(cx, item) is None:
+        cx.split(item, lambda option: cx.store(target, stacks.appended(cx, contents, option)))
     else:
-        stager.store(target, stacks.appended(stager, contents, item))
+        cx.store(target, stacks.appended(cx, contents, item))
 
 
-def extend(stager: Stager, target: List, items: Any) -> None:
-    contents, more = _own_contents(stager, target), iteration.as_list(stager, items)
+def extend(cx: Context, target: List, items: Any) -> None:
+    contents, more = _own_contents(cx, target), sequences.as_list(cx, items)
     if contents == ():
-        stager.store(target, more.value)
+        cx.store(target, more.value)
     elif isinstance(contents, tuple) and isinstance(more.value, tuple):
-        stager.store(target, contents + more.value)
+        cx.store(target, contents + more.value)
     else:
-        stager.call(prelude.append_each, target, more)
+        cx.call(prelude.append_each, target, more)
 
 
-def pop(stager: Stager, target: List, index: Any = -1) -> Any:
-    contents = _own_contents(stager, target)
-    length = iteration.walk_of(stager, target).length()
+def pop(cx: Context, target: List, index: Any = -1) -> Any:
+    contents = _own_contents(cx, target)
+    length = sequences.indexed(cx, target).length()
     host.require(length > 0, IndexError, "pop from empty list")
     is_last = is_known(index) and index == -1
-    position = ir.as_dim(length - 1) if is_last else npa.position(index, length, "pop index out of range")
+    position = ir.as_dim(length - 1) if is_last else positions.position(index, length, "pop index out of range")
     if isinstance(contents, tuple) and isinstance(position, int):
-        stager.store(target, contents[:position] + contents[position + 1 :])
+        cx.store(target, contents[:position] + contents[position + 1 :])
         return contents[position]
-    stack = stacks.as_stack(stager, contents)
-    item, shorter = stacks.item_at(stager, stack, position), dims.greatest(length - 1, 0)
+    stack = stacks.as_stack(cx, contents, at=position)
+    item, shorter = stacks.item_at(cx, stack, position), dims.greatest(length - 1, 0)
     if is_last:
-        stager.store(target, stacks.truncated(stager, stack, shorter))
+        cx.store(target, stacks.truncated(cx, stack, shorter))
     else:
         kept = ops.iota(shorter)
-        stager.store(target, stacks.gathered(stager, stack, ops.select(kept < position, kept, kept + 1)))
+        cx.store(target, stacks.gathered(cx, stack, ops.select(kept < position, kept, kept + 1)))
     return item
 
 
-def insert(stager: Stager, target: List, index: Any, item: Any) -> None:
-    _splice(stager, target, slice(index, index), (item,))
+def insert(cx: Context, target: List, index: Any, item: Any) -> None:
+    _splice(cx, target, slice(index, index), (item,))
 
 
-def _clear(stager: Stager, target: List) -> None:
-    _own_contents(stager, target)
-    stager.store(target, ())
+def _clear(cx: Context, target: List) -> None:
+    _own_contents(cx, target)
+    cx.store(target, ())
 
 
-def _reverse(stager: Stager, target: List) -> None:
-    _own_contents(stager, target)
-    stager.store(target, getitem(stager, target, slice(None, None, -1)).value)
+def _reverse(cx: Context, target: List) -> None:
+    _own_contents(cx, target)
+    cx.store(target, sequences.getitem(cx, target, slice(None, None, -1)).value)
 
 
-def _sort(stager: Stager, target: List, **options: Any) -> None:
-    _own_contents(stager, target)
-    stager.store(target, stager.contents(stager.call(sorted, target, **options)))
+def _sort(cx: Context, target: List, **options: Any) -> None:
+    _own_contents(cx, target)
+    cx.store(target, cx.contents(cx.call(sorted, target, **options)))
 
 
-def permuted(stager: Stager, items: List, order: Array) -> List:
-    contents = stager.contents(items)
-    positions = order.read()
-    if isinstance(contents, tuple) and positions.is_const:
-        return List(tuple(contents[k] for k in positions.const))
-    if isinstance(contents, tuple) and stacks.layout_of_all(stager, contents) is None:
-        return List(tuple(getitem(stager, items, npa.row(order, k)) for k in range(len(contents))))
-    return List(stacks.gathered(stager, stacks.as_stack(stager, contents), positions))
+def permuted(cx: Context, items: List, order: Array) -> List:
+    contents = cx.contents(items)
+    picks = order.read()
+    if isinstance(contents, tuple) and picks.is_const:
+        return List(tuple(contents[k] for k in picks.const))
+    if isinstance(contents, tuple) and stacks.layout_of_all(cx, contents) is None:
+        return List(
+            tuple(sequences.getitem(cx, items, number(layouts.element(order, k), False)) for k in range(len(contents)))
+        )
+    return List(stacks.gathered(cx, stacks.as_stack(cx, contents), picks))
 
 
-def repeated(stager: Stager, items: List | tuple[Any, ...], times: Any) -> Any:
-    count = dims.greatest(npa.as_index(times), 0)
-    contents = items if isinstance(items, tuple) else stager.contents(items)
-    layout = None if isinstance(items, tuple) else stacks.layout_of_all(stager, contents)
-    if (
-        isinstance(contents, tuple)
-        and isinstance(count, int)
-        and (layout is None or len(contents) * count <= LONGEST_SPELLED_OUT)
+@dataclass(frozen=True)
+class _ListDef(TreeDef):
+    is_mutable = True
+
+    def staged(self, parts: Sequence[Any]) -> List:
+        return List(tuple(parts))
+
+    def real(self, parts: Sequence[Any]) -> list[Any]:
+        return list(parts)
+
+
+@serves(List)
+class ListKind(MutableKind, ContainerKind, Passable):
+    is_complete = is_sequence = True
+    methods: ClassVar = {
+        "append": Model(append),
+        "extend": Model(extend),
+        "pop": Model(pop),
+        "insert": Model(insert),
+        "clear": Model(_clear),
+        "reverse": Model(_reverse),
+        "sort": Model(_sort),
+        "copy": list,
+        "index": prelude.index,
+        "count": prelude.count,
+        "remove": prelude.remove,
+    }
+
+    def settled(self, value: List, settle: Callable[[Any], Any]) -> List:
+        if type(value.value) is tuple and len(value.value) <= SHORT_SEQUENCE:
+            settle(tuple(item for item in value.value if item is not value))
+        return value
+
+    def getitem(self, cx: Context, owner: List, key: Any) -> Any:
+        return sequences.getitem(cx, owner, key)
+
+    def setitem(self, cx: Context, owner: List, key: Any, value: Any) -> None:
+        setitem(cx, owner, key, value)
+
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        if op is operator.mul:
+            return sequences.repeated(cx, *((right, left) if type(right) is List else (left, right)))
+        if type(left) is not type(right):
+            return NotImplemented
+        if op in operations.COMPARISONS:
+            return cx.call(prelude.compare_sequences, op, left, right)
+        return self.inplace(cx, op, sequences.as_list(cx, left), right)
+
+    def inplace(self, cx: Context, op: Operator, left: List, right: Any) -> Any:
+        if op is operator.add:
+            extend(cx, left, right)
+        elif op is operator.mul:
+            _own_contents(cx, left)
+            cx.store(left, sequences.repeated(cx, left, right).value)
+        else:
+            return NotImplemented
+        return left
+
+    def indexed(self, cx: Context, value: List) -> IndexedIterator:
+        return sequences.Items(cx, value)
+
+    def adopted(self, cx: Context, value: List) -> Any:
+        contents = cx.contents(value)
+        return conversions.as_array(cx, contents) if isinstance(contents, Stack) else list(map(cx.usable, contents))
+
+    def is_array_like(self, cx: Context, value: List) -> bool:
+        contents = cx.contents(value)
+        if isinstance(contents, Stack):
+            layout = contents.layout
+            return isinstance(layout.inner if isinstance(layout, Lists) else layout, Numbers)
+        return bool(contents) and all(map(is_number, contents))
+
+    def join_contents(self, join: Joiner, column: Column) -> Builder:
+        if all(type(each) is tuple for each in column.values()) and len(set(map(len, column.values()))) == 1:
+            return join.value(column)
+        alike = stacks.made_alike(join, column)
+        if alike is None:
+            return join.conflict(*UNEVEN)
+        model = first_of(alike)
+        join.note(model.signature())
+        columns = {edge: stack.columns for edge, stack in alike.items()}
+        return join.parts(columns, lambda joined: model.rebuilt([tuple(joined)]), join.arrays)
+
+    def growing_axes(self, box: List) -> tuple[int, ...] | None:
+        return (0,) if type(box.value) is Stack else None
+
+    def members(self, value: List) -> Members | None:
+        return Members(_ListDef(list), value.value) if type(value.value) is tuple else None
+
+    def varying_build(self, value: List) -> ir.Dim | None:
+        return value.value.length if type(value.value) is Stack else None
+
+    def flatten_contents(self, snapshot: Snapshot, value: List) -> Structure:
+        contents = snapshot.cx.contents(value)
+        if isinstance(contents, Stack):
+            return Columns(contents.layout, tuple(snapshot.leaf(column.read()) for column in contents.columns))
+        return snapshot.group(Members(_ListDef(list), contents))
+
+    def mapped(self, change: TreeMap, value: List) -> List:
+        stack = change.cx.contents(value)
+        if not isinstance(stack, Stack):
+            return super().mapped(change, value)
+
+        def mapped(column: Array, role: Role) -> Any:
+            if role == "data":
+                return change(column)
+            is_zero = change.is_derivative and role == "widened"
+            return Array.new(ops.zeros(column.shape, ir.BOOL) if is_zero else column.read())
+
+        return List(replace(stack, columns=tuple(map(mapped, stack.columns, stack.layout.roles())), borrowed=False))
+
+    def layout(self, cx: Context, value: List) -> Any:
+        inner = stacks.layout_of_all(cx, cx.contents(value))
+        return inner and Lists.of(stacks.open_to_writes(cx, inner), ragged=False)
+
+    def accepts(self, thing: Any) -> bool:
+        return type(thing) is list
+
+    def load(self, boundary: Boundary, thing: list[Any], place: Place) -> List:
+        staged = List(UNBOUND, OUTSIDE)
+        boundary.adopt(thing, place, staged)
+        staged.value = _packed(boundary, thing, place) or boundary.items(thing, place)
+        boundary.write_back(staged, place, self)
+        return staged
+
+    def has_changed(self, boundary: Boundary, target: WriteBackTarget) -> bool:
+        return super().has_changed(boundary, target) or _has_written_columns(boundary, target)
+
+    def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
+        keeps_items = type(target.first) is Stack and target.first.layout.has_identity
+        if keeps_items and target.location.value is not target.first:
+            snapshot.cx.need(ItemsApart(target.key))
+        contents = self.flatten_contents(snapshot, target.location)
+        return Change(target.position, contents, _write_into_items if keeps_items else _write_items)
+
+    def arrays(self, boundary: Boundary, target: WriteBackTarget) -> RealArrays | None:
+        if not (type(target.first) is Stack and isinstance(target.first.layout, Arrays)):
+            return None
+        buffers = [column.buffer for column in target.first.columns]
+        return RealArrays(buffers, f"*{boundary.guards.objects[target.position]}", boundary.objects[target.position])
+
+    def guard_writes(self, boundary: Boundary, target: WriteBackTarget) -> None:
+        if _has_written_columns(boundary, target) and target.first.layout.has_identity:
+            items, code = boundary.objects[target.position], boundary.guards.objects[target.position]
+            if len(set(map(id, items))) < len(items):
+                boundary.cx.need(ItemsApart(target.key))
+            boundary.guards.require(f"len(set(map(id, {code}))) == len({code})")
+
+
+def _packed(boundary: Boundary, items: list[Any], place: Place) -> Stack | None:
+    """A caller's list as inputs of any length, unless it is better taken item by item."""
+    cx, inputs, guards, apart = boundary.cx, boundary.inputs, boundary.guards, ItemsApart(place.key)
+    widens = cx.granted(WideInnerLists())
+    packed = None if cx.granted(apart) else packing.pack(items, widens)
+    if packed is None or (
+        type(items[0]) is np.ndarray and len(items) <= FEW_ARRAYS and inputs.stays(len(items), place)
     ):
-        return contents * count if isinstance(items, tuple) else List(contents * count)
-    if isinstance(items, tuple):
-        stager.refuse("The length of this tuple depends on the data.", "Use a list or an array.")
-    stack = stacks.as_stack(stager, contents)
-    if stack.length == 1 and not stack.layout.has_identity:
-        columns = (ops.full((count,), layouts.element(column, 0)) for column in stack.columns)
-        return List(Stack(stack.layout, tuple(map(Array.new, columns))))
-    tiled = stacks.gathered(stager, stack, ops.iota(count * stack.length) % stack.length)
-    for column in tiled.columns if stack.layout.has_identity else ():
-        stager.heap.link(column.buffer, column.buffer)
-    return List(tiled)
+        return None
+    if place.is_constant and (cx.bake or (len(items) <= FEW_NUMBERS and inputs.stays(repr(items), place))):
+        return None
+    layout = packed[0]
+    code = guards.let(f"{guards.name(packing.columns_in)}({guards.name(layout)}, {place.code}, {widens})")
+    guards.require(code)
+    columns = [inputs.column(each, place.within(f"{code}[{k}]", k), apart) for k, each in enumerate(packed[1])]
+    return Stack(layout, tuple(columns), is_filled=True)
 
 
-def binary(stager: Stager, op: Any, left: Any, right: Any) -> Any:
-    if op is operator.add and isinstance(left, tuple) and isinstance(right, tuple):
-        return (*left, *right)
-    if op is operator.add and type(left) is List and type(right) is List:
-        return inplace(stager, op, iteration.as_list(stager, left), right)
-    if op is operator.mul and isinstance(right, (tuple, List)):
-        left, right = right, left
-    if op is operator.mul and isinstance(left, (tuple, List)):
-        return repeated(stager, left, right)
-    return NotImplemented
+def _has_written_columns(boundary: Boundary, target: WriteBackTarget) -> bool:
+    first = target.first
+    return type(first) is Stack and any(each.buffer.value not in boundary.graph.inputs for each in first.columns)
 
 
-def inplace(stager: Stager, op: Any, target: List, operand: Any) -> List:
-    if op is operator.add:
-        extend(stager, target, operand)
-    else:
-        _own_contents(stager, target)
-        stager.store(target, repeated(stager, target, operand).value)
-    return target
+def _write_items(real: list[Any], items: list[Any]) -> None:
+    real[:] = items
 
 
-METHODS: dict[str, Any] = {
-    "append": Native(append),
-    "extend": Native(extend),
-    "pop": Native(pop),
-    "insert": Native(insert),
-    "clear": Native(_clear),
-    "reverse": Native(_reverse),
-    "sort": Native(_sort),
-    "copy": list,
-    "index": prelude.index,
-    "count": prelude.count,
-    "remove": prelude.remove,
-}
+def _write_into_items(real: list[Any], items: list[Any]) -> None:
+    for old, new in zip(real, items, strict=True):
+        old[:] = new

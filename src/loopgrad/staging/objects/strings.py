@@ -7,56 +7,129 @@ import operator
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
-from loopgrad import ops
-from loopgrad.staging import iteration, operators
-from loopgrad.staging.boundary.structure import Rebuilding, Snapshot, Structure, Text
-from loopgrad.staging.values.objects import Native, is_known, is_number
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad import ir, ops
+from loopgrad.staging.objects import sequences
+from loopgrad.staging.objects.bases import RecordKind
+from loopgrad.staging.objects.constants import RealKind
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import Kind, Operator, are_constants, is_known, serves
+from loopgrad.staging.protocol.models import Model, bound_method
+from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
+from loopgrad.staging.protocol.structure import Rebuilding, Structure
+from loopgrad.staging.values.objects import Record, is_number
+from loopgrad.staging.values.requests import NeedsConstant
 
 # These give a string, and so can wait until run time.
 MAKE_STRINGS = ("format", "join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace")
 PAD_STRINGS = ("ljust", "rjust", "center", "zfill")
 
 
+@dataclass(frozen=True, eq=False)
+class Text(Record):
+    """A string that depends on the data: `function(*arguments)`, called at run time on a snapshot."""
+
+    static = ("function", "structure")
+    python_type = str
+    function: Callable[..., str]
+    structure: Structure
+    leaves: tuple[Any, ...]
+
+    def realized(self) -> str:
+        return self.function(*self.structure.real(Rebuilding(self.leaves)))
+
+    @staticmethod
+    def of(cx: Context, function: Callable[..., str], *arguments: Any) -> Text | str:
+        snapshot = Snapshot(cx)
+        text = Text(function, snapshot.of(arguments), tuple(snapshot.leaves))
+        if snapshot.may_change or not all(leaf.is_const for leaf in text.leaves):
+            return text
+        return cx.evaluated(replace(text, leaves=tuple(leaf.const for leaf in text.leaves)).realized)
+
+
+def joined(*parts: Any) -> str:
+    return "".join(map(str, parts))
+
+
 def _call_method(name: str, text: str, args: tuple[Any, ...], names: tuple[str, ...], keywords: tuple[Any, ...]) -> Any:
     return getattr(text, name)(*args, **dict(zip(names, keywords, strict=True)))
 
 
-def _method(name: str, stager: Stager, text: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _method(name: str, cx: Context, text: Any, /, *args: Any, **kwargs: Any) -> Any:
     if name == "join" and args:
-        args = (iteration.as_list(stager, args[0]), *args[1:])
+        args = (sequences.as_list(cx, args[0]), *args[1:])
     arguments = (name, text, args, tuple(kwargs), tuple(kwargs.values()))
     if name in (*MAKE_STRINGS, *PAD_STRINGS):
-        return Text.of(stager, _call_method, *arguments)
+        return Text.of(cx, _call_method, *arguments)
 
     def settled(*known: Any) -> Any:
         if not is_known(known):
-            stager.refuse(
+            cx.need(NeedsConstant(known))
+            cx.refuse(
                 "A string that depends on the data can be printed or raised, but not examined.",
                 "Test the numbers in it instead.",
             )
-        return stager.own(stager.evaluated(_call_method, *known))
+        return cx.own(cx.evaluated(_call_method, *known))
 
-    return operators.settle(stager, settled, *arguments)
+    return operations.settle(cx, settled, *arguments)
 
 
 METHODS = {
-    name: Native(functools.partial(_method, name))
+    name: Model(functools.partial(_method, name))
     for name in (*dir(str), "__contains__")
     if name[0] != "_" or name == "__contains__"
 }
 
 
-def binary(stager: Stager, op: Any, left: Any, right: Any) -> Any:
-    is_repetition = op is operator.mul and any(
-        isinstance(a, (str, Text)) and is_number(b) for a, b in ((left, right), (right, left))
-    )
-    return Text.of(stager, op, left, right) if is_repetition else NotImplemented
+def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+    is_formatting = op is operator.mod and type(left) is str
+    is_joining = op is operator.add and Text in (type(left), type(right))
+    is_repetition = op is operator.mul and (is_number(left) or is_number(right))
+    return Text.of(cx, op, left, right) if is_formatting or is_joining or is_repetition else NotImplemented
+
+
+def _contains(cx: Context, container: Any, item: Any) -> Any:
+    return cx.for_each_option(lambda each: cx.call(METHODS["__contains__"], container, each), item)
+
+
+@serves(str)
+class StringKind(RealKind):
+    is_sequence = True
+
+    def attribute(self, cx: Context, owner: str, name: str) -> Any:
+        is_modelled = type(owner) is str and name in METHODS
+        return bound_method(METHODS[name], owner) if is_modelled else super().attribute(cx, owner, name)
+
+    def getitem(self, cx: Context, owner: str, key: Any) -> Any:
+        return super().getitem(cx, owner, key) if are_constants(key) else sequences.getitem(cx, owner, key)
+
+    def contains(self, cx: Context, container: str, item: Any) -> Any:
+        return _contains(cx, container, item)
+
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        return super().binary(cx, op, left, right) if are_constants(left, right) else _binary(cx, op, left, right)
+
+    def mapped(self, change: TreeMap, value: str) -> str:
+        return value
+
+
+@serves(Text)
+class TextKind(RecordKind):
+    methods = METHODS
+    truth = Kind.truth
+
+    def contains(self, cx: Context, container: Text, item: Any) -> Any:
+        return _contains(cx, container, item)
+
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        return _binary(cx, op, left, right)
+
+    def iterated(self, cx: Context, value: Text) -> Any:
+        cx.need(NeedsConstant(value))
+        return super().iterated(cx, value)
 
 
 @dataclass(frozen=True)
@@ -73,8 +146,8 @@ class Callback:
         return self.function.__name__.lstrip("_")
 
 
-def _call_back(stager: Stager, function: Callable[..., None], *arguments: Any) -> None:
-    snapshot = Snapshot(stager)
+def _call_back(cx: Context, function: Callable[..., None], *arguments: Any) -> None:
+    snapshot = Snapshot(cx)
     ops.callback(Callback(function, snapshot.of(arguments)), snapshot.leaves)
 
 
@@ -83,15 +156,15 @@ def _print(stream: str, args: tuple[Any, ...], options: tuple[tuple[str, Any], .
     print(*args, **dict(options), file=getattr(sys, stream))
 
 
-def stage_print(stager: Stager, /, *args: Any, file: Any = None, **options: Any) -> None:
+def stage_print(cx: Context, /, *args: Any, file: Any = None, **options: Any) -> None:
     stream = "stdout" if file is None or file is sys.stdout else "stderr" if file is sys.stderr else None
     if stream is None:
-        stager.refuse(
+        cx.refuse(
             "Compiled code prints only to `sys.stdout` and `sys.stderr`.", "Return the values and write them outside."
         )
-    _call_back(stager, _print, stream, args, tuple(options.items()))
+    _call_back(cx, _print, stream, args, tuple(options.items()))
 
 
-def stage_warning(stager: Stager, message: Any, category: Any) -> None:
-    source = stager.source
-    _call_back(stager, warnings.warn_explicit, message, category, *(source[:2] if source else ("", 0)))
+def stage_warning(cx: Context, message: Any, category: Any) -> None:
+    source = ir.current_source()
+    _call_back(cx, warnings.warn_explicit, message, category, *(source[:2] if source else ("", 0)))

@@ -83,6 +83,12 @@ class Array:
     def writable(self) -> bool:
         return self.buffer.writable and all(step.writable for step in self.view)
 
+    @property
+    def memory(self) -> Buffer:
+        """The buffer that a write to this array may reach."""
+        first = self.view[0] if self.view else None
+        return first.twin if isinstance(first, views.MaybeView) else self.buffer
+
     def made_here(self) -> Array:
         region = current_region()
         return Array(self.buffer, self.view, (region, len(region.ops) if region else 0))
@@ -94,7 +100,7 @@ class Array:
         if copied is False and twin.writable:
             host.current().may_share(self.buffer, twin.buffer)
             return self
-        return self.through(views.Doubtful(copied, twin.buffer, twin.buffer.value.serial))
+        return self.through(views.MaybeView(copied, twin.buffer, twin.buffer.value.serial))
 
     def through(self, step: views.Step) -> Array:
         """A view of this view."""

@@ -1,4 +1,4 @@
-"""What `library.numpy` asks of the interpreter above it, and the short names by which the other modules ask.
+"""What numbers, arrays and their functions ask of the interpreter, and the short names by which the other modules ask.
 
 A program's errors never leave this package as Python exceptions of their own: they go to the host, which knows the
 source line, the path being staged and the `try` statements around it.
@@ -16,6 +16,7 @@ import numpy as np
 
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Value
+from loopgrad.staging.values.requests import Need, NeedsConstant
 
 if TYPE_CHECKING:
     from loopgrad.staging.values.arrays import Array, Buffer
@@ -36,8 +37,11 @@ class Host(Protocol):
     def rethrow(self, error: Exception) -> NoReturn:
         """The program raises one like this error whenever it gets here."""
 
+    def need(self, *requests: Need) -> None:
+        """Ask for all of some decisions, or for one of some constants. It returns only if nothing new is granted."""
+
     def refuse(self, why: str, way_out: str) -> NoReturn:
-        """The program cannot be compiled. Both parts are sentences in the user's terms."""
+        """The program cannot be compiled, and that is final. Both parts are sentences in the user's terms."""
 
     def created(self, buffer: Buffer) -> None:
         """A new buffer exists."""
@@ -88,6 +92,11 @@ def throw(error: type[Exception], *message: object) -> NoReturn:
 
 def refuse(why: str, way_out: str = "Compute it outside the compiled function and pass the result in.") -> NoReturn:
     current().refuse(why, way_out)
+
+
+def need_constant(*values: Any) -> None:
+    """Ask that these values be known while staging. It returns only if they cannot be."""
+    current().need(NeedsConstant(values))
 
 
 def require(ok: bool | Value, error: type[Exception], *message: object) -> None:

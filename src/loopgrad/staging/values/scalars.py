@@ -13,7 +13,7 @@ from loopgrad.ir.builder import dtype_bounds
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.host import insist, refuse, require, throw
+from loopgrad.staging.values.host import insist, need_constant, refuse, require, throw
 
 COMPLEX = np.dtype(np.complex128)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -64,6 +64,16 @@ def number(value: Value | int, python: Flag = True, widened: Flag = False) -> An
     return Scalar(value, python, widened)
 
 
+def boolean(flag: Flag) -> Any:
+    """The program's `bool` for a condition."""
+    return flag if isinstance(flag, bool) else number(flag)
+
+
+def are_same_number(first: Any, second: Any) -> bool:
+    """Whether two known numbers cannot be told apart."""
+    return first is second or (type(first) is type(second) and repr(first) == repr(second))
+
+
 def type_name(x: Any) -> str:
     """The type's name in CPython's messages."""
     if isinstance(x, Array):
@@ -98,6 +108,7 @@ def known_index(x: Any, role: str) -> int:
     """An integer on which the shape of the program depends, such as an axis."""
     index = as_index(x)
     if isinstance(index, Value):
+        need_constant(index)
         refuse(f"{role} has to be known at compile time.", "Use a constant, or name the argument in `static_argnums`.")
     return index
 

@@ -5,7 +5,7 @@ Slices, transposes and new axes merge into one `Window`, so an element of any su
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -164,10 +164,10 @@ class Component(NamedTuple):
         return ops.make_complex(ops.real(x), new) if self.imaginary else ops.make_complex(new, ops.imag(x))
 
 
-class Doubtful(NamedTuple):
+class MaybeView(NamedTuple):
     """The first step into a copy that, unless `copied` holds, NumPy would have made a view of `twin`.
 
-    The two behave alike until one of them is written, which is when the doubt has to be settled.
+    The two behave alike until one of them is written, which is when it matters whether they alias.
     """
 
     copied: Flag
@@ -195,7 +195,7 @@ class Doubtful(NamedTuple):
         )
 
 
-Step: TypeAlias = Window | Reshaped | Stretched | Diagonal | Sliding | Component | Doubtful
+Step: TypeAlias = Window | Reshaped | Stretched | Diagonal | Sliding | Component | MaybeView
 View: TypeAlias = tuple[Step, ...]
 
 
@@ -246,6 +246,34 @@ def _written(x: Value, view: View, new: Value) -> Value:
         return new
     step: Any = view[0]
     return step.write(x, _written(step.read(x), view[1:], new) if len(view) > 1 else new)
+
+
+def skeleton(view: View) -> Hashable | None:
+    """What views must share to differ only in their `lengths_in`. None if the view is of a rarer kind."""
+    steps: list[Hashable] = []
+    for step in view:
+        if isinstance(step, Window):
+            steps.append((tuple(type(entry) is Span for entry in step.entries), step.axes, step.writable))
+        elif isinstance(step, Reshaped):
+            steps.append((len(step.lengths), *step[1:]))
+        else:
+            return None
+    return tuple(steps)
+
+
+def lengths_in(view: View) -> list[Dim]:
+    entries: list[Any] = [entry for step in view for entry in step[0]]  # type: ignore[union-attr]
+    return [length for entry in entries for length in (entry if type(entry) is Span else (entry,))]
+
+
+def with_lengths(view: View, lengths: Sequence[Dim]) -> View:
+    remaining = iter(lengths)
+
+    def entry(old: Any) -> Any:
+        return Span(*(next(remaining) for _ in old)) if type(old) is Span else next(remaining)
+
+    steps: Any = view
+    return tuple(type(step)(tuple(map(entry, step[0])), *step[1:]) for step in steps)
 
 
 def contiguous_strides(shape: Shape, unit: Dim = 1) -> Shape:
@@ -303,7 +331,7 @@ def order_of(buffer: Buffer, view: View) -> Order:
         if isinstance(step, Window) and before is not None:
             ranks = [before[axis] for axis, n in zip(step.axes, shape, strict=True) if axis is not None and n != 1]
             order = "C" if ranks == sorted(ranks) else "F" if ranks == sorted(ranks, reverse=True) else None
-        elif not isinstance(step, Component | Doubtful):
+        elif not isinstance(step, Component | MaybeView):
             order = "C" if before == list(range(len(before or ()))) and not isinstance(step, Sliding) else None
     return "C" if sum(length != 1 for length in shape) <= 1 else order
 

@@ -6,7 +6,6 @@ waits for the handler.
 
 from __future__ import annotations
 
-import ast
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,11 +14,13 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from loopgrad import ir, ops
 from loopgrad.errors import UnsupportedError
 from loopgrad.staging.boundary import effects
-from loopgrad.staging.boundary.structure import Rebuilding, Snapshot, Structure, Text, joined
+from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import HALT, Exit, Path
-from loopgrad.staging.heap import UNBOUND
-from loopgrad.staging.raised import Raised
+from loopgrad.staging.objects.exceptions import Raised
+from loopgrad.staging.objects.strings import Text, joined
+from loopgrad.staging.protocol.snapshot import Snapshot
+from loopgrad.staging.protocol.structure import Rebuilding, Structure
 
 if TYPE_CHECKING:
     from loopgrad.staging.interpreter.stager import Stager
@@ -31,7 +32,7 @@ PENDING_CHANGES = "_loopgrad_changes"
 class Raise(ops.Failure):
     """Makes the program's own exception from a check's details."""
 
-    def __init__(self, kind: type[BaseException], message: str, structure: Structure, changes: effects.Changes) -> None:
+    def __init__(self, kind: type[BaseException], message: str, structure: Structure, changes: Changes) -> None:
         super().__init__(kind, message)
         self.structure, self.changes = structure, changes
 
@@ -62,8 +63,8 @@ def _is_caught(stager: Stager, kind: type[BaseException]) -> bool:
 def _record(stager: Stager, ok: Any, error: Raised) -> None:
     snapshot = Snapshot(stager)
     structure = snapshot.of(error)
-    snapshot.outside = stager.outside.positions
-    changes = effects.changes_so_far(stager, snapshot)
+    snapshot.outside = stager.boundary.positions
+    changes = effects.changes_so_far(stager.boundary, snapshot)
     message = error.args[0] if len(error.args) == 1 and isinstance(error.args[0], str) else error.python_type.__name__
     failure = Raise(error.python_type, message.replace("{", "{{").replace("}", "}}"), structure, changes)
     with ir.located(error.source):
@@ -160,67 +161,3 @@ def finally_(stager: Stager, body: Callable[[], Any], cleanup: Callable[[], Any]
     for label, exit in pending.items():
         paths.run(functools.partial(leave, label, exit))
     branches.resume(stager, root)
-
-
-def stage_try(stager: Stager, node: ast.Try) -> None:
-    def guarded() -> None:
-        if not node.handlers:
-            return stager.block(node.body)
-        handlers = [(caught_by(stager, each.type), functools.partial(_handle, stager, each)) for each in node.handlers]
-        otherwise = functools.partial(stager.block, node.orelse) if node.orelse else None
-        protect(stager, lambda: stager.block(node.body), handlers, otherwise)  # type: ignore[arg-type]
-
-    if node.finalbody:
-        finally_(stager, guarded, lambda: stager.block(node.finalbody))
-    else:
-        guarded()
-
-
-def caught_by(stager: Stager, node: ast.expr | None) -> tuple[type[BaseException], ...]:
-    kinds = BaseException if node is None else stager.eval(node)
-    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        stager.refuse(
-            "What this `except` catches has to be a class of exception, or a tuple of them.", "Name the class."
-        )
-    return kinds
-
-
-def _handle(stager: Stager, node: ast.ExceptHandler, error: Any) -> None:
-    if node.name:
-        stager.bind(node.name, error)
-    stager.handling.append(error)
-    try:
-        stager.block(node.body)
-    finally:
-        stager.handling.pop()
-    if node.name:
-        stager.bind(node.name, UNBOUND)
-
-
-def stage_raise(stager: Stager, node: ast.Raise) -> None:
-    if node.exc is None and not stager.handling:
-        stager.throw(RuntimeError, ("No active exception to reraise",))
-    error = stager.handling[-1] if node.exc is None else stager.eval(node.exc)
-    cause = stager.eval(node.cause) if node.cause else None
-    stager.mark(node)
-
-    def raise_(error: Any) -> None:
-        if isinstance(error, type) and issubclass(error, BaseException):
-            error = Raised(error, ())
-        if not isinstance(error, Raised):
-            stager.throw(TypeError, ("exceptions must derive from BaseException",))
-        source = error.source or ir.current_source()
-        because = error.cause if cause is None or isinstance(cause, type) else cause
-        throw(stager, Raised(error.python_type, error.args, error.names, error.keywords, source, because))
-
-    stager.split(error, raise_)
-
-
-def stage_assert(stager: Stager, node: ast.Assert) -> None:
-    def fail() -> None:
-        args = (stager.eval(node.msg),) if node.msg else ()
-        throw(stager, Raised(AssertionError, args, source=stager.frame.source(node.lineno)))
-
-    if __debug__:
-        stager.branch(stager.negated(stager.test(node.test)), fail, lambda: None)

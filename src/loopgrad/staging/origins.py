@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 NUMERICAL = frozenset(("numpy", "scipy", "pandas", "jax", "torch", "tensorflow", "numba", "loopgrad"))
-PRELUDES = ("loopgrad.library.python.prelude", "loopgrad.library.numpy.recipes")
+# Our own modules that are staged from their source. Their lines are not the user's, and their globals never change.
+PRELUDES: set[str] = set()
 # Bits of a class's `__flags__`. One that a `class` statement made can be subclassed and changed.
 IMMUTABLE_TYPE, BASE_TYPE = 1 << 8, 1 << 10
 _STANDARD_FOLDER = os.path.dirname(os.__file__)
@@ -51,6 +52,11 @@ PURE = frozenset(
         "fractions.Fraction",
     )
 )
+
+
+def register_prelude(module: str) -> None:
+    PRELUDES.add(module)
+    is_library.cache_clear()
 
 
 @functools.cache

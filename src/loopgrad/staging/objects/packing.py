@@ -8,20 +8,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir
+from loopgrad.staging.boundary.inputs import PYTHON_NUMBERS, is_supported, number_dtype
 from loopgrad.staging.objects.layouts import Arrays, Groups, Layout, Lists, Numbers
+from loopgrad.staging.protocol.structure import TreeDef
 
 Packed = tuple[Layout, list[np.ndarray]]
-PYTHON_NUMBERS = {bool: ir.BOOL, int: ir.INDEX, float: ir.FLOAT, complex: np.dtype(complex)}
-
-
-def is_supported(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu" or dtype.char in "fdFD"
-
-
-def number_dtype(kind: type) -> np.dtype | None:
-    if issubclass(kind, np.generic):
-        return np.dtype(kind) if is_supported(np.dtype(kind)) else None
-    return PYTHON_NUMBERS.get(kind)
 
 
 def pack(items: Sequence[Any], widen_inner: bool = False) -> Packed | None:
@@ -84,7 +75,9 @@ def _tuples(items: Sequence[tuple[Any, ...]], kind: type) -> Packed | None:
     parts: list[Any] = [pack(column) for column in zip(*items, strict=True)]
     if any(part is None or part[0].has_identity for part in parts):
         return None
-    return Groups(kind, None, tuple(layout for layout, _ in parts)), [each for _, columns in parts for each in columns]
+    return Groups(TreeDef(kind), tuple(layout for layout, _ in parts)), [
+        each for _, columns in parts for each in columns
+    ]
 
 
 def _lists(items: Sequence[list[Any]], widen: bool) -> Packed | None:

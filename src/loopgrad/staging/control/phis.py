@@ -1,4 +1,4 @@
-"""The IR values that differ between paths that meet. Each becomes a result of a `cond` or a carry of a loop."""
+"""Phis: the IR values that differ between paths that meet. Each becomes a result of a `cond` or a carry of a loop."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.staging.control.paths import Path, Paths
-from loopgrad.staging.heap import Location
+from loopgrad.staging.values.heap import Location
 
 
-class Sample:
-    """The state of one path, seen from an ancestor that is current."""
+class Edge:
+    """An edge into a join: the state of one path, seen from an ancestor that is current."""
 
     def __init__(self, paths: Paths, path: Path) -> None:
-        self.path, self._paths = path, paths
+        self.path, self.start, self._paths = path, paths.current, paths
         self.writes: dict[Location, Any] = {}
         for step in path.lineage(paths.current):
             self.writes.update(step.after)
@@ -35,35 +35,35 @@ class Sample:
             self._paths.goto(back)
 
 
-class Slot:
-    """A value from each of some samples. On the others it is never read. A length of None differs between them."""
+class Phi:
+    """A value from each of some edges. On the others it is never read. A length of None differs between them."""
 
-    def __init__(self, column: dict[Sample, ir.Value], type_: ir.Type, position: int, name: str | None) -> None:
+    def __init__(self, column: dict[Edge, ir.Value], type_: ir.Type, position: int, name: str | None) -> None:
         self.column, self.type, self.position, self.name = column, type_, position, name
         self.value: ir.Value
 
     def get(self) -> ir.Value:
         return self.value
 
-    def accepts(self, column: dict[Sample, ir.Value]) -> bool:
-        return all(self.column.get(sample, value) is value for sample, value in column.items())
+    def accepts(self, column: dict[Edge, ir.Value]) -> bool:
+        return all(self.column.get(edge, value) is value for edge, value in column.items())
 
 
-class Slots:
-    """The slots of one meeting, which takes place in `region`. Groups of samples share them where they can."""
+class Phis:
+    """The phis of one meeting, which takes place in `region`. Groups of edges share them where they can."""
 
     def __init__(self, region: ir.Region) -> None:
         self.region = region
-        self.all: list[Slot] = []
-        self._by_owner: defaultdict[Hashable, list[Slot]] = defaultdict(list)
-        self._by_entry: dict[tuple[Sample, ir.Value], Slot] = {}
+        self.all: list[Phi] = []
+        self._by_owner: defaultdict[Hashable, list[Phi]] = defaultdict(list)
+        self._by_entry: dict[tuple[Edge, ir.Value], Phi] = {}
 
     def in_scope(self, value: Any) -> bool:
         return type(value) is not ir.Value or value.region is None or value.region.depth <= self.region.depth
 
-    def slot(
-        self, column: dict[Sample, ir.Value], owner: Hashable, name: str | None = None, varying: Collection[int] = ()
-    ) -> Slot:
+    def phi(
+        self, column: dict[Edge, ir.Value], owner: Hashable, name: str | None = None, varying: Collection[int] = ()
+    ) -> Phi:
         values = list(column.values())
         shape = [self._agreed(lengths) for lengths in zip(*(value.shape for value in values), strict=True)]
         type_ = ir.Type(
@@ -72,27 +72,27 @@ class Slots:
         alike = self._by_owner[owner, type_]
         computed = [entry for entry in column.items() if not self.in_scope(entry[1])]
         holders = [self._by_entry[entry] for entry in computed if entry in self._by_entry]
-        slot = next((each for each in (*holders, *alike) if each.type == type_ and each.accepts(column)), None)
-        if slot is None:
-            slot = Slot({}, type_, len(self.all), name)
-            alike.append(slot)
-            self.all.append(slot)
-        slot.column.update(column)
-        self._by_entry.update(dict.fromkeys(computed, slot))
-        return slot
+        phi = next((each for each in (*holders, *alike) if each.type == type_ and each.accepts(column)), None)
+        if phi is None:
+            phi = Phi({}, type_, len(self.all), name)
+            alike.append(phi)
+            self.all.append(phi)
+        phi.column.update(column)
+        self._by_entry.update(dict.fromkeys(computed, phi))
+        return phi
 
     def _agreed(self, lengths: Sequence[ir.Dim]) -> ir.Dim | None:
         first = lengths[0]
         return first if self.in_scope(first) and all(length == first for length in lengths) else None
 
-    def row(self, sample: Sample) -> list[ir.Value | None]:
-        return [slot.column.get(sample) for slot in self.all]
+    def row(self, edge: Edge) -> list[ir.Value | None]:
+        return [phi.column.get(edge) for phi in self.all]
 
     def bind(self, values: Sequence[ir.Value]) -> None:
-        for slot, value in zip(self.all, values, strict=True):
-            slot.value = value
+        for phi, value in zip(self.all, values, strict=True):
+            phi.value = value
             if value.name is None and value.const is None:
-                value.name = slot.name
+                value.name = phi.name
 
 
 def filler(type_: ir.Type, region: ir.Region) -> ir.Value:

@@ -1,8 +1,8 @@
 """Everything that a staged program can change is a location: an object with a `.value`.
 
 A location is a `Box` or an array's `Buffer`. Its value is immutable and is replaced whole, so that a path's
-writes can be undone. Where paths meet, a name may hold one object or another: the joined object is then a *partner* of
-each, and a write to one makes its partners stale. Only a read of something stale has to be refused.
+writes can be undone. Where paths meet, a name may hold one object or another: the joined object then *may alias* each,
+and a write to one *clobbers* the others. Only a read of something clobbered has to be refused.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.library.numpy import Buffer
+from loopgrad.staging.values.arrays import Buffer
 
 # The birth of what existed before the call.
 OUTSIDE = -1
@@ -45,18 +45,20 @@ class Box:
 Location: TypeAlias = Box | Buffer
 
 
-class Doubt(NamedTuple):
+class Clobber(NamedTuple):
     """A write, at `source`, to the first of two objects that may or may not be the same."""
 
     source: ir.Source | None
     objects: tuple[Any, Any]
+    # The indices of the loops around the write.
+    trips: tuple[ir.Value, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Stale:
-    """Contents that may have been changed through a partner. A buffer's keep their type."""
+class Clobbered:
+    """Contents that may have been changed through an alias. A buffer's keep their type."""
 
-    doubt: Doubt
+    clobber: Clobber
     dtype: np.dtype | None = None
     shape: ir.Shape = ()
     serial = -1
@@ -67,13 +69,16 @@ class Stale:
 
 
 class Heap:
-    """When each buffer was made, and which objects may be one and the same."""
+    """When each buffer was made, which objects may alias, and what has been done with those from outside."""
 
     def __init__(self) -> None:
         self._births: dict[Buffer, int] = {}
-        self._partners: defaultdict[Any, dict[Any, None]] = defaultdict(dict)
-        # Where each object that stands for several was made.
-        self.join_sites: dict[Any, ir.Source | None] = {}
+        self._aliases: defaultdict[Any, dict[Any, None]] = defaultdict(dict)
+        # For each object that stands for several, where it was made, and the values that decide which it is.
+        self.join_sites: dict[Any, tuple[ir.Source | None, tuple[ir.Value, ...]]] = {}
+        self.read_outside: set[Buffer] = set()
+        self.written_outside: dict[Location, ir.Source | None] = {}
+        self.compared_identities = False
 
     def register(self, buffer: Buffer, born: int | None = None) -> None:
         self._births[buffer] = tick() if born is None else born
@@ -81,14 +86,14 @@ class Heap:
     def born(self, thing: Any) -> int:
         return self._births[thing] if type(thing) is Buffer else thing.born
 
-    def partners(self, thing: Any) -> dict[Any, None]:
-        """What it may share memory with. It is its own partner if two of its parts may be one object."""
-        return self._partners.get(thing, {})
+    def aliases(self, thing: Any) -> dict[Any, None]:
+        """What it may share memory with. It is its own alias if two of its parts may be one object."""
+        return self._aliases.get(thing, {})
 
     def link(self, first: Any, second: Any) -> None:
-        self._partners[first][second] = self._partners[second][first] = None
+        self._aliases[first][second] = self._aliases[second][first] = None
 
     def inherit(self, heir: Any, source: Any) -> None:
         """`heir` holds the memory of `source`, or a part of it."""
-        for other in [source, *self.partners(source)]:
+        for other in [source, *self.aliases(source)]:
             self.link(heir, other)

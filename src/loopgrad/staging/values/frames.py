@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import FunctionType
@@ -11,11 +11,12 @@ from typing import Any
 
 from loopgrad import cfg, ir
 from loopgrad.cfg.names import names_in
-from loopgrad.staging.control.paths import Live
-from loopgrad.staging.heap import UNBOUND, Box, tick
+from loopgrad.staging.values.heap import UNBOUND, Box, tick
 from loopgrad.staging.values.objects import Record
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+# For each frame that it names, the variables that may be read again.
+Live = Mapping[Any, frozenset[str]]
 
 
 class Variable(Box):

@@ -7,13 +7,9 @@ import itertools
 import linecache
 import traceback
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from loopgrad import ir
 from loopgrad.errors import UnsupportedError
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
 
 MOST_CALLERS = 4
 
@@ -43,9 +39,9 @@ def _callers(source: ir.Source) -> Iterator[ir.Source]:
         yield (source := source.caller)
 
 
-def explain_fault(stager: Stager, fault: Exception) -> None:
+def explain_fault(where: str, fault: Exception) -> None:
     """A use of Python that staging did not foresee is refused like any other, with the fault as its cause."""
     *_, (frame, _) = traceback.walk_tb(fault.__traceback__)
     if frame.f_globals.get("__name__", "").startswith(("loopgrad.staging", "loopgrad.library", "loopgrad.ops")):
         why = f"This could not be compiled ({type(fault).__name__}: {fault})."
-        raise UnsupportedError(f"{stager.where()}{why}\nWrite it in another way, and please report this.") from fault
+        raise UnsupportedError(f"{where}{why}\nWrite it in another way, and please report this.") from fault

@@ -1,0 +1,28 @@
+"""Resolves every call, in one order: a registered model, then Python source, then a call out to CPython."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from loopgrad.staging.interpreter import calls_out, inlining
+from loopgrad.staging.protocol.kinds import Call, kind_of
+from loopgrad.staging.protocol.models import Intrinsic, find_model
+from loopgrad.staging.values.frames import Closure
+
+if TYPE_CHECKING:
+    from loopgrad.staging.interpreter.stager import Stager
+
+
+def resolve(stager: Stager, call: Call) -> Any:
+    function = stager.usable(call.function)
+    if isinstance(function, Intrinsic):
+        return function.stage(stager, *call.args, **call.kwargs)
+    kind, call = kind_of(function), Call(function, call.args, call.kwargs)
+    if (real := kind.real_function(function)) is not None and (model := find_model(real)) is not None:
+        return resolve(stager, Call(model, call.args, call.kwargs))
+    if type(function) is Closure:
+        return inlining.call(stager, *call)
+    # A method, a class, a callable instance or a wrapper comes down to another call.
+    if (simpler := kind.forward(stager, call)) is not None:
+        return resolve(stager, simpler)
+    return calls_out.call_out(stager, *call)

@@ -1,0 +1,118 @@
+"""Stages a call of a function from its Python source, in place."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from loopgrad import ir
+from loopgrad.staging.control import branches
+from loopgrad.staging.control.paths import Exit, common_ancestor
+from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects.iterators import Generator
+from loopgrad.staging.values.frames import Closure, Frame
+from loopgrad.staging.values.heap import Box
+from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.requests import NeedsConstant
+
+if TYPE_CHECKING:
+    from loopgrad.staging.interpreter.stager import Stager
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+DEEPEST_CALL, MOST_CALLS = 64, 20_000
+RECURSION = (
+    "This recursion is too deep to follow, or its depth depends on the data.",
+    "Write it as a loop, with a list for a stack if it needs one.",
+)
+
+
+def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
+    if any(type(cell) is TaggedUnion for cell in closure.cells):
+        return stager.for_each_option(
+            lambda *cells: call(stager, replace(closure, cells=cells), args, kwargs), *closure.cells
+        )
+    arguments = _bind(stager, closure, args, kwargs)
+    if closure.code.is_generator:
+        return _GeneratorCall(tuple(arguments), ir.current_source(), closure, tuple(arguments.values()))
+    return _run(stager, closure, arguments, ir.current_source())
+
+
+def _run(stager: Stager, closure: Closure, arguments: Kwargs, caller: ir.Source | None, consumer: Any = None) -> Any:
+    node, root = closure.code.node, stager.paths.current
+    if isinstance(node, ast.AsyncFunctionDef):
+        stager.refuse("An `async` function cannot be compiled.", "Compile a plain function that it calls.")
+    stager.calls += 1
+    if len(stager.open_calls) >= DEEPEST_CALL or stager.calls > MOST_CALLS:
+        _too_deep(stager)
+    frame = Frame(closure, caller, (stager.frame and stager.frame.context, stager.node))
+    frame.consumer = consumer
+    for name, value in arguments.items():
+        frame.variable(name).value = value
+    returned = Exit("return", frame)
+    stager.open_calls.append((closure.code, root))
+    try:
+        with stager.entering(frame):
+            stager.mark(node)
+            body = node.body
+            stager.paths.run(lambda: stager.block(body) if isinstance(body, list) else stager.eval(body), returned)
+    except RecursionError:
+        _too_deep(stager)
+    finally:
+        stager.open_calls.pop()
+    with ir.located(caller or frame.source(node.lineno)):
+        return branches.resume(stager, root, returned)
+
+
+def _too_deep(stager: Stager) -> NoReturn:
+    """The recursion may come to an end if the tests and the loops within it are known."""
+    depths = Counter(code for code, _ in stager.open_calls)
+    start = next((path for code, path in stager.open_calls if depths[code] > 1), stager.paths.current)
+    start = common_ancestor(start, stager.paths.current)
+    stager.need(*map(NeedsConstant, reversed(stager.paths.current.guards(start))))
+    stager.refuse(*RECURSION)
+
+
+@dataclass(frozen=True, eq=False)
+class _GeneratorCall(Generator):
+    static = ("names", "caller")
+    names: tuple[str, ...]
+    caller: ir.Source | None
+    closure: Closure
+    arguments: tuple[Any, ...]
+    spent: Box = field(default_factory=lambda: Box(False))
+
+    def run(self, stager: Stager, consumer: Callable[[Any], None]) -> None:
+        _run(stager, self.closure, dict(zip(self.names, self.arguments, strict=True)), self.caller, consumer)
+
+
+def _bind(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Kwargs:
+    declared = closure.code.node.args
+    positional = [each.arg for each in (*declared.posonlyargs, *declared.args)]
+    by_keyword = [each.arg for each in (*declared.args, *declared.kwonlyargs)]
+
+    def complain(problem: str) -> None:
+        stager.throw(TypeError, (f"{closure.code.name}() {problem}",))
+
+    bound = dict(zip(positional, args, strict=False))
+    if declared.vararg:
+        bound[declared.vararg.arg] = args[len(positional) :]
+    elif len(args) > len(positional):
+        complain(f"takes {len(positional)} positional arguments but {len(args)} were given")
+    extra = {name: value for name, value in kwargs.items() if name not in by_keyword}
+    if declared.kwarg:
+        bound[declared.kwarg.arg] = Dict(extra)
+    elif extra:
+        complain(f"got an unexpected keyword argument '{next(iter(extra))}'")
+    for name in kwargs.keys() - extra.keys():
+        if name in bound:
+            complain(f"got multiple values for argument '{name}'")
+        bound[name] = kwargs[name]
+    defaults = dict(zip(positional[::-1], closure.defaults[::-1], strict=False))
+    bound = defaults | dict(zip(closure.keyword_names, closure.keyword_defaults, strict=True)) | bound
+    if missing := [name for name in dict.fromkeys((*positional, *by_keyword)) if name not in bound]:
+        complain(f"missing {len(missing)} required arguments: {', '.join(map(repr, missing))}")
+    return bound

@@ -1,0 +1,221 @@
+"""Instances of classes written in Python, whose state is their attributes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import types
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from loopgrad.staging import origins, prelude
+from loopgrad.staging.boundary.border import Boundary, Passable
+from loopgrad.staging.boundary.guards import Place
+from loopgrad.staging.objects import lookup, sequences
+from loopgrad.staging.objects.bases import ContainerKind, MutableKind
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import Call, Members, serves
+from loopgrad.staging.protocol.models import Model, register_model
+from loopgrad.staging.protocol.snapshot import Snapshot
+from loopgrad.staging.protocol.structure import Structure, TreeDef
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, tick
+from loopgrad.staging.values.objects import TaggedUnion
+
+_OWN_STORAGE = (types.MemberDescriptorType, functools.cached_property)
+# The bit of a class's `__flags__` that is set unless it is built into Python or an extension.
+HEAP_TYPE = 1 << 9
+
+
+class Instance:
+    """Those from outside load their attributes when first asked."""
+
+    def __init__(self, python_type: type, born: int | None = None) -> None:
+        self.python_type = python_type
+        self.born = tick() if born is None else born
+        self.fields: dict[str, Box] = {}
+
+    def field(self, name: str) -> Box:
+        if name not in self.fields:
+            self.fields[name] = Box(UNBOUND, self.born)
+        return self.fields[name]
+
+    def all_fields(self) -> dict[str, Box]:
+        return self.fields
+
+
+@dataclass(frozen=True)
+class InstanceDef(TreeDef):
+    """No code of the class's runs."""
+
+    names: tuple[str, ...] = ()
+    is_mutable = True
+
+    def staged(self, parts: Sequence[Any]) -> Instance:
+        made = Instance(self.python_type)
+        for name, part in zip(self.names, parts, strict=True):
+            made.field(name).value = part
+        return made
+
+    def real(self, parts: Sequence[Any]) -> Any:
+        builtin: Any = next(base for base in self.python_type.__mro__ if not base.__flags__ & HEAP_TYPE)
+        made = builtin.__new__(self.python_type)
+        for name, part in zip(self.names, parts, strict=True):
+            if part is not UNBOUND:
+                object.__setattr__(made, name, part)
+        return made
+
+
+def _is_ours(instance: Instance) -> bool:
+    """Whether it stands for one of the standard library's objects, such as a deque."""
+    return instance.python_type.__module__ in origins.PRELUDES
+
+
+@serves(Instance)
+class InstanceKind(MutableKind, ContainerKind, Passable):
+    is_complete = True
+
+    def attribute(self, cx: Context, owner: Instance, name: str) -> Any:
+        classes = owner.python_type.__mro__
+        if name == "__dict__" or isinstance(owner.python_type.__getattribute__, types.FunctionType):
+            cx.refuse("`__dict__` and `__getattribute__` are not supported.", "Use the attributes by name.")
+        if isinstance(lookup.declared_in(cx, classes, name)[1], property):
+            return lookup.from_class(cx, classes, owner, name)
+
+        def or_inherited(own: Any) -> Any:
+            found = lookup.from_class(cx, classes, owner, name) if own is UNBOUND else own
+            if found is UNBOUND and _is_ours(owner):
+                cx.refuse(f"`{self.type_name(owner).lower()}.{name}` is not supported.", "Use a list.")
+            hook = found is UNBOUND and self.special(cx, owner, "__getattr__")
+            return cx.call(hook, name) if hook else found
+
+        own = cx.usable(owner.field(name).value)
+        may_be_absent = type(own) is TaggedUnion and any(option is UNBOUND for option in own.options)
+        return cx.split(own, or_inherited) if may_be_absent else or_inherited(own)
+
+    def has_attribute(self, cx: Context, owner: Instance, name: str) -> Flag:
+        return dims.negated(operations.identical(cx, operations.find_attribute(cx, owner, name), UNBOUND))
+
+    def set_attribute(self, cx: Context, owner: Instance, name: str, value: Any) -> None:
+        kind = owner.python_type
+        if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+            cx.throw(dataclasses.FrozenInstanceError, (f"cannot assign to field {name!r}",))
+        if hook := self.special(cx, owner, "__delattr__" if value is UNBOUND else "__setattr__"):
+            cx.call(hook, name, *(() if value is UNBOUND else (value,)))
+        else:
+            _set_plainly(cx, owner, name, value)
+
+    def special(self, cx: Context, owner: Instance, name: str) -> Any:
+        return lookup.special(cx, owner, name)
+
+    def is_callable(self, cx: Context, value: Instance) -> bool:
+        return self.special(cx, value, "__call__") is not None
+
+    def forward(self, cx: Context, call: Call) -> Call | None:
+        method = self.special(cx, call.function, "__call__")
+        return call._replace(function=method) if method else super().forward(cx, call)
+
+    def copy(self, cx: Context, value: Instance) -> Instance:
+        tree, parts = self.members(value)
+        return tree.staged(parts)
+
+    def iterated(self, cx: Context, value: Instance) -> Any:
+        return cx.call(prelude.items_of_instance, value)
+
+    def adopted(self, cx: Context, value: Instance) -> Any:
+        is_collection = _is_ours(value) and self.special(cx, value, "__len__")
+        return cx.adopt(sequences.as_list(cx, value)) if is_collection else value
+
+    def blank(self, value: Instance) -> Instance:
+        return Instance(value.python_type)
+
+    def fields(self, value: Instance) -> Mapping[str, Box]:
+        return value.all_fields()
+
+    def field(self, value: Instance, name: str) -> Box:
+        return value.field(name)
+
+    def children(self, value: Instance) -> Iterable[tuple[Hashable, Any]]:
+        return value.fields.items()
+
+    def members(self, value: Instance) -> Members:
+        held = {name: box.value for name, box in value.all_fields().items() if box.value is not UNBOUND}
+        return Members(InstanceDef(value.python_type, tuple(held)), tuple(held.values()))
+
+    def flatten_contents(self, snapshot: Snapshot, value: Instance) -> Structure:
+        if _is_ours(value) and not snapshot.for_copy:
+            snapshot.cx.refuse("An iterator or a deque cannot leave compiled code.", "Make a list of it.")
+        return snapshot.group(self.members(value))
+
+    def accepts(self, thing: Any) -> bool:
+        return origins.is_plain_class(type(thing))
+
+    def load(self, boundary: Boundary, thing: Any, place: Place) -> Instance:
+        staged = _OutsideInstance(boundary, thing, place)
+        boundary.adopt(thing, place, staged)
+        return staged
+
+
+def _set_plainly(cx: Context, instance: Instance, name: str, value: Any) -> None:
+    """`object.__setattr__`."""
+    kind = instance.python_type
+    declared = lookup.declared_in(cx, kind.__mro__, name)[1]
+    if isinstance(declared, property):
+        if declared.fset is None or value is UNBOUND:
+            cx.throw(AttributeError, (f"property '{name}' of '{kind.__name__}' object has no setter",))
+        cx.call(declared.fset, instance, value)
+    elif hasattr(type(declared), "__set__") and not isinstance(declared, _OWN_STORAGE):
+        cx.refuse(f"The descriptor `{kind.__name__}.{name}` is not supported.", "Use a `property`.")
+    elif not kind.__dictoffset__ and not isinstance(declared, _OWN_STORAGE):
+        cx.throw(AttributeError, (f"'{kind.__name__}' object has no attribute '{name}'",))
+    else:
+        cx.set_field(instance, name, value)
+
+
+register_model(object.__setattr__, Model(_set_plainly))
+
+
+def own_attribute(instance: Any, name: str) -> Any:
+    """An attribute that the instance holds itself. No code of the user's runs."""
+    slot = getattr(type(instance), name, None)
+    if type(slot) is not types.MemberDescriptorType:
+        return getattr(instance, "__dict__", {}).get(name, UNBOUND)
+    try:
+        return slot.__get__(instance)
+    except AttributeError:
+        return UNBOUND
+
+
+class _OutsideInstance(Instance):
+    def __init__(self, boundary: Boundary, real: Any, place: Place) -> None:
+        super().__init__(type(real), OUTSIDE)
+        self.boundary, self.real, self.place = boundary, real, place
+        self._complete = False
+
+    def field(self, name: str) -> Box:
+        return self.fields.get(name) or self._load(name)
+
+    def _load(self, name: str) -> Box:
+        boundary, guards = self.boundary, self.boundary.guards
+        place = self.place.within(f"{guards.name(own_attribute)}({self.place.code}, {guards.name(name)})", name)
+        box = self.fields[name] = Box(UNBOUND, OUTSIDE)
+        box.value = boundary.translate(own_attribute(self.real, name), place)
+        boundary.write_back(box, place, position=boundary.positions[self], name=name)
+        return box
+
+    def all_fields(self) -> dict[str, Box]:
+        if not self._complete:
+            self._complete, guards = True, self.boundary.guards
+            names = list(getattr(self.real, "__dict__", ()))
+            guards.require(f"list(getattr({self.place.code}, '__dict__', ())) == {guards.name(names)}")
+            slots = [
+                name
+                for base in self.python_type.__mro__
+                for name, each in vars(base).items()
+                if type(each) is types.MemberDescriptorType and name != "__dict__"
+            ]
+            self.fields = {name: self.field(name) for name in (*slots, *names)} | self.fields
+        return self.fields

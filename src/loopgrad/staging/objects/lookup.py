@@ -1,0 +1,127 @@
+"""Finds what a class has, by Python's rules for descriptors, as seen through an instance, a named tuple or itself."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import functools
+import inspect
+import operator
+import types
+from typing import Any
+
+from loopgrad.staging import origins, prelude
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import class_of, kind_of
+from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.values.heap import UNBOUND
+from loopgrad.staging.values.objects import Partial
+
+_TUPLE_FIELD = type(collections.namedtuple("Model", "field").field)  # type: ignore[attr-defined]
+
+
+# What instances get from `object`, and tuples from `tuple` and `namedtuple`.
+INHERITED_METHODS: dict[str, Any] = {
+    "__init__": Model(lambda cx, instance: None),
+    "__setattr__": object.__setattr__,
+    "index": prelude.index,
+    "count": prelude.count,
+    "_replace": prelude.replace_fields,
+    "_asdict": prelude.fields_as_dict,
+    "_make": prelude.make_record,
+}
+
+
+def declared_in(cx: Context, classes: tuple[type, ...], name: str) -> tuple[type | None, Any]:
+    """The first of the classes that has the name, and the real object that it has. Each look is guarded."""
+    for kind in classes:
+        if not origins.is_library(kind.__module__):
+            cx.variable(kind, name)
+        if name in vars(kind):
+            return kind, vars(kind)[name]
+    return None, UNBOUND
+
+
+def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) -> Any:
+    """What a class has, as seen through an instance, or through a class if `owner` is one."""
+    kind, declared = declared_in(cx, classes, name)
+    is_class = isinstance(owner, type)
+    if kind is None or isinstance(declared, types.MemberDescriptorType):
+        return UNBOUND
+    if (builtin := _builtin_method(kind, name, declared)) is not None:
+        return builtin if is_class and name != "_make" else Partial(builtin, (owner,))
+    if isinstance(declared, staticmethod):
+        return declared.__func__
+    if isinstance(declared, classmethod):
+        return Partial(declared.__func__, (owner if is_class else class_of(owner),))
+    if not is_class and isinstance(declared, (property, functools.cached_property, _TUPLE_FIELD)):
+        return _described(cx, declared, owner, name)
+    value = declared if origins.is_library(kind.__module__) else cx.variable(kind, name).value
+    if is_class or not hasattr(type(declared), "__get__"):
+        return value
+    if not callable(declared):
+        cx.refuse(f"The descriptor `{kind.__name__}.{name}` is not supported.", "Use a `property`.")
+    return Partial(value, (owner,))
+
+
+def _described(cx: Context, descriptor: Any, owner: Any, name: str) -> Any:
+    if isinstance(descriptor, property):
+        return cx.call(descriptor.fget, owner)
+    if isinstance(descriptor, _TUPLE_FIELD):
+        return owner[owner._fields.index(name)]
+    value = cx.call(descriptor.func, owner)
+    cx.set_field(owner, name, value)
+    return value
+
+
+def _builtin_method(kind: type, name: str, declared: Any) -> Any:
+    """What stands for a method that Python, `namedtuple` or `dataclass` provides."""
+    if kind in (object, tuple) or "_fields" in vars(kind):
+        found = INHERITED_METHODS.get(name)
+        return found if found and origins.is_library(getattr(declared, "__module__", None) or "builtins") else None
+    is_generated = isinstance(declared, types.FunctionType) and declared.__code__.co_filename == "<string>"
+    if not (is_generated and dataclasses.is_dataclass(kind)):
+        return None
+    if name == "__init__":
+        return Partial(Model(_initialise_dataclass), (kind,))
+    comparison = getattr(operator, name, None)
+    return comparison and Partial(Model(_compare_dataclasses), (comparison,))
+
+
+def _compare_dataclasses(cx: Context, comparison: Any, first: Any, second: Any) -> Any:
+    if kind_of(second) is not kind_of(first) or class_of(second) is not class_of(first):
+        return NotImplemented
+    names = [each.name for each in dataclasses.fields(first.python_type) if each.compare]
+    return operations.binary(
+        cx, comparison, *(tuple(operations.attribute(cx, each, name) for name in names) for each in (first, second))
+    )
+
+
+def special(cx: Context, owner: Any, name: str) -> Any:
+    """A method that the user's class defines itself, bound; otherwise None."""
+    classes = tuple(kind for kind in class_of(owner).__mro__ if not origins.is_library(kind.__module__))
+    found = from_class(cx, classes, owner, name)
+    return None if found is UNBOUND else found
+
+
+def _initialise_dataclass(cx: Context, kind: type, instance: Any, /, *args: Any, **kwargs: Any) -> None:
+    """What the `__init__` does that `dataclass` wrote for a class, which has no source."""
+    signature = inspect.signature(kind.__init__)  # type: ignore[misc]
+    given = cx.evaluated(signature.bind, instance, *args, **kwargs).arguments
+    stored, passed_on = {each.name for each in dataclasses.fields(kind)}, []
+    for name, declared in kind.__dataclass_fields__.items():  # type: ignore[attr-defined]
+        if name not in stored and name not in signature.parameters:
+            continue
+        if name in given:
+            value = given[name]
+        elif declared.default_factory is not dataclasses.MISSING:
+            value = cx.call(declared.default_factory)
+        else:
+            value = UNBOUND if declared.default is dataclasses.MISSING else cx.held(declared.default)
+        if name in stored:
+            cx.set_field(instance, name, value)
+        else:
+            passed_on.append(value)
+    if after := special(cx, instance, "__post_init__"):
+        cx.call(after, *passed_on)

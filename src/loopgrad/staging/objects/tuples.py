@@ -1,0 +1,153 @@
+"""Tuples, named ones too, and slices. Each stays the Python object that it is, whatever it holds."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from loopgrad.staging import origins, prelude
+from loopgrad.staging.boundary.border import Boundary, Passable
+from loopgrad.staging.boundary.guards import Place
+from loopgrad.staging.objects import lookup, sequences
+from loopgrad.staging.objects.bases import ContainerKind
+from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.indexed import IndexedIterator
+from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
+from loopgrad.staging.protocol.kinds import Members, Operator, are_constants, first_of, is_known, serves
+from loopgrad.staging.protocol.snapshot import Snapshot
+from loopgrad.staging.protocol.structure import Structure, TreeDef
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.objects import tuple_like
+
+# A loop does not look for what it carries in a tuple or a dict that is larger.
+MOST_CHILDREN = 16
+
+
+@serves(tuple)
+class TupleKind(ContainerKind, Passable):
+    is_complete = is_sequence = True
+
+    def is_known(self, value: tuple[Any, ...]) -> bool:
+        return all(map(is_known, value))
+
+    def is_constant(self, value: tuple[Any, ...]) -> bool:
+        return are_constants(*value)
+
+    def settled(self, value: tuple[Any, ...], settle: Callable[[Any], Any]) -> Any:
+        return value if self.is_known(value) else tuple_like(value, list(map(settle, value)))
+
+    def attribute(self, cx: Context, owner: tuple[Any, ...], name: str) -> Any:
+        return lookup.from_class(cx, type(owner).__mro__, owner, name)
+
+    def has_attribute(self, cx: Context, owner: tuple[Any, ...], name: str) -> Flag:
+        return hasattr(type(owner), name)
+
+    def set_attribute(self, cx: Context, owner: tuple[Any, ...], name: str, value: Any) -> None:
+        cx.throw(AttributeError, (f"'{self.type_name(owner)}' object attribute '{name}' cannot be set",))
+
+    def special(self, cx: Context, owner: tuple[Any, ...], name: str) -> Any:
+        return None if type(owner) is tuple else lookup.special(cx, owner, name)
+
+    def truth(self, cx: Context, value: tuple[Any, ...]) -> Flag:
+        return len(value) > 0
+
+    def length(self, cx: Context, value: tuple[Any, ...]) -> int:
+        return len(value)
+
+    def getitem(self, cx: Context, owner: tuple[Any, ...], key: Any) -> Any:
+        return (
+            cx.evaluated(operator.getitem, owner, key)
+            if are_constants(key, owner)
+            else sequences.getitem(cx, owner, key)
+        )
+
+    def contains(self, cx: Context, container: tuple[Any, ...], item: Any) -> Any:
+        if are_constants(item, container):
+            return cx.evaluated(operator.contains, container, item)
+        return super().contains(cx, container, item)
+
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        if are_constants(left, right):
+            return cx.own(cx.evaluated(op, left, right))
+        if op is operator.mul:
+            return sequences.repeated(cx, *((right, left) if isinstance(right, tuple) else (left, right)))
+        if not (isinstance(left, tuple) and isinstance(right, tuple)):
+            return NotImplemented
+        if op in operations.COMPARISONS:
+            return cx.call(prelude.compare_sequences, op, left, right)
+        return (*left, *right) if op is operator.add else NotImplemented
+
+    def indexed(self, cx: Context, value: tuple[Any, ...]) -> IndexedIterator:
+        return sequences.Items(cx, value)
+
+    def adopted(self, cx: Context, value: tuple[Any, ...]) -> Any:
+        return tuple(value)
+
+    def signature(self, join: Joiner, value: tuple[Any, ...]) -> Hashable:
+        return type(value), len(value)
+
+    def join(self, join: Joiner, column: Column) -> Builder:
+        return join.parts(column, TreeDef(type(first_of(column))).staged)
+
+    def children(self, value: tuple[Any, ...]) -> Iterable[tuple[Hashable, Any]]:
+        return enumerate(value if len(value) <= MOST_CHILDREN else ())
+
+    def members(self, value: tuple[Any, ...]) -> Members:
+        return Members(TreeDef(type(value)), value)
+
+    def flatten(self, snapshot: Snapshot, value: tuple[Any, ...]) -> Structure:
+        return snapshot.group(self.members(value))
+
+    def accepts(self, thing: Any) -> bool:
+        return isinstance(thing, tuple) and not isinstance(thing, origins.IMMUTABLE)
+
+    def load(self, boundary: Boundary, thing: tuple[Any, ...], place: Place) -> Any:
+        return tuple_like(thing, boundary.items(thing, place))
+
+
+_BOUNDS = ("start", "stop", "step")
+_bounds_of = operator.attrgetter(*_BOUNDS)
+
+
+class _SliceDef(TreeDef):
+    def staged(self, parts: Sequence[Any]) -> slice:
+        return slice(*parts)
+
+    real = staged
+
+
+@serves(slice)
+class SliceKind(Passable):
+    def is_known(self, value: slice) -> bool:
+        return is_known(_bounds_of(value))
+
+    is_constant = is_known
+
+    def settled(self, value: slice, settle: Callable[[Any], Any]) -> slice:
+        return slice(*map(settle, _bounds_of(value)))
+
+    def attribute(self, cx: Context, owner: slice, name: str) -> Any:
+        return getattr(owner, name) if name in _BOUNDS else super().attribute(cx, owner, name)
+
+    def truth(self, cx: Context, value: slice) -> Flag:
+        return True
+
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        return cx.evaluated(op, left, right) if are_constants(left, right) else NotImplemented
+
+    def signature(self, join: Joiner, value: slice) -> Hashable:
+        return slice
+
+    def join(self, join: Joiner, column: Column) -> Builder:
+        return join.parts({edge: _bounds_of(each) for edge, each in column.items()}, _SliceDef(slice).staged)
+
+    def flatten(self, snapshot: Snapshot, value: slice) -> Structure:
+        return snapshot.group(Members(_SliceDef(slice), _bounds_of(value)))
+
+    def accepts(self, thing: Any) -> bool:
+        return type(thing) is slice
+
+    def load(self, boundary: Boundary, thing: slice, place: Place) -> slice:
+        return slice(*(boundary.translate(getattr(thing, n), place.within(f"{place.code}.{n}", n)) for n in _BOUNDS))

@@ -1,0 +1,87 @@
+"""All that a kind of value, or the model of a function, may ask of staging. It knows nothing of syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Protocol
+
+from loopgrad import ir
+from loopgrad.staging.protocol.structure import Structure
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.heap import Box, Heap
+from loopgrad.staging.values.host import Host
+from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.requests import Decision
+
+
+class Context(Host, Protocol):
+    heap: Heap
+    # The graph's only inputs are to be the arguments, as for an export.
+    bake: bool
+
+    @property
+    def is_returning(self) -> bool:
+        """Whether the result of the whole function is being worked out."""
+
+    def granted(self, decision: Decision) -> bool:
+        """Whether an earlier `need` asked for this."""
+
+    def usable(self, value: Any) -> Any:
+        """The value, as far as this path settles a tagged union. One that was lost where paths met is refused."""
+
+    def contents(self, box: Box) -> Any:
+        """What a box holds, if that is usable."""
+
+    def store(self, box: Box, value: Any) -> None:
+        """Change what a box holds on this path."""
+
+    def set_field(self, owner: Any, name: str, value: Any) -> None:
+        """Change one of the `fields` of an object."""
+
+    def tell_apart(self, first: Any, second: Any) -> None:
+        """The program depends, here, on whether two mutable objects are the same. It returns if they cannot alias."""
+
+    def options(self, union: TaggedUnion) -> list[tuple[int, Any]]:
+        """What a tagged union may be on this path, with the tags."""
+
+    def branch(self, pred: Any, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        """`then() if pred else otherwise()`."""
+
+    def split(self, value: Any, use: Callable[[Any], Any]) -> Any:
+        """`use(value)`, on a path of its own for each thing that the value may be."""
+
+    def for_each_option(self, use: Callable[..., Any], *values: Any) -> Any:
+        """`use(*values)`, on a path for each outcome of the tagged unions among them."""
+
+    def raise_(self, error: Any) -> NoReturn:
+        """The program raises this staged exception."""
+
+    def truth(self, value: Any) -> Flag:
+        """`bool(value)`."""
+
+    def evaluated(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a pure function on known arguments. What it raises, the program raises."""
+
+    def own(self, result: Any) -> Any:
+        """What a library's function, or a call on known arguments, has just made, as staged values."""
+
+    def held(self, thing: Any) -> Any:
+        """A real object that existed before the call, as a staged value. What is learned of it is guarded."""
+
+    def variable(self, owner: Any, name: str) -> Box:
+        """A variable of a class, or of a module, given its dict. It is guarded, and written back."""
+
+    def flatten(self, value: Any) -> tuple[list[ir.Value], Structure]:
+        """A snapshot, from which `unflatten` makes a copy. Flags and lengths are leaves too."""
+
+    def unflatten(self, structure: Structure, values: Sequence[ir.Value]) -> Any:
+        """A value of this structure, with these leaves."""
+
+    def copy(self, value: Any) -> Any:
+        """A deep copy. Known numbers stay known."""
+
+    def isolated(self, code: Callable[[], Any]) -> Any:
+        """Stage code in a region that the caller has opened, and give a copy of its result.
+
+        The code may read what exists already, but not change it. If it always raises, so does this: `PathEnded`.
+        """

@@ -1,0 +1,222 @@
+"""Python's operations on any staged values. Each splits tagged unions, tries special methods, and asks the kind."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from loopgrad import ir, ops
+from loopgrad.staging import origins
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import (
+    Operator,
+    are_complete,
+    are_constants,
+    class_of,
+    is_known,
+    kind_of,
+    type_name,
+    unsupported,
+)
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.arrays import Array, Scalar
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.heap import UNBOUND
+from loopgrad.staging.values.objects import TaggedUnion, is_number
+from loopgrad.staging.values.requests import NeedsConstant
+from loopgrad.staging.values.scalars import boolean
+
+COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+ARITHMETIC = (
+    *(operator.add, operator.sub, operator.mul, operator.truediv, operator.floordiv, operator.mod, operator.pow),
+    *(operator.matmul, operator.lshift, operator.rshift, operator.and_, operator.or_, operator.xor),
+)
+MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+# The commonest values, which hold no tagged union and have no special method.
+PLAIN = frozenset((Scalar, Array, int, float))
+
+
+def settle(cx: Context, use: Callable[..., Any], *values: Any) -> Any:
+    """`use(*values)`, on a path for each outcome of the tagged unions among them, also in tuples and lists."""
+    if all(type(value) in PLAIN for value in values):
+        return use(*values)
+    still_open: list[TaggedUnion] = []
+
+    def settled(value: Any) -> Any:
+        value = cx.usable(value)
+        if type(value) is TaggedUnion:
+            still_open.append(value)
+        return kind_of(value).settled(value, settled)
+
+    given = list(map(settled, values))
+    return cx.split(still_open[0], lambda _: settle(cx, use, *values)) if still_open else use(*given)
+
+
+def bound(cx: Context, value: Any, error: type[Exception], message: str) -> Any:
+    """The value of a variable or an attribute. The program raises `error` where it has none."""
+    value = cx.usable(value)
+    if type(value) is TaggedUnion:
+        for position, option in cx.options(value):
+            if option is UNBOUND:
+                cx.check(~ops.eq(value.tag, position), error, (message,))
+                return cx.usable(value)
+    if value is UNBOUND:
+        cx.throw(error, (message,))
+    return value
+
+
+def special(cx: Context, owner: Any, name: str) -> Any:
+    return kind_of(owner).special(cx, owner, name)
+
+
+def find_attribute(cx: Context, owner: Any, name: str) -> Any:
+    """The attribute, which may be `UNBOUND` on some paths or on all."""
+    return class_of(owner) if name == "__class__" else kind_of(owner).attribute(cx, owner, name)
+
+
+def attribute(cx: Context, owner: Any, name: str) -> Any:
+    def settled(owner: Any) -> Any:
+        missing = f"'{type_name(owner)}' object has no attribute '{name}'"
+        return bound(cx, find_attribute(cx, owner, name), AttributeError, missing)
+
+    return cx.for_each_option(settled, owner)
+
+
+def set_attribute(cx: Context, owner: Any, name: str, value: Any) -> None:
+    """`owner.name = value`, or with `UNBOUND`, `del owner.name`."""
+    cx.for_each_option(lambda each: kind_of(each).set_attribute(cx, each, name, value), owner)
+
+
+def truth(cx: Context, value: Any) -> Flag:
+    value = cx.usable(value)
+    if method := special(cx, value, "__bool__") or special(cx, value, "__len__"):
+        return truth(cx, cx.call(method))
+    return kind_of(value).truth(cx, value)
+
+
+def length(cx: Context, value: Any) -> Any:
+    method = special(cx, value, "__len__")
+    return cx.call(method) if method else kind_of(value).length(cx, value)
+
+
+def unary(cx: Context, op: Operator, operand: Any) -> Any:
+    def settled(operand: Any) -> Any:
+        method = special(cx, operand, f"__{op.__name__}__")
+        return cx.call(method) if method else kind_of(operand).unary(cx, op, operand)
+
+    return cx.for_each_option(settled, operand)
+
+
+def binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+    if type(left) in PLAIN and type(right) in PLAIN:
+        return kind_of(left).binary(cx, op, left, right)
+    if op in (operator.eq, operator.ne) and (equal := _equals_known(cx, left, right)) is not None:
+        return boolean(equal if op is operator.eq else dims.negated(equal))
+    use = functools.partial(_binary, cx, op)
+    return settle(cx, use, left, right) if Array in (type(left), type(right)) else cx.for_each_option(use, left, right)
+
+
+def _equals_known(cx: Context, left: Any, right: Any) -> Flag | None:
+    """A state that is one of several strings is compared by its tag alone."""
+    union, other = (left, right) if type(left) is TaggedUnion else (right, left)
+    if type(union) is not TaggedUnion or not are_constants(other, union.options):
+        return None
+    return dims.any_of(*(ops.eq(union.tag, k) for k, option in cx.options(union) if option == other))
+
+
+def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+    name = op.__name__.rstrip("_")
+    for owner, method_name, other in ((left, name, right), (right, MIRRORED.get(name, f"r{name}"), left)):
+        method = special(cx, owner, f"__{method_name}__")
+        if method and (result := cx.call(method, other)) is not NotImplemented:
+            return result
+    for kind in sorted(dict.fromkeys((kind_of(left), kind_of(right))), key=lambda kind: -kind.priority):
+        if (result := kind.binary(cx, op, left, right)) is not NotImplemented:
+            return result
+    if op not in (operator.eq, operator.ne) or not are_complete(left, right):
+        unsupported(cx, name, left, right)
+    if op is operator.ne and any(special(cx, each, "__eq__") for each in (left, right)):
+        return boolean(dims.negated(truth(cx, _binary(cx, operator.eq, left, right))))
+    return identical(cx, left, right) == (op is operator.eq)
+
+
+def inplace(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+    def settled(left: Any, right: Any) -> Any:
+        if method := special(cx, left, f"__i{op.__name__.rstrip('_')}__"):
+            return cx.call(method, right)
+        result = kind_of(left).inplace(cx, op, left, right)
+        return binary(cx, op, left, right) if result is NotImplemented else result
+
+    return settle(cx, settled, left, right) if type(left) in PLAIN else cx.for_each_option(settled, left, right)
+
+
+def identical(cx: Context, left: Any, right: Any) -> Flag:
+    left, right = cx.usable(left), cx.usable(right)
+    if type(right) is TaggedUnion or (type(right) is Scalar and type(left) is not TaggedUnion):
+        left, right = right, left
+    if type(left) is TaggedUnion:
+        cases = cx.options(left)
+        return dims.any_of(*(dims.all_of(ops.eq(left.tag, k), identical(cx, each, right)) for k, each in cases))
+    if type(left) is Scalar and isinstance(right, bool):
+        return left.dtype == ir.BOOL and dims.all_of(left.python, left.value if right else ~left.value)
+    first, second = kind_of(left).identity(left), kind_of(right).identity(right)
+    if first is not None and second is not None:
+        cx.tell_apart(first, second)
+        # Two arrays have one identity if they share a buffer, but each view is an object of its own.
+        return left is right or (first is second and not (left.view or right.view))
+    if left is not right and is_number(left) and is_number(right) and not is_known((left, right)):
+        cx.need(NeedsConstant((left, right)))
+        cx.refuse("Whether two numbers are the same object is not known to compiled code.", "Compare with `==`.")
+    return left is right
+
+
+def contains(cx: Context, container: Any, item: Any) -> Flag:
+    def settled(container: Any) -> Any:
+        method = special(cx, container, "__contains__")
+        return cx.call(method, item) if method else kind_of(container).contains(cx, container, item)
+
+    return truth(cx, cx.for_each_option(settled, container))
+
+
+def getitem(cx: Context, owner: Any, key: Any) -> Any:
+    def settled(owner: Any, key: Any) -> Any:
+        method = special(cx, owner, "__getitem__")
+        return cx.call(method, key) if method else kind_of(owner).getitem(cx, owner, key)
+
+    return settle(cx, lambda key: cx.for_each_option(settled, owner, key), key)
+
+
+def setitem(cx: Context, owner: Any, key: Any, value: Any) -> None:
+    """`owner[key] = value`, or with `UNBOUND`, `del owner[key]`."""
+
+    def settled(owner: Any, key: Any) -> None:
+        if method := special(cx, owner, "__delitem__" if value is UNBOUND else "__setitem__"):
+            cx.call(method, key, *(() if value is UNBOUND else (value,)))
+        else:
+            kind_of(owner).setitem(cx, owner, key, value)
+
+    settle(cx, lambda key: cx.for_each_option(settled, owner, key), key)
+
+
+def fold(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a pure function now."""
+
+    def settled(args: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
+        if not are_constants(args, keywords):
+            cx.need(NeedsConstant((args, keywords)))
+            name = origins.qualified_name(function)
+            cx.refuse(f"`{name}` is supported only for arguments that are known at compile time.", "Call it outside.")
+        return cx.own(cx.evaluated(function, *args, **dict(zip(kwargs, keywords, strict=True))))
+
+    return settle(cx, settled, args, tuple(kwargs.values()))
+
+
+def known(cx: Context, value: Any, why: str, way_out: str) -> Any:
+    """A value that has to be known while staging."""
+    value = cx.usable(value)
+    if not is_known(value):
+        cx.need(NeedsConstant(value))
+        cx.refuse(why, way_out)
+    return value

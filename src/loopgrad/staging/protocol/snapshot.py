@@ -1,0 +1,82 @@
+"""Goes through the IR values within any staged value: to collect them, or to make a copy that holds others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from loopgrad import ir, ops
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import Members, kind_of
+from loopgrad.staging.protocol.structure import Chosen, Elements, FromOutside, Group, Shared, Structure
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.arrays import Array, Buffer
+from loopgrad.staging.values.objects import TaggedUnion, read_if
+
+
+class Snapshot:
+    """Collects the leaves of any number of values.
+
+    With `lift_numbers`, known numbers become leaves too. Unless it is `for_copy`, the structure is for run time, and
+    `outside` gives the positions of the objects that are not to be made again.
+    """
+
+    def __init__(
+        self, cx: Context, outside: Mapping[Any, int] | None = None, for_copy: bool = False, lift_numbers: bool = False
+    ) -> None:
+        self.cx, self.outside, self.for_copy, self.lift_numbers = cx, outside or {}, for_copy, lift_numbers
+        # It has met an object that staging does not understand.
+        self.may_change = False
+        self.leaves: list[ir.Value] = []
+        self._is_chosen: dims.Flag = True
+        self._shared: dict[Any, Structure | None] = {}
+
+    def of(self, value: Any) -> Structure:
+        value = self.cx.usable(value)
+        return kind_of(value).flatten(self, value)
+
+    def leaf(self, value: ir.Value) -> int:
+        self.leaves.append(value)
+        return len(self.leaves) - 1
+
+    def elements(self, array: Array) -> Structure:
+        return Elements(self.leaf(read_if(self._is_chosen, array)), array.order)
+
+    def group(self, container: Members) -> Structure:
+        return Group(container.tree, tuple(map(self.of, container.parts)))
+
+    def options(self, value: Any, describe: Callable[[Any], Structure]) -> Structure:
+        """Describe a value, or each option if it is a tagged union."""
+        if type(value) is not TaggedUnion:
+            return describe(value)
+        outer, options = self._is_chosen, []
+        for position, option in enumerate(value.options):
+            self._is_chosen = dims.all_of(outer, ops.eq(value.tag, position))
+            options.append(describe(option))
+        self._is_chosen = outer
+        return Chosen(self.leaf(value.tag), tuple(options))
+
+    def mutable(self, key: Any, describe: Callable[[], Structure]) -> Structure:
+        """Describe an object with an identity, once however often it occurs."""
+        if key in self.outside:
+            return FromOutside(self.outside[key])
+        # A view is read only if its option is chosen, so what may hold one cannot serve another option.
+        key = key if isinstance(key, Buffer) else (key, self._is_chosen)
+        if key not in self._shared:
+            number, self._shared[key] = len(self._shared), None
+            self._shared[key] = Shared(number, describe())
+        return self._shared[key] or self.cx.refuse("This object contains itself.", "Leave out the link back to it.")
+
+
+@dataclass(frozen=True)
+class TreeMap:
+    """Copies a value with `leaf` applied to each number and array. A derivative has None for all else but strings."""
+
+    cx: Context
+    leaf: Callable[[ir.Value], Any]
+    is_derivative: bool
+
+    def __call__(self, value: Any) -> Any:
+        value = self.cx.usable(value)
+        return kind_of(value).mapped(self, value)

@@ -1,0 +1,77 @@
+"""What staging can ask for, short of refusing. Once a request is granted, the function is staged again from its start.
+
+A request that nothing can grant just returns. Whoever made it then uses a run-time form, or refuses, which is final.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from loopgrad import ir
+
+
+@dataclass(frozen=True, eq=False)
+class NeedsConstant:
+    """A staged value, or a length, should be known while staging.
+
+    Only the loops and the arguments that made it can answer, and only if no other data went into it. If it
+    `has_fallback`, a run-time form will do, and the request is granted only where that is cheap.
+    """
+
+    value: Any
+    has_fallback: bool = False
+
+
+class Decision:
+    """A way of staging that costs something, and so is taken only when it is asked for."""
+
+
+@dataclass(frozen=True)
+class Unrolled(Decision):
+    """The loop with this syntax, reached through these lines, is staged trip by trip."""
+
+    node: Any
+    lines: frozenset[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Specialized(Decision):
+    """An integer from outside, or the length of an axis, is a constant. The function is compiled for each value."""
+
+    key: Any
+    label: str
+
+
+@dataclass(frozen=True)
+class ItemsApart(Decision):
+    """A list from outside is taken item by item. The function is compiled for each length."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class Restored(Decision):
+    """Every failed check puts an array's contents back, since the backend may have used its memory."""
+
+    key: str
+
+
+@dataclass(frozen=True)
+class ExactJoin(Decision):
+    """The joins at a line tell objects apart by identity, so that none may alias another."""
+
+    source: ir.Source | None
+
+
+@dataclass(frozen=True)
+class KeptIdentities(Decision):
+    """The mutable items of a list stay objects of their own, where they would become rows of its columns."""
+
+
+@dataclass(frozen=True)
+class WideInnerLists(Decision):
+    """A list within a list has room for floats, whatever numbers it starts with."""
+
+
+Need: TypeAlias = NeedsConstant | Decision
