@@ -33,5 +33,5 @@ def test_a_random_graph_gives_what_the_reference_does(seed):
 
 @pytest.mark.parametrize("seed", range(1000, 1060))
 def test_the_code_generator_is_right_without_the_passes(seed, monkeypatch):
-    monkeypatch.setattr(passes, "scalarize", passes.prune)
+    monkeypatch.setattr(passes, "scalarize", lambda graph, target: passes.prune(graph))
     compare(seed)

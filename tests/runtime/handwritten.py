@@ -4,7 +4,7 @@ import numpy as np
 
 from loopgrad.codegen import runtime
 from loopgrad.codegen.llvm import scalars
-from loopgrad.codegen.llvm.terms import Code
+from loopgrad.codegen.llvm.terms import Code, llvm_type
 
 F8, I8 = np.dtype(np.float64), np.dtype(np.int64)
 
@@ -29,8 +29,7 @@ def apply_natively(cases, width, effort=None):
             *sources, target = (next(addresses) for _ in range(len(operands) + 1))
             for i in c.range(0, len(operands[0]), width, plain=True):
                 args = [_load(c, at + i * x.itemsize, x.dtype, width) for at, x in zip(sources, operands, strict=True)]
-                text = scalars.emit(c.fn, name, [x.dtype for x in operands], dtype, args, width)
-                result = c.term(scalars.llvm_type(dtype, width), text)
+                result = scalars.apply(name, operands[0].dtype, dtype, args)
                 c.fn.do(
                     f"store {result.to('i8') if dtype.kind == 'b' else result}, {target + i * dtype.itemsize}, align 1"
                 )
@@ -40,6 +39,6 @@ def apply_natively(cases, width, effort=None):
 
 
 def _load(c, address, dtype, width):
-    type_ = scalars.llvm_type(np.dtype(np.int8) if dtype.kind == "b" else dtype, width)
+    type_ = llvm_type(np.dtype(np.int8) if dtype.kind == "b" else dtype, width)
     loaded = c.emit(type_, f"load {type_}, {address}, align 1")
-    return (loaded != 0 if dtype.kind == "b" else loaded).text
+    return loaded != 0 if dtype.kind == "b" else loaded

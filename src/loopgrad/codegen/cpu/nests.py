@@ -1,164 +1,177 @@
-"""Writes a scheduled kernel as nested loops around explicit vector code, on one thread."""
+"""Writes a scheduled kernel as nested loops around explicit vector code."""
 
 from __future__ import annotations
 
 import functools
-from contextlib import ExitStack
-from dataclasses import replace
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
-from loopgrad.codegen.cpu import arrays
-from loopgrad.codegen.cpu.arrays import Node, Splat, Stored
-from loopgrad.codegen.cpu.code import Code, Int, Variable, known_size
-from loopgrad.codegen.cpu.lanes import Lanes
-from loopgrad.codegen.cpu.memory import Memory
-from loopgrad.codegen.cpu.schedule import MOST_LANES, Kernel, Sink
+import numpy as np
 
-# Rows of a reduction that are walked together, to share loads and hide latency, if a vector costs at most CHEAP.
-ROWS_AT_ONCE, CHEAP = 4, 12
-# LLVM may unroll a loop whose trips cost no more than this between them.
-UNROLLED_COST = 64
+from loopgrad.codegen.cpu.functions import Function
+from loopgrad.codegen.llvm.lanes import Lanes, combine
+from loopgrad.codegen.llvm.terms import Term, llvm_type
+from loopgrad.codegen.plan import arrays
+from loopgrad.codegen.plan.arrays import Splat, Stored
+from loopgrad.codegen.plan.indices import Int, less, limit, round_down, size
+from loopgrad.codegen.plan.kernels import Kernel, Store
+from loopgrad.codegen.plan.rounding import Rounding
+from loopgrad.codegen.plan.scheduling.axes import PLAIN_TERMS
+from loopgrad.codegen.plan.scheduling.statements import Nest
+
 SHORTEST_BLOCK_COPY = 16
 
 
-def write_nest(memory: Memory, kernel: Kernel) -> None:
-    """If a stride of the last axis is one unless it broadcasts, the usual case gets vector code of its own."""
-    code = memory.code
-    strides = (node.strides[-1] for node in kernel.nodes if isinstance(node, Stored) and node.strides)
-    doubtful = list(dict.fromkeys(stride for stride in strides if stride in code.usually_one))
-    if not doubtful:
-        return _nest(memory, kernel)
+class _Total:
+    """A reduction that stays in a vector while the innermost loops run.
 
-    def assumed(node: Node) -> Node | None:
-        if isinstance(node, Stored) and node.strides[-1] in doubtful:
-            return replace(node, strides=(*node.strides[:-1], 1))
-        return None
+    A long pairwise sum is taken in blocks, which are added up with Kahan's compensation.
+    """
 
-    all_one = functools.reduce(code.min, doubtful)
-    with code.when(code.less(0, all_one)):
-        _nest(memory, kernel.over(kernel.shape, arrays.rewrite(kernel.roots, assumed)))
-    with code.when(code.less(all_one, 1)), ExitStack() as loops:
-        positions = {axis: loops.enter_context(code.counting(length)) for axis, length in enumerate(kernel.shape[:-1])}
-        return _row(memory, kernel.at(code, positions), width=1)
+    def __init__(self, function: Function, store: Store, width: int, shape: Sequence[Int]) -> None:
+        assert store.kind is not None
+        self.store, dtype = store, store.source.dtype
+        self.identity = function.code.constant(arrays.identity(store.kind, dtype).scalar, llvm_type(dtype, width))
+        steps = limit(size([*shape[:-1], -(-limit(shape[-1]) // width)]))
+        self.is_compensated = store.rounding is Rounding.PAIRWISE and steps > PLAIN_TERMS
+        self.recent = function.code.variable(self.identity)
+        self.earlier = function.code.variable(self.identity) if self.is_compensated else self.recent
 
+    def add(self, lanes: Lanes, term: Term) -> None:
+        term = term if lanes.active is None else lanes.mask.select(term, self.identity)
+        self.recent.value = combine(self.store, self.recent.value, term)
 
-def _nest(memory: Memory, kernel: Kernel) -> None:
-    code, rank = memory.code, len(kernel.shape)
-    if rank == 0:
-        return _step(Lanes(memory), kernel.sinks)
-    if rank == 1:
-        return _row(memory, kernel, _width(code, kernel, rows=1))
-    length = kernel.shape[0]
-    done: Int = 0
-    if rank == 2 and _takes_rows_together(code, kernel):
-        done = code.round_down(length, ROWS_AT_ONCE)
-        with code.counting(done, step=ROWS_AT_ONCE, unroll=_is_small(kernel)) as first:
-            rows = [kernel.at(code, {0: code.add(first, row)}) for row in range(ROWS_AT_ONCE)]
-            _row(memory, _together(kernel, rows), _width(code, kernel, ROWS_AT_ONCE))
-    if done != length:
-        with code.counting(length, done, unroll=_is_small(kernel)) as index:
-            _nest(memory, kernel.at(code, {0: index}))
-    return None
+    def end_block(self) -> None:
+        """What the rounding has lost starts the next block."""
+        earlier, recent = self.earlier.value, self.recent.value
+        self.earlier.value = total = earlier + recent
+        lost = recent - (total - earlier)
+        self.recent.value = (lost - lost == 0).select(lost, 0)
+
+    def folded(self) -> Any:
+        vector = self.earlier.value + self.recent.value if self.is_compensated else self.recent.value
+        while (half := vector.width // 2) > 1:
+            vector = combine(self.store, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+        return combine(self.store, vector.extract(0), vector.extract(1)) if half else vector
 
 
-def _is_small(kernel: Kernel) -> bool:
-    size = known_size(kernel.shape)
-    return size is not None and size * kernel.cost <= UNROLLED_COST * kernel.lanes(-1)
+# For each of a kernel's stores, its total, if it has one yet.
+Totals: TypeAlias = Sequence[_Total | None]
 
 
-def _takes_rows_together(code: Code, kernel: Kernel) -> bool:
-    reduces = any(sink.reduces(0) or sink.reduces(1) for sink in kernel.sinks)
-    tall = code.limit(kernel.shape[0]) >= ROWS_AT_ONCE
-    return reduces and tall and not kernel.ordered and kernel.cost <= CHEAP and kernel.lanes(1) > 1
+def write_nest(function: Function, nest: Nest) -> None:
+    if nest.kernel.shape:
+        _Writer(function, nest).walk(nest.kernel, [None] * len(nest.kernel.stores))
+    else:
+        Lanes(function).run(nest.kernel.stores)
 
 
-def _together(kernel: Kernel, rows: list[Kernel]) -> Kernel:
+class _Writer:
+    def __init__(self, function: Function, nest: Nest) -> None:
+        self.function, self.nest = function, nest
+
+    def walk(self, kernel: Kernel, outer: Totals) -> None:
+        """The loops over the axes that are left. A store that reduces them all gets a total."""
+        function = self.function
+        function.prepare([*kernel.scalars, *kernel.views])
+        totals = [
+            _Total(function, store, self.nest.width, kernel.shape) if not total and _is_total(kernel, store) else total
+            for store, total in zip(kernel.stores, outer, strict=True)
+        ]
+        if len(kernel.shape) > 1:
+            self._rows(kernel, totals)
+        elif not _moved_as_bytes(function, kernel):
+            self._row(kernel, totals)
+        for total in totals:
+            if total and total not in outer:
+                Lanes(function).write(total.store, total.folded())
+
+    def _rows(self, kernel: Kernel, totals: Totals) -> None:
+        length, rank = kernel.shape[0], len(kernel.shape)
+        done: Int = 0
+        for rows in dict.fromkeys([self.nest.rows if rank == 2 else 1, 1]):
+            stop = round_down(length, rows)
+            for first in self.function.counting(done, stop, rows, self.nest.unroll):
+                self.walk(*_tile(kernel, totals, first, rows))
+                if rank == 2:
+                    for total in _compensated(totals):
+                        total.end_block()
+                self._poll(rank, size([rows, *kernel.shape[1:]]))
+            done = stop
+
+    def _row(self, kernel: Kernel, totals: Totals) -> None:
+        function, (length,), width = self.function, kernel.shape, self.nest.width
+        done = round_down(length, width) if limit(length) >= width else 0
+        for index in function.counting(0, done, width, self.nest.unroll):
+            _step(Lanes(function, width, index), kernel.stores, totals)
+            if _compensated(totals) and limit(length) > PLAIN_TERMS * width:
+                last = (PLAIN_TERMS - 1) * width
+                with function.code.when(function.value(index) & last == last, rarely=True):
+                    for total in _compensated(totals):
+                        total.end_block()
+            self._poll(1, width)
+        left = length - done
+        if not isinstance(left, int):
+            with function.code.when(function.value(less(0, left))), function.nested():
+                _step(Lanes(function, width, done, left), kernel.stores, totals)
+        elif left:
+            _step(Lanes(function, width, done, left), kernel.stores, totals)
+
+    def _poll(self, axes_left: int, positions: Int) -> None:
+        nest = self.nest
+        if nest.polled == len(nest.kernel.shape) - axes_left:
+            self.function.spend(size([positions, math.ceil(nest.kernel.cost)]) // nest.width + 1, poll=True)
+
+
+def _is_total(kernel: Kernel, store: Store) -> bool:
+    """Terms that have to keep their order go one by one into a target that holds something already."""
+    return (store.fresh or store.may_reorder) and all(map(store.reduces, kernel.axes))
+
+
+def _compensated(totals: Totals) -> list[_Total]:
+    return [total for total in totals if total and total.is_compensated]
+
+
+def _tile(kernel: Kernel, totals: Totals, first: Int, count: int) -> tuple[Kernel, Totals]:
     """One row that does the work of several. Where they add to the same target, it is read and written once."""
-    sinks: list[Sink] = []
-    for position, sink in enumerate(kernel.sinks):
-        alike = [row.sinks[position] for row in rows]
-        if sink.kind and sink.reduces(0):
-            source = functools.reduce(functools.partial(arrays.combined, sink.kind), (each.source for each in alike))
+    rows = [kernel.at({0: first + row}) for row in range(count)]
+    stores: list[Store] = []
+    their_totals: list[_Total | None] = []
+    for position, (store, total) in enumerate(zip(kernel.stores, totals, strict=True)):
+        alike = [row.stores[position] for row in rows]
+        if store.kind and store.may_reorder and store.reduces(0):
+            source = functools.reduce(functools.partial(arrays.combined, store.kind), (each.source for each in alike))
             alike = [alike[0]._replace(source=source)]
-        sinks += alike
-    return Kernel(rows[0].shape, tuple(sinks))
+        stores += alike
+        their_totals += [total] * len(alike)
+    return Kernel(rows[0].shape, tuple(stores)), their_totals
 
 
-def _width(code: Code, kernel: Kernel, rows: int) -> int:
-    """A cheap reduction is bound by the latency of its chain, so it gets several vectors of accumulators."""
-    lanes, longest = kernel.lanes(-1), code.limit(kernel.shape[-1])
-    if lanes > 1 and kernel.cost <= CHEAP and any(sink.reduces(-1) for sink in kernel.sinks):
-        wide = min(lanes * (4 if rows == 1 else 2), MOST_LANES)
-        lanes = wide if longest >= 8 * wide else lanes
-    if lanes > 1 and kernel.shape == (2 * lanes,):
-        # LLVM splits a double vector and interleaves the halves, and the array can stay in registers.
-        return 2 * lanes
-    return min(lanes, 1 << max(longest - 1, 0).bit_length())
+def _step(lanes: Lanes, stores: Sequence[Store], totals: Totals) -> None:
+    for store, total, term in zip(stores, totals, [lanes.term(store) for store in stores], strict=True):
+        if total:
+            total.add(lanes, term)
+        else:
+            lanes.write(store, term)
 
 
-def _row(memory: Memory, kernel: Kernel, width: int) -> None:
-    code, (length,) = memory.code, kernel.shape
-    if _moved_as_bytes(memory, kernel):
-        return
-    lanes = Lanes(memory, width)
-    totals = {
-        sink: code.variable(
-            lanes.type(sink.source.dtype), lanes.evaluate(arrays.identity(sink.kind, sink.source.dtype))
-        )
-        for sink in kernel.sinks
-        if sink.kind and sink.reduces(0)
-    }
-    done = code.round_down(length, width) if code.limit(length) >= width else 0
-    if done != 0:
-        with code.counting(done, step=width, unroll=_is_small(kernel)) as index:
-            _step(Lanes(memory, width, index), kernel.sinks, totals)
-    left = 0 if width == 1 else code.sub(length, done)
-    if isinstance(left, str):
-        with code.when(code.less(0, left)):
-            _step(Lanes(memory, width, done, left), kernel.sinks, totals)
-    elif left:
-        _step(Lanes(memory, width, done, left), kernel.sinks, totals)
-    folded = [sink._replace(source=_folded(lanes, sink, code.get(total))) for sink, total in totals.items()]
-    _step(Lanes(memory), tuple(folded))
-
-
-def _moved_as_bytes(memory: Memory, kernel: Kernel) -> bool:
+def _moved_as_bytes(function: Function, kernel: Kernel) -> bool:
     """A plain copy or a fill with zeros is left to the C library, which also keeps the code short."""
-    code, (length,), ((target, source, kind, _), *others) = memory.code, kernel.shape, kernel.sinks
-    if others or kind or not isinstance(target, Stored) or target.strides != (1,):
-        return False
-    if code.limit(length) < SHORTEST_BLOCK_COPY:
+    (length,), ((target, source, kind, *_), *others) = kernel.shape, kernel.stores
+    if (
+        others
+        or kind
+        or not isinstance(target, Stored)
+        or target.strides != (1,)
+        or limit(length) < SHORTEST_BLOCK_COPY
+    ):
         return False
     if isinstance(source, Stored) and source.strides == (1,):
-        memory.copy(target.pointer, source.pointer, code.mul(length, source.dtype.itemsize))
-    elif isinstance(source, Splat) and source.operand == arrays.splat(0, source.dtype).operand:
-        memory.clear(target.pointer, code.mul(length, source.dtype.itemsize))
+        name, given = "llvm.memcpy.p0.p0.i64", function.value(source)
+    elif isinstance(source, Splat) and isinstance(source.scalar, np.generic) and not any(source.scalar.tobytes()):
+        name, given = "llvm.memset.p0.i64", 0
     else:
         return False
+    function.code.call(name, function.value(target), given, function.value(length * source.dtype.itemsize), False)
     return True
-
-
-def _step(lanes: Lanes, sinks: tuple[Sink, ...], totals: dict[Sink, Variable] | None = None) -> None:
-    code, pending = lanes.code, []
-    for sink in sinks:
-        source = sink.source
-        if totals and sink in totals and sink.kind:
-            so_far = lanes.given(code.get(totals[sink]), source.dtype)
-            term = lanes.masked(source, arrays.identity(sink.kind, source.dtype))
-            code.set(totals[sink], lanes.evaluate(arrays.combined(sink.kind, so_far, term)))
-        else:
-            lanes.evaluate(source)
-            pending.append(sink)
-    for target, source, kind, fresh in pending:
-        if kind and not fresh:
-            # A new node for the target, because an earlier sink may just have written it.
-            source = arrays.combined(kind, replace(target), source)
-        lanes.store(target, lanes.evaluate(source))
-
-
-def _folded(lanes: Lanes, sink: Sink, vector: str) -> Node:
-    assert sink.kind is not None
-    dtype = sink.source.dtype
-    while lanes.width > 1:
-        lanes, low, high = lanes.halves(vector, dtype)
-        vector = lanes.evaluate(arrays.combined(sink.kind, low, high))
-    return Splat(dtype, vector)

@@ -10,6 +10,7 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.codegen.cpu.fingerprint import Fingerprint
 from loopgrad.codegen.runtime import ObjectCode, Site, linalg, recall_code, remember_code
+from loopgrad.target import Target
 
 
 class Built(NamedTuple):
@@ -22,12 +23,12 @@ class Built(NamedTuple):
 
 
 class Entry:
-    def __init__(self, graph: ir.Graph, donated: Collection[int]) -> None:
-        self.fingerprint = Fingerprint(graph)
+    def __init__(self, graph: ir.Graph, donated: Collection[int], target: Target) -> None:
+        self.fingerprint, self.target = Fingerprint(graph), target
         self.name = f"{self.fingerprint.digest} {sorted(donated)}"
 
     def recall(self) -> Built | None:
-        found = recall_code(self.name)
+        found = recall_code(self.name, self.target)
         if found is None:
             return None
         code, (sites, bound, brief) = found
@@ -45,4 +46,5 @@ class Entry:
         functions, bound = [place_of(site.function) for site in built.sites], list(map(place_of, built.bound))
         if None not in (*functions, *bound):
             kinds = [[[(dtype.name, ndim) for dtype, ndim in each] for each in site[1:]] for site in built.sites]
-            remember_code(self.name, built.code, [list(zip(functions, kinds, strict=True)), bound, built.brief])
+            notes = [list(zip(functions, kinds, strict=True)), bound, built.brief]
+            remember_code(self.name, built.code, notes, self.target)

@@ -1,4 +1,4 @@
-"""A small notation for the runtime's own routines: Python's operators on a `Term` write LLVM instructions.
+"""The notation in which all LLVM is written: Python's operators on a `Term` write instructions, and fold indices.
 
 Integers are signed, a Python number takes its partner's type, and a pointer of type `T*` is indexed and offset in
 elements. A routine's Python body runs once, so Python's own loops unroll; `Code` has the loops and branches that stay.
@@ -7,6 +7,7 @@ elements. A routine's Python body runs once, so Python's own loops unroll; `Code
 from __future__ import annotations
 
 import functools
+import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,6 +38,7 @@ from loopgrad.codegen.llvm.writer import Function
 FLOATS: dict[str, np.dtype] = {"half": np.dtype("f2"), F32: np.dtype("f4"), F64: np.dtype("f8")}
 COMPLEX_PARTS = {pair(F32): F32, pair(F64): F64}
 WORD = 8
+_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 @functools.cache
@@ -48,6 +50,11 @@ def llvm_type(dtype: np.dtype, width: int = 1) -> str:
     if dtype.kind == "f":
         return vector(next(type_ for type_, each in FLOATS.items() if each == dtype), width)
     return vector(BIT if dtype.kind == "b" else f"i{8 * dtype.itemsize}", width)
+
+
+def element_type(dtype: np.dtype) -> str:
+    """How a dtype is held in memory."""
+    return I8 if dtype.kind == "b" else llvm_type(dtype)
 
 
 def bit_count(lane: str) -> int:
@@ -105,7 +112,24 @@ class Term:
         return self.code.constant(number, self.type)
 
     def apply(self, opcode: str, other: Any) -> Any:
-        return self.code.emit(self.type, f"{opcode} {self}, {self.like(other).text}")
+        other = self.like(other)
+        folded = self._folded(opcode.removesuffix(" nsw"), other) if self.type == I64 else None
+        return self.code.emit(self.type, f"{opcode} {self}, {other.text}") if folded is None else folded
+
+    @property
+    def known(self) -> int | None:
+        """The value of an integer constant."""
+        return int(self.text) if self.text.removeprefix("-").isdecimal() else None
+
+    def _folded(self, opcode: str, other: Term) -> Any:
+        if opcode not in _FOLDS:
+            return None
+        a, b, neutral = self.known, other.known, int(opcode == "mul")
+        if a is not None and b is not None:
+            return self.like(_FOLDS[opcode](a, b))
+        if opcode == "mul" and 0 in (a, b):
+            return self.like(0)
+        return self if b == neutral else other if a == neutral and opcode != "sub" else None
 
     def compare(self, predicate: str, other: Any) -> Any:
         opcode = "fcmp" if self.is_float else "icmp"
@@ -206,6 +230,8 @@ class Pointer(Term):
 
     def __add__(self, offset: Any) -> Any:
         step = self.code.constant(offset, I64)
+        if step.known == 0:
+            return self
         return self.code.emit(self.type, f"getelementptr {spelled(self.element)}, {self}, {step}")
 
     def __sub__(self, offset: Any) -> Any:
@@ -221,16 +247,16 @@ class Pointer(Term):
     def _alignment(self) -> int:
         return max(bit_count(COMPLEX_PARTS.get(self.element) or lanes(self.element)[1]) // 8, 1)
 
-    def load(self, width: int = 1, atomic: bool = False) -> Any:
+    def load(self, width: int = 1, atomic: bool = False, facts: str = "") -> Any:
+        """`facts` is metadata, such as `, !range !1`."""
         type_ = vector(self.element, width)
         prefix, suffix = ("atomic ", " acquire") if atomic else ("", "")
-        return self.code.emit(type_, f"load {prefix}{spelled(type_)}, {self}{suffix}, align {self._alignment}")
+        return self.code.emit(type_, f"load {prefix}{spelled(type_)}, {self}{suffix}, align {self._alignment}{facts}")
 
-    def store(self, item: Any, atomic: bool = False) -> None:
-        prefix, suffix = ("atomic ", " release") if atomic else ("", "")
-        self.code.fn.do(
-            f"store {prefix}{self.code.constant(item, self.element)}, {self}{suffix}, align {self._alignment}"
-        )
+    def store(self, item: Any, atomic: bool = False, facts: str = "", volatile: bool = False) -> None:
+        prefix, suffix = ("atomic ", " release") if atomic else ("volatile " * volatile, "")
+        given = self.code.constant(item, self.element)
+        self.code.fn.do(f"store {prefix}{given}, {self}{suffix}, align {self._alignment}{facts}")
 
     def modify(self, operation: str, operand: Any) -> Any:
         """An atomic `add`, `xchg`, `min` and so on. It gives what was there before."""
@@ -352,18 +378,29 @@ class Code:
         self.fn.do(f"br label %{target}")
         self.fn.start(label)
 
-    def _fork(self, condition: Term, otherwise: str, rarely: bool = False) -> None:
-        then = self.fn.label("then")
-        if rarely:
-            condition = condition.intrinsic("expect", False)
-        self.fn.do(f"br {condition}, label %{then}, label %{otherwise}")
+    def continue_if(self, condition: Term, otherwise: str, usually: bool | None = None) -> None:
+        """Go to the label `otherwise` unless the condition holds, which it may be said `usually` to do, or not to."""
+        then, weights = self.fn.label("then"), ""
+        if usually is not None:
+            odds = f"i32 {2**20}, i32 1" if usually else f"i32 1, i32 {2**20}"
+            weights = ", !prof " + self.fn.module.metadata(f'!{{!"branch_weights", {odds}}}')
+        self.fn.do(f"br {condition}, label %{then}, label %{otherwise}{weights}")
         self.fn.start(then)
 
     @contextmanager
     def when(self, condition: Term, rarely: bool = False) -> Iterator[None]:
         after = self.fn.label("after")
-        self._fork(condition, after, rarely)
+        self.continue_if(condition, after, False if rarely else None)
         yield
+        self._continue_at(after, after)
+
+    def either(self, condition: Term) -> Iterator[bool]:
+        """A branch with two sides, written as a `for` statement over `True` and then `False`."""
+        otherwise, after = self.fn.label("else"), self.fn.label("after")
+        self.continue_if(condition, otherwise)
+        yield True
+        self._continue_at(after, otherwise)
+        yield False
         self._continue_at(after, after)
 
     def return_if(self, condition: Term, result: Any = None) -> None:
@@ -371,26 +408,29 @@ class Code:
             self.ret(result)
 
     @contextmanager
-    def loop(self, plain: bool = False) -> Iterator[None]:
-        """Repeats until a `break_if`. A `plain` loop is neither vectorised nor unrolled."""
+    def loop(self, plain: bool = False, unroll: bool = False) -> Iterator[None]:
+        """Repeats until a `break_if`. LLVM does not vectorise a `plain` loop, and unrolls it only if it may."""
         head, after = self.fn.label("loop"), self.fn.label("done")
         self._continue_at(head, head)
         self._exits.append(after)
         yield
         self._exits.pop()
-        hints = '!{!"llvm.loop.isvectorized", i32 1}, !{!"llvm.loop.unroll.disable"}'
+        hints = '!{!"llvm.loop.isvectorized", i32 1}' + ("" if unroll else ', !{!"llvm.loop.unroll.disable"}')
         note = f", !llvm.loop {self.fn.module.metadata(f'distinct !{{!self, {hints}}}')}" if plain else ""
         self._continue_at(head + note, after)
 
     def break_if(self, condition: Term) -> None:
-        self._fork(~condition, self._exits[-1])
+        self.break_unless(~condition)
 
-    def range(self, start: Any, stop: Any, step: Any = 1, plain: bool = False) -> Iterator[Any]:
+    def break_unless(self, condition: Term) -> None:
+        self.continue_if(condition, self._exits[-1])
+
+    def range(self, start: Any, stop: Any, step: Any = 1, plain: bool = False, unroll: bool = False) -> Iterator[Any]:
         """A counted loop, written as a `for` statement. Only a constant step may be negative."""
         counter = self.variable(start)
-        with self.loop(plain):
+        with self.loop(plain, unroll):
             index = counter.value
-            self.break_if(index <= stop if isinstance(step, int) and step < 0 else index >= stop)
+            self.break_unless(index > stop if isinstance(step, int) and step < 0 else index < stop)
             yield index
             counter.value = index.apply("add nsw", step)
 

@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
 from loopgrad.codegen.llvm.symbols import VOID, Symbol, find, spelled
 from loopgrad.target import Target, host
-
-
-@dataclass
-class Slot:
-    """A line that is written later, such as a phi whose operands do not exist yet."""
-
-    lines: list[str]
-    position: int
-
-    def fill(self, text: str) -> None:
-        self.lines[self.position] = f"  {text}"
 
 
 class Function:
@@ -29,7 +18,6 @@ class Function:
     ) -> None:
         self.module, self.name, self.returns = module, name, returns
         self.params = [self.fresh() for _ in params]
-        self.block = "entry"
         listed = ", ".join(f"{type_} {param}" for type_, param in zip(params, self.params, strict=True))
         self._head = [f"define {'' if exported else 'internal '}{returns} @{name}({listed}) {attributes} {{", "entry:"]
         self.lines: list[str] = []
@@ -42,7 +30,6 @@ class Function:
         return f"{hint}.{next(self.module.serials)}"
 
     def start(self, label: str) -> None:
-        self.block = label
         self.lines.append(f"{label}:")
 
     def do(self, text: str) -> None:
@@ -53,9 +40,12 @@ class Function:
         self.lines.append(f"  {name} = {text}")
         return name
 
-    def reserve(self) -> Slot:
-        self.lines.append("")
-        return Slot(self.lines, len(self.lines) - 1)
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """What is written inside comes before all the rest of the function."""
+        lines, self.lines = self.lines, self._head
+        yield
+        self.lines = lines
 
     def alloca(self, type_: str, count: int = 1, align: int = 8) -> str:
         name = self.fresh()
@@ -92,7 +82,7 @@ class Module:
         self._functions: list[Function] = []
         self._declarations: dict[str, None] = {}
         self._constants: dict[bytes, str] = {}
-        self._metadata: list[str | Callable[[], str]] = []
+        self._metadata: dict[str, str] = {}
 
     def function(
         self, name: str, returns: str, params: Sequence[str], attributes: str = "", exported: bool = False
@@ -125,12 +115,11 @@ class Module:
             self.declare(f'{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}", align 32')
         return self._constants[data]
 
-    def metadata(self, text: str | Callable[[], str]) -> str:
-        """A new node, whose text may be given only when the module is printed. In it, `!self` is the node itself."""
-        self._metadata.append(text)
-        return f"!{len(self._metadata) - 1}"
+    def metadata(self, text: str) -> str:
+        """The name of a node. In its text, `!self` is the node itself, and makes it differ from every other."""
+        name = f"!{len(self._metadata)}"
+        return self._metadata.setdefault(text.replace("!self", name), name)
 
     def text(self) -> str:
-        texts = (text if isinstance(text, str) else text() for text in self._metadata)
-        nodes = [f"!{number} = {text.replace('!self', f'!{number}')}" for number, text in enumerate(texts)]
+        nodes = [f"{name} = {text}" for text, name in self._metadata.items()]
         return "\n".join([*self._declarations, *(function.text() for function in self._functions), *nodes, ""])

@@ -12,7 +12,7 @@ from loopgrad.codegen.llvm.toolchain import (
     recall_code,
     remember_code,
 )
-from loopgrad.codegen.llvm.writer import Function, Module, Slot
+from loopgrad.codegen.llvm.writer import Function, Module
 from loopgrad.codegen.runtime.layout import NO_MEMORY, NOT_FACTORISED, OK, RAISED, counters
 from loopgrad.codegen.runtime.linking import Site, link, slot_count
 from loopgrad.codegen.runtime.pool import set_thread_count, thread_count
@@ -27,7 +27,6 @@ __all__ = [
     "Module",
     "ObjectCode",
     "Site",
-    "Slot",
     "assembly",
     "counters",
     "link",

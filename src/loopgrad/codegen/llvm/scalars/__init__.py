@@ -3,7 +3,6 @@
 A result has the same bits at every width. No operand can trap or give poison, so idle lanes may hold anything.
 """
 
-from loopgrad.codegen.llvm.scalars.dispatch import cost, emit, literal
-from loopgrad.codegen.llvm.terms import llvm_type
+from loopgrad.codegen.llvm.scalars.dispatch import apply
 
-__all__ = ["cost", "emit", "literal", "llvm_type"]
+__all__ = ["apply"]

@@ -7,55 +7,27 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.codegen.llvm import terms
 from loopgrad.codegen.llvm.complex_terms import Complex, make_complex
-from loopgrad.codegen.llvm.scalars import elementary, reals
+from loopgrad.codegen.llvm.scalars import reals
 from loopgrad.codegen.llvm.scalars.complexes import COMPLEX
 from loopgrad.codegen.llvm.symbols import F32, F64, I32, I64
-from loopgrad.codegen.llvm.terms import Code, Term, bit_count, llvm_type
-from loopgrad.codegen.llvm.writer import Function
+from loopgrad.codegen.llvm.terms import Term, bit_count, llvm_type
 
 HALF = "half"
 _RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT, "c": COMPLEX}
-_COSTS = {"scale": 2, "div": 5, "sqrt": 8, "hypot": 10, "exp": 10, "log": 12, "floordiv": 20, "mod": 20, "power": 25}
 
 
-def literal(value: Any, dtype: np.dtype, width: int = 1) -> str:
-    return terms.literal(value, llvm_type(dtype, width))
-
-
-def cost(name: str) -> int:
-    """Roughly how many cycles the primitive takes on one double, in a stream of them."""
-    if name in _COSTS:
-        return _COSTS[name]
-    if name in elementary.METHODS:
-        return 18
-    return 50 if name in reals.C_NAMES or name == "lgamma" else 1
-
-
-def emit(
-    fn: Function,
-    name: str,
-    dtypes: Sequence[np.dtype],
-    result_dtype: np.dtype,
-    operands: Sequence[str],
-    width: int = 1,
-    contract: bool = False,
-) -> str:
-    """The result of a primitive, in the current block. With `contract`, a product may fuse with a sum."""
-    code, dtype = Code(fn), dtypes[0]
-    args = [code.term(llvm_type(each, width), operand) for each, operand in zip(dtypes, operands, strict=True)]
+def apply(name: str, dtype: np.dtype, result: np.dtype, args: Sequence[Term], contract: bool = False) -> Any:
+    """A primitive whose first operand has this dtype. With `contract`, a product may fuse with a sum."""
     if name == "select":
-        result = args[0].select(*args[1:])
-    elif name == "convert":
-        result = _convert(args[0], dtype, result_dtype)
-    elif name == "complex":
-        result = make_complex(*(arg.to(_part_type(result_dtype)) for arg in args))
-    elif args[0].lane == HALF:
-        result = reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result_dtype))
-    else:
-        result = (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)
-    return result.text
+        return args[0].select(*args[1:])
+    if name == "convert":
+        return _convert(args[0], dtype, result)
+    if name == "complex":
+        return make_complex(*(arg.to(_part_type(result)) for arg in args))
+    if args[0].lane == HALF:
+        return reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result))
+    return (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)
 
 
 def _part_type(dtype: np.dtype) -> str:

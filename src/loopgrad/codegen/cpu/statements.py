@@ -1,0 +1,239 @@
+"""How each statement of a scheduled plan is written."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from loopgrad import ir
+from loopgrad.codegen.cpu import slots
+from loopgrad.codegen.cpu.functions import CELL, Function, Task, cell
+from loopgrad.codegen.cpu.nests import write_nest
+from loopgrad.codegen.cpu.scans import write_scan
+from loopgrad.codegen.llvm import scalars
+from loopgrad.codegen.llvm.lanes import Lanes
+from loopgrad.codegen.llvm.symbols import F64, I8, I64, PTR, vector
+from loopgrad.codegen.llvm.terms import Term, Variable, llvm_type
+from loopgrad.codegen.plan.buffers import Buffer, Storage
+from loopgrad.codegen.plan.indices import limit
+from loopgrad.codegen.plan.kernels import Scan
+from loopgrad.codegen.plan.rounding import Rounding
+from loopgrad.codegen.plan.scheduling.statements import Chunks, Collect, Nest, Spend
+from loopgrad.codegen.plan.statements import (
+    Allocate,
+    Block,
+    Branch,
+    Call,
+    Check,
+    Compute,
+    Copy,
+    For,
+    Free,
+    Grow,
+    HostCall,
+    Let,
+    Loop,
+    Name,
+    Put,
+    ReadAhead,
+    Statement,
+)
+from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site, linalg
+
+STACK_ALIGNMENT = 32
+
+
+def write_block(function: Function, block: Block) -> None:
+    for statement in block.statements:
+        write(statement, function)
+
+
+@functools.singledispatch
+def write(statement: Statement, function: Function) -> None:
+    raise TypeError(f"a {type(statement).__name__} has to be scheduled before it is written")
+
+
+def _type_of(name: Name) -> str:
+    return PTR if isinstance(name, Buffer) else llvm_type(name.dtype)
+
+
+@write.register
+def _compute(compute: Compute, function: Function) -> None:
+    name, dtype, operands = compute.primitive.name, compute.result.dtype, list(map(function.value, compute.operands))
+    if compute.rounding is Rounding.REORDERED:
+        result = operands[0].apply(f"f{name} reassoc contract", operands[1])
+    elif compute.unpredictable and dtype == ir.FLOAT:
+        result = _blend(*operands)
+    else:
+        first = getattr(compute.operands[0], "dtype", ir.INDEX)
+        result = scalars.apply(name, first, dtype, operands, compute.rounding is Rounding.CONTRACTED)
+    function.bind(compute.result, result)
+
+
+def _blend(flag: Term, a: Term, b: Term) -> Any:
+    """A choice that is hidden from LLVM, which would make a branch of it."""
+    zeros, mask = flag.code.constant(0.0, vector(F64, 2)), flag.cast("sext", I64).cast("bitcast", F64)
+    mask, a, b = (zeros.insert(0, each) for each in (mask, a, b))
+    return (mask.intrinsic("arithmetic.fence").bits() < 0).select(a, b).intrinsic("arithmetic.fence").extract(0)
+
+
+@write.register
+def _let(let: Let, function: Function) -> None:
+    function.bind(let.result, Lanes(function).evaluate(let.source))
+
+
+@write.register
+def _put(put: Put, function: Function) -> None:
+    Lanes(function).store(put.target, function.value(put.scalar))
+
+
+@write.register
+def _nest(nest: Nest, function: Function) -> None:
+    write_nest(function, nest)
+
+
+@write.register
+def _scan(scan: Scan, function: Function) -> None:
+    write_scan(function, scan, scan.lines)
+
+
+@write.register
+def _allocate(allocate: Allocate, function: Function) -> None:
+    if allocate.buffer.storage is Storage.STACK:
+        assert isinstance(allocate.bytes, int)
+        address = function.code.array(I8, max(allocate.bytes, 1), STACK_ALIGNMENT).to(PTR)
+    else:
+        address = function.code.call("lg_alloc", function.context, function.value(allocate.bytes))
+        function.require(address.compare("ne", None), NO_MEMORY)
+    function.bind(allocate.buffer, address)
+
+
+@write.register
+def _free(free: Free, function: Function) -> None:
+    address = own = function.value(free.buffer)
+    for argument in free.unless:
+        own = (address == function.value(argument)).select(None, own)
+    function.code.call("lg_free", function.context, own)
+
+
+@write.register
+def _grow(grow: Grow, function: Function) -> None:
+    code, (old, used, needed) = function.code, map(function.value, (grow.old, grow.used, grow.needed))
+    address = code.variable(old)
+    with code.when(needed > code.call("lg_capacity", old), rarely=True):
+        address.value = moved = code.call(
+            "lg_grow_spilled" if grow.spill else "lg_grow", function.context, old, used, needed
+        )
+        function.require(moved.compare("ne", None), NO_MEMORY)
+    function.bind(grow.buffer, address.value)
+
+
+@write.register
+def _read_ahead(read: ReadAhead, function: Function) -> None:
+    function.code.call("lg_unspill", function.value(read.buffer), function.value(read.byte))
+
+
+@write.register
+def _copy(copy: Copy, function: Function) -> None:
+    function.code.call("llvm.memcpy.p0.p0.i64", *map(function.value, (copy.target, copy.source, copy.bytes)), False)
+
+
+@write.register
+def _call(call: Call, function: Function) -> None:
+    code = function.code
+    routine = linalg.routine(code.fn.module, call.routine, call.dtype)
+    status = code.call(routine, function.context, *map(function.value, call.operands))
+    function.propagate((status == NOT_FACTORISED).select(OK, status))
+    if call.succeeded:
+        function.bind(call.succeeded, status == OK)
+
+
+@write.register
+def _host_call(call: HostCall, function: Function) -> None:
+    record = slots.Slots(function, function.record(slots.count([*call.arguments, *call.results])))
+    for argument in call.arguments:
+        record.send(argument)
+    function.sites.append(Site(call.function, slots.kinds(call.arguments), slots.kinds(call.results)))
+    status = function.code.call("lg_host", function.context, len(function.sites) - 1, record.first)
+    function.require(status == OK, RAISED)
+    for result in call.results:
+        record.receive(result)
+
+
+@write.register
+def _check(check: Check, function: Function) -> None:
+    with function.code.when(~function.value(check.ok), rarely=True), function.nested():
+        write_block(function, check.failure)
+        function.code.ret(RAISED)
+
+
+@write.register
+def _spend(spend: Spend, function: Function) -> None:
+    function.spend(spend.cycles, spend.poll)
+
+
+@write.register
+def _branch(branch: Branch, function: Function) -> None:
+    variables = [Variable(function.code.array(_type_of(phi.result))) for phi in branch.phis]
+    for holds in function.code.either(function.value(branch.condition)):
+        with function.nested():
+            write_block(function, branch.then if holds else branch.otherwise)
+            for variable, phi in zip(variables, branch.phis, strict=True):
+                variable.value = function.value(phi.then if holds else phi.otherwise)
+    for variable, phi in zip(variables, branch.phis, strict=True):
+        function.bind(phi.result, variable.value)
+
+
+@write.register
+def _for(loop: For, function: Function) -> None:
+    for index in function.counting(loop.start, loop.stop):
+        with function.nested():
+            function.bind(loop.index, function.value(index))
+            write_block(function, loop.body)
+
+
+@write.register
+def _loop(loop: Loop, function: Function) -> None:
+    code, carried = function.code, [each for carry in loop.carries for each in carry.variables]
+    firsts = [function.value(each.first) for each in carried]
+    # An array that stays where it is needs no variable.
+    variables = [
+        None if each.following is each.current else code.variable(first)
+        for each, first in zip(carried, firsts, strict=True)
+    ]
+    counter, go = code.variable(function.value(loop.start)), code.variable(function.value(loop.go))
+    stop = None if loop.stop is None else function.value(loop.stop)
+    with code.loop(), function.nested():
+        index = counter.value
+        code.break_unless(go.value if stop is None else go.value & (index < stop))
+        function.bind(loop.index, index)
+        for each, first, variable in zip(carried, firsts, variables, strict=True):
+            function.bind(each.current, variable.value if variable else first)
+        write_block(function, loop.body)
+        for each, variable in zip(carried, variables, strict=True):
+            if variable:
+                variable.value = function.value(each.following)
+        go.value, counter.value = function.value(loop.next_go), index.apply("add nsw", 1)
+    function.bind(loop.end, counter.value)
+    for each, first, variable in zip(carried, firsts, variables, strict=True):
+        if each.final is not each.first:
+            function.bind(each.final, variable.value if variable else first)
+
+
+@write.register
+def _chunks(chunks: Chunks, function: Function) -> None:
+    task, table = Task(function), chunks.table
+    if chunks.results:
+        function.bind(table, function.code.array(CELL, limit(chunks.count) * len(chunks.results)))
+    task.bind(chunks.index, chunk := task.params[1])
+    write_block(task, chunks.body)
+    for column, name in enumerate(chunks.results):
+        cell(task.value(table), chunk * len(chunks.results) + column, _type_of(name)).store(task.value(name))
+    task.launch(chunks.count)
+
+
+@write.register
+def _collect(collect: Collect, function: Function) -> None:
+    table, row = function.value(collect.chunks.table), function.value(collect.chunk * len(collect.results))
+    for column, name in enumerate(collect.results):
+        function.bind(name, cell(table, row + column, _type_of(name)).load())
