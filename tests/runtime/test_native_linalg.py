@@ -174,9 +174,9 @@ def test_lapack_is_found_without_the_rest_of_scipy_which_still_imports():
     script = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from loopgrad.codegen.runtime.linalg import scaffold
+from loopgrad.codegen.llvm import capsules
 with ThreadPoolExecutor(4) as threads:
-    assert all(threads.map(scaffold._from_scipy, ["lapack", "blas"] * 4, ["dsyevd", "dtrsm"] * 4))
+    assert all(threads.map(capsules.linalg_routine, ["lapack", "blas"] * 4, ["dsyevd", "dtrsm"] * 4))
 assert "scipy.linalg" not in sys.modules
 import scipy.linalg.cython_lapack
 assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det([[2.0]]) == 2

@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import spread_over
 from loopgrad.ir import Value
 
 Kernel = Callable[..., Value]
 ROOT_HALF, ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
+STIRLING_FROM = 10
+STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
 
 
 def _log_of_sum(exp: Kernel, unit: float) -> Kernel:
@@ -39,13 +43,43 @@ def logit(p: Value) -> Value:
     return ops.select(abs(centred) < 0.5, 2 * ops.arctanh(centred), ops.log(p / (1 - p)))
 
 
-def times_log(log: Kernel) -> Kernel:
-    return lambda x, y: ops.select(ops.eq(x, 0) & ~ops.isnan(y), 0, x * log(y))
+def weighted(weight: Value, x: Value) -> Value:
+    """`weight * x`, which is zero at a weight of zero whatever `x` is, and has the product's slopes there too."""
+    return ops.select(ops.eq(weight, 0), ops.scale(weight, x), weight * x)
+
+
+def _times_log(log: Kernel) -> Kernel:
+    return lambda x, y: ops.select(ops.isnan(y), y, weighted(x, log(y)))
+
+
+xlogy, xlog1py = _times_log(ops.log), _times_log(ops.log1p)
 
 
 def relative_entropy(x: Value, y: Value) -> Value:
-    outside = ops.select(ops.eq(x, 0) & (y >= 0), 0, ops.select(ops.isnan(x) | ops.isnan(y), x + y, math.inf))
-    return ops.select((x > 0) & (y > 0), x * ops.log(x / y), outside)
+    """The ratio itself may be out of range, and near 1 its logarithm would have few digits."""
+    log_ratio = ops.select((x < 2 * y) & (y < 2 * x), ops.log1p((x - y) / y), ops.log(x) - ops.log(y))
+    inside = ops.select((x < 0) | (y < 0), math.inf, weighted(x, log_ratio))
+    return ops.select(ops.isnan(x) | ops.isnan(y), x + y, inside)
+
+
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
+    """From the constant term up."""
+    total = ir.constant(coefficients[-1], x.dtype)
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * x + coefficient
+    return total
+
+
+def sinc(x: Value, sin: Kernel) -> Value:
+    """`sin(x) / x`. Near zero the quotient's derivatives would cancel, so there it is the series."""
+    series = polynomial([(-1) ** k / math.factorial(2 * k + 1) for k in range(8)], x * x)
+    return ops.select(abs(x) < 0.25, series, sin(x) / x)
+
+
+def exprel(x: Value) -> Value:
+    """`expm1(x) / x`, likewise."""
+    series = polynomial([1 / math.factorial(k + 1) for k in range(14)], x)
+    return ops.select(abs(x) < 0.125, series, ops.select(x > 1e4, math.inf, ops.expm1(x) / x))
 
 
 def erfcx(x: Value) -> Value:
@@ -93,20 +127,38 @@ def digamma(x: Value) -> Value:
     return ops.select((x <= 0) & ops.eq(x, ops.floor(x)), at_pole, ops.digamma(x))
 
 
-def gamma_sign(x: Value) -> Value:
+def _gamma_sign(x: Value) -> Value:
     return ops.select((x < 0) & ops.eq(ops.floor(x) % 2, 1), -1, ops.full(x.shape, 1, x.dtype))
 
 
+def stirling_remainder(x: Value) -> Value:
+    """What `(x - 1/2) log(x) - x + log(2 pi) / 2` lacks of `lgamma(x)`, from `STIRLING_FROM` on."""
+    return polynomial(STIRLING_SERIES, (1 / x) * (1 / x)) / x
+
+
 def betaln(a: Value, b: Value) -> Value:
-    return ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(a + b)
+    """Of a large argument's two log-gammas, the leading terms of Stirling's series are subtracted before rounding."""
+    small, large = ops.select(a < b, a, b), ops.select(a < b, b, a)
+    total = small + large
+    shared = stirling_remainder(large) - stirling_remainder(total) - (large - 0.5) * ops.log1p(small / large)
+    one_large = shared + ops.lgamma(small) + small * (1 - ops.log(total))
+    both_large = shared + stirling_remainder(small) - small * ops.log1p(large / small) - 0.5 * ops.log(small / math.tau)
+    is_large = (total >= STIRLING_FROM) & (large >= STIRLING_FROM)
+    plain = ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(total)
+    return ops.select(is_large, ops.select(small < STIRLING_FROM, one_large, both_large), plain)
 
 
-xlogy = times_log(ops.log)
+def beta(a: Value, b: Value) -> Value:
+    return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * ops.exp(betaln(a, b))
 
 
 def peak(x: Value, axes: Sequence[int]) -> Value:
     """The shift that keeps exponentials in range. It cancels, so it has no slope."""
     return ops.stop_gradient(ops.reduce(x, "max", axes))
+
+
+def finite_peak(x: Value, axes: Sequence[int]) -> Value:
+    return ops.select(ops.isfinite(peak(x, axes)), peak(x, axes), 0)
 
 
 def softmax(x: Value, axes: Sequence[int]) -> Value:
@@ -117,3 +169,21 @@ def softmax(x: Value, axes: Sequence[int]) -> Value:
 def log_softmax(x: Value, axes: Sequence[int], shift: Value) -> Value:
     shifted = x - spread_over(shift, x.shape, axes)
     return shifted - spread_over(ops.log(ops.reduce(ops.exp(shifted), "sum", axes)), x.shape, axes)
+
+
+def logsumexp(x: Value, axes: Sequence[int], weights: Value | None = None) -> Value:
+    """The greatest term is kept apart, so that the others are not lost beside it."""
+    shift = finite_peak(x if weights is None else ops.select(ops.eq(weights, 0), -math.inf, x), axes)
+    gaps = x - spread_over(shift, x.shape, axes)
+    whole = ops.convert(ops.eq(gaps, 0), x.dtype)
+    terms = (whole, ops.exp(gaps) - whole)
+    leading, rest = (ops.reduce(each if weights is None else weighted(weights, each), "sum", axes) for each in terms)
+    return ops.select(ops.eq(leading, 1), ops.log1p(leading - 1 + rest), ops.log(leading + rest)) + shift
+
+
+def length(x: Value) -> Value:
+    """The Euclidean norm of real numbers, which are first scaled if their squares may be out of range."""
+    largest, info = ops.stop_gradient(ops.reduce(abs(x), "max")), np.finfo(x.dtype)
+    is_extreme = (largest > float(info.max) ** 0.4) | (largest < float(info.tiny) ** 0.4)
+    unit = ops.select(is_extreme & ops.isfinite(largest) & (largest > 0), largest, 1)
+    return unit * ops.sqrt(ops.reduce((x / unit) * (x / unit), "sum"))

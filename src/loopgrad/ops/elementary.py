@@ -10,7 +10,8 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Value
-from loopgrad.ops.elementwise import FLOAT, INEXACT, NUMBER, Elementwise, isfinite, ne, scale, select
+from loopgrad.ops.elementwise import FLOAT, INEXACT, NUMBER, Elementwise, isfinite, ne, rint, scale, select
+from loopgrad.ops.scipy_functions import from_scipy
 
 LN2, LN10, ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 # B(2k) / 2k, for the asymptotic series of digamma, which is exact to rounding from `DIGAMMA_SHIFT` on.
@@ -23,15 +24,6 @@ def _function(
 ) -> Elementwise:
     """The default cost is that of a call to the C library."""
     return Elementwise(name, meaning, kinds, slopes=slopes, cycles=cycles, repeatable=False)
-
-
-def _special(name: str) -> Callable[[Any], Any]:
-    def meaning(x: Any) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(x)
-
-    return meaning
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -68,7 +60,7 @@ def digamma(x: Value) -> Value:
     result = log(shifted) - 0.5 / shifted - series
     for step in range(DIGAMMA_SHIFT):
         result = result - 1 / (z + step)
-    return select(reflected, result - math.pi / tan(math.pi * x), result)
+    return select(reflected, result - math.pi / tan(math.pi * (x - rint(x))), result)
 
 
 # A negative integer exponent counts as zero.
@@ -98,7 +90,7 @@ tanh = _function("tanh", np.tanh, lambda y, x: 1 - y * y, cycles=18)
 arcsinh = _function("arcsinh", np.arcsinh, lambda y, x: 1 / hypot(x, 1))
 arccosh = _function("arccosh", np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _function("arctanh", np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
-erf = _function("erf", _special("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
-erfc = _function("erfc", _special("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
-gamma = _function("gamma", _special("gamma"), lambda y, x: y * digamma(x))
-lgamma = _function("lgamma", _special("gammaln"), lambda y, x: digamma(x))
+erf = _function("erf", from_scipy("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
+erfc = _function("erfc", from_scipy("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
+gamma = _function("gamma", from_scipy("gamma"), lambda y, x: y * digamma(x))
+lgamma = _function("lgamma", from_scipy("gammaln"), lambda y, x: digamma(x))

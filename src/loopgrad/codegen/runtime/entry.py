@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.codegen.llvm.capsules import capsule_pointer
 from loopgrad.codegen.llvm.symbols import BIT, I8, I32, I64, PTR, VOID, external
 from loopgrad.codegen.llvm.terms import WORD, Code, Field, Pointer, Record, Term, is_null, routine
 from loopgrad.codegen.runtime.layout import CORE, LARGEST_SMALL, OK, PROCESS, Block, Context
@@ -82,12 +83,6 @@ class Plan(Record):
 
     def port(self, position: Term) -> Port:
         return Port.at(self.to(PTR) + (Plan.SIZE + position * Port.SIZE))
-
-
-def capsule_pointer(capsule: object) -> int:
-    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    getter = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return getter(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, get_name(capsule))
 
 
 def _numpy_function(position: int) -> int:

@@ -9,20 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir, ops
+from loopgrad import ops
+from loopgrad.arrays.special import STIRLING_FROM, polynomial, stirling_remainder
 from loopgrad.export.legalization.arithmetic import is_negative
 from loopgrad.export.legalization.rewriting import Rules
 from loopgrad.ir import Value
 
 # Beyond this, adding 1 to a float64's square changes nothing, and the square is still far from overflow in float32.
 HUGE = 1e15
-
-
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
-    total = ir.constant(coefficients[-1], x.dtype)
-    for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
-    return total
 
 
 def _gamma(x: Value) -> Value:
@@ -117,18 +111,14 @@ def _erfc_coefficients() -> Sequence[float]:
 def _upper_tail(x: Value) -> Value:
     """`erfc(abs(x))`."""
     size = ops.select(abs(x) > ERFC_VANISHES, ERFC_VANISHES, abs(x))
-    flattened = _polynomial(_erfc_coefficients(), (size - CENTRE) / (size + CENTRE))
+    flattened = polynomial(_erfc_coefficients(), (size - CENTRE) / (size + CENTRE))
     return ops.exp(-size * size) * flattened / (1 + 2 * size)
 
 
 def _erf(x: Value) -> Value | None:
     if x.dtype == np.float32:
         return None
-    return ops.select(abs(x) < 0.5, x * _polynomial(ERF_SERIES, x * x), ops.sign(x) * (1 - _upper_tail(x)))
-
-
-STIRLING_FROM = 10
-STIRLING_SERIES = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156]
+    return ops.select(abs(x) < 0.5, x * polynomial(ERF_SERIES, x * x), ops.sign(x) * (1 - _upper_tail(x)))
 
 
 def _lgamma(x: Value) -> Value:
@@ -139,7 +129,7 @@ def _lgamma(x: Value) -> Value:
     is_small = positive < STIRLING_FROM
     rising = functools.reduce(ops.mul, [positive + k for k in range(STIRLING_FROM)])
     z = ops.select(is_small, positive + STIRLING_FROM, positive)
-    stirling = (z - 0.5) * ops.log(z) - z + math.log(math.tau) / 2 + _polynomial(STIRLING_SERIES, 1 / (z * z)) / z
+    stirling = (z - 0.5) * ops.log(z) - z + math.log(math.tau) / 2 + stirling_remainder(z)
     result = stirling - ops.log(ops.select(is_small, rising, 1))
     reflected = math.log(math.pi) - ops.log(abs(ops.sin(math.pi * (x - ops.rint(x))))) - result
     return ops.select(ops.isinf(x), np.inf, ops.select(x < 0, reflected, result))

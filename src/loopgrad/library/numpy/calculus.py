@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import special
 from loopgrad.arrays.arranging import flatten, move_axis
 from loopgrad.arrays.contraction import product
 from loopgrad.arrays.mapping import map_elements
@@ -280,8 +281,7 @@ def angle(z: Any, deg: Any = False) -> Value:
 
 @implements("sinc")
 def sinc(x: Any) -> Value:
-    turned = inexact(x) * math.pi
-    return ops.select(ops.eq(turned, 0), 1, kernels.KERNELS["sin"](turned) / turned)
+    return special.sinc(inexact(x) * math.pi, kernels.KERNELS["sin"])
 
 
 def _register_window(name: str, shape: kernels.Kernel) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays import special
 from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands
 from loopgrad.library.numpy.builtin_functions import float_of, int_of, real_of, scalar_of
@@ -181,7 +182,7 @@ def dist(p: Any, q: Any, /) -> Value:
     a, b = operands.value_of(p, ir.FLOAT), operands.value_of(q, ir.FLOAT)
     require(a.ndim == b.ndim == 1, TypeError, "must be sequences of real numbers")
     require(dims.same_shape(a.shape, b.shape), ValueError, "both points must have the same number of dimensions")
-    return ops.sqrt(ops.reduce((a - b) * (a - b), "sum"))
+    return special.length(a - b)
 
 
 @staged(math, "ldexp")

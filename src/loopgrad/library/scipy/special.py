@@ -6,16 +6,14 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
 from loopgrad import ir, ops
 from loopgrad.arrays import special
-from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Value
 from loopgrad.library.numpy import operands, reductions, ufuncs
 from loopgrad.library.numpy.kernels import Kernel
 from loopgrad.library.numpy.operands import as_axes, inexact
 from loopgrad.library.numpy.registry import implements
+from loopgrad.ops import scipy_functions
 from loopgrad.staging.values.host import refuse
 
 KERNELS: dict[str, Kernel] = {
@@ -31,21 +29,20 @@ KERNELS: dict[str, Kernel] = {
     "digamma": special.digamma,
     "psi": special.digamma,
     "betaln": special.betaln,
-    "beta": lambda a, b: (
-        special.gamma_sign(a) * special.gamma_sign(b) * special.gamma_sign(a + b) * ops.exp(special.betaln(a, b))
-    ),
+    "beta": special.beta,
     "expit": special.expit,
     "log_expit": special.log_expit,
     "logit": special.logit,
     "expm1": ops.expm1,
     "log1p": ops.log1p,
-    "exprel": lambda x: ops.select(abs(x) < 1e-8, 1 + x / 2, ops.select(x > 1e4, x * math.inf, ops.expm1(x) / x)),
+    "exprel": special.exprel,
     "cbrt": ops.cbrt,
     "xlogy": special.xlogy,
-    "xlog1py": special.times_log(ops.log1p),
+    "xlog1py": special.xlog1py,
     "entr": lambda x: ops.select(x < 0, -math.inf, -special.xlogy(x, x)),
     "rel_entr": special.relative_entropy,
     "huber": lambda d, r: ops.select(d < 0, math.inf, ops.select(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
+    **scipy_functions.FUNCTIONS,
 }
 
 
@@ -76,20 +73,11 @@ def _real(x: Value, axis: Any) -> tuple[Value, tuple[int, ...]]:
     return x, as_axes(axis, x.ndim)
 
 
-def _finite_peak(x: Value, axes: tuple[int, ...]) -> Value:
-    peak = special.peak(x, axes)
-    return ops.select(ops.isfinite(peak), peak, 0)
-
-
 @implements("scipy.special.logsumexp")
 def logsumexp(a: Any, axis: Any = None, b: Any = None, keepdims: Any = False) -> Value:
     x, weights = operands.broadcast(*operands.promoted(inexact(a), 1.0 if b is None else operands.adopted(b)))
-    x = ops.select(ops.eq(weights, 0), -np.inf, x)
-    x, axes = _real(x if x.ndim else flatten(x), axis)
-    largest = _finite_peak(x, axes)
-    shifted = x - reductions.spread_back(largest, x.shape, axes)
-    total = ops.log(ops.reduce(weights * ops.exp(shifted), "sum", axes)) + largest
-    return reductions.kept_dims(total, shifted.shape, axes, keepdims)
+    x, axes = _real(ops.broadcast(x, x.shape or weights.shape or (1,)), axis)
+    return reductions.kept_dims(special.logsumexp(x, axes, None if b is None else weights), x.shape, axes, keepdims)
 
 
 @implements("scipy.special.softmax")
@@ -100,7 +88,7 @@ def softmax(x: Any, axis: Any = None) -> Value:
 @implements("scipy.special.log_softmax")
 def log_softmax(x: Any, axis: Any = None) -> Value:
     values, axes = _real(inexact(x), axis)
-    return special.log_softmax(values, axes, _finite_peak(values, axes))
+    return special.log_softmax(values, axes, special.finite_peak(values, axes))
 
 
 def _doubles(*given: Any) -> list[Value]:

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import functools
-import importlib
-import importlib.machinery
-import importlib.util
-import os
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
+from loopgrad.codegen.llvm.capsules import linalg_routine
 from loopgrad.codegen.llvm.complex_terms import Complex
 from loopgrad.codegen.llvm.symbols import F32, F64, I8, I32, I64, PTR, external
 from loopgrad.codegen.llvm.terms import Code, Pointer, Term, is_null, llvm_type, routine
-from loopgrad.codegen.runtime.entry import capsule_pointer
 from loopgrad.codegen.runtime.layout import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Context
 from loopgrad.codegen.runtime.memory import lg_alloc, lg_free
 from loopgrad.codegen.runtime.python import lg_ask
@@ -26,8 +20,6 @@ from loopgrad.codegen.runtime.python import lg_ask
 _PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 LARGEST_INT = 2**31 - 1
 TILE = 32
-# Pool threads may all want LAPACK at once, and an extension cannot be loaded twice.
-_loading = threading.Lock()
 
 # From a routine's sizes and flags: the number of elements in each input, and in each output.
 Lengths = Callable[..., tuple[Sequence[Any], Sequence[Any]]]
@@ -75,7 +67,7 @@ class Workshop(Code):
     def fortran(self, library: str, name: str, *args: Any) -> None:
         """Call SciPy's BLAS or LAPACK, which take everything by address. A one-letter string is a character."""
         name = _PREFIXES[self.dtype.char] + name
-        symbol = external(f"scipy_{name}", None, locate=functools.partial(_from_scipy, library, name))
+        symbol = external(f"scipy_{name}", None, locate=functools.partial(linalg_routine, library, name))
         function, addresses = self.late(symbol), [self._address_of(arg) for arg in args]
         self.fn.do(f"call void {function.text}({', '.join(map(str, addresses))})")
 
@@ -170,23 +162,3 @@ def _transposed(c: Workshop, target: Pointer, source: Pointer, rows: Term, colum
 def size_of(x: Term) -> Any:
     """A cheap measure of size, the one by which LAPACK chooses pivots."""
     return abs(x.real) + abs(x.imag) if isinstance(x, Complex) else abs(x)
-
-
-@functools.cache
-def _capsules(library: str) -> dict[str, object]:
-    """SciPy's table of functions. Loading the one extension takes a tenth of the time that `scipy.linalg` does."""
-    name = f"scipy.linalg.cython_{library}"
-    folder = os.path.join(importlib.import_module("scipy").__path__[0], "linalg")
-    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
-        return importlib.import_module(name).__pyx_capi__
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    # It has entered itself there, which would keep a later import from binding it to its package.
-    sys.modules.pop(name, None)
-    return module.__pyx_capi__
-
-
-def _from_scipy(library: str, name: str) -> int:
-    with _loading:
-        return capsule_pointer(_capsules(library)[name])
