@@ -14,6 +14,7 @@ from loopgrad.analysis.liveness import Liveness
 from loopgrad.autodiff.activity import Flow, deferrals
 from loopgrad.autodiff.squares import Dual, Squares
 from loopgrad.ir import Loop, Op, Region, Value
+from loopgrad.ops.bases import Parts, WithBases, no_derivative
 from loopgrad.ops.derivatives import is_inexact, or_zeros
 from loopgrad.ops.given import attach
 from loopgrad.passes.calls import without_calls
@@ -73,9 +74,15 @@ class Linearizer(ir.Copier):
 
     def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
         primitive: Any = op.primitive
+        if isinstance(primitive, WithBases):
+            wanted, a = [at for at, old in enumerate(op.results) if old in self.active], self.value(op.args[0])
+            return self.through_bases(primitive, wanted, a, known[a], results)
         if primitive.multiple:
             return primitive.jvp(known.get, tuple(results), *self.values(op.args))
         return (primitive.jvp(known.get, results[0], *self.values(op.args)),)
+
+    def through_bases(self, primitive: WithBases, wanted: Sequence[int], *args: Any) -> Parts:
+        return primitive.to_transpose(wanted, *args)
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
         pred, then, otherwise = self.values(op.args)
@@ -122,6 +129,14 @@ class Linearizer(ir.Copier):
 class _Evaluator(Linearizer):
     """Tangents that are to be run, so a given rule is applied at once."""
 
+    # What a NaN among the tangents of the results means, once a factorisation may have put it there.
+    on_nan: ops.Failure | None = None
+
+    def through_bases(self, primitive: WithBases, wanted: Sequence[int], *args: Any) -> Parts:
+        if primitive.uses_vectors(wanted):
+            self.on_nan = no_derivative(primitive.name)
+        return primitive.to_run(wanted, *args)
+
     def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
         if op.primitive is not attach:
             return super().differentiate(op, results, known)
@@ -134,9 +149,15 @@ def jvp(
 ) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     """Record `region(*args)` and its results' tangents in the open region. A tangent of `None` is zero."""
     wrt = [position for position, tangent in enumerate(tangents) if tangent is not None]
-    both = ir.verified(_Evaluator(without_calls(region), wrt, range(len(region.results))).record(), "forward mode")
+    evaluator = _Evaluator(without_calls(region), wrt, range(len(region.results)))
+    both = ir.verified(evaluator.record(), "forward mode")
     outputs = ir.Copier().inline(both, [*args, *(tangent for tangent in tangents if tangent is not None)])
     results, changes = outputs[: len(region.results)], outputs[len(region.results) :]
+    for result, change in zip(results, changes, strict=True):
+        if evaluator.on_nan and is_inexact(change):
+            ops.check(
+                ops.reduce(ops.eq(change, change), "min") | ops.reduce(ops.ne(result, result), "max"), evaluator.on_nan
+            )
     return results, tuple(ops.reshape(change, result.shape) for change, result in zip(changes, results, strict=True))
 
 
