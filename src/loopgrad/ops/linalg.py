@@ -6,6 +6,7 @@ One that can fail gives a last result that says whether it succeeded; if not, it
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from loopgrad import ir
 from loopgrad.ir import Type, Value
 from loopgrad.ops.derivatives import Accumulator, Differentiable, Tangents, mapped, or_zeros, total
 from loopgrad.ops.elementwise import convert, eq, imag, make_complex, real, real_dtype, select, times
+from loopgrad.ops.given import Values, attach
 from loopgrad.ops.indexing import read, update
 from loopgrad.ops.joins import pack
 from loopgrad.ops.reductions import reduce
@@ -133,15 +135,51 @@ class Det(Differentiable):
 
 
 def _cofactors(a: Value, determinant: Value) -> Value:
-    if a.shape == (2, 2):
-        (p, q), (r, s) = ([read(a, (i, j)) for j in range(2)] for i in range(2))
-        return pack([pack([s, -r]), pack([-q, p])])
+    if a.shape in ((2, 2), (3, 3)):
+        return _small_cofactors([[read(a, (i, j)) for j in range(a.shape[0])] for i in range(a.shape[0])])
     inverse, regular = _inverse(a)
-    return ir.cond(regular, lambda: [determinant * transpose(inverse)], lambda: [_cofactors_one_by_one(a)])[0]
+    found = ir.cond(regular, lambda: [determinant * transpose(inverse)], lambda: [_cofactors_one_by_one(a)])
+    return attach(_CofactorRule(), found, (a,), (a,), ())[0]
+
+
+def _small_cofactors(a: Sequence[Sequence[Value]]) -> Value:
+    if len(a) == 2:
+        return pack([pack([a[1][1], -a[1][0]]), pack([-a[0][1], a[0][0]])])
+    return pack(
+        [
+            pack([a[i - 2][j - 2] * a[i - 1][j - 1] - a[i - 2][j - 1] * a[i - 1][j - 2] for j in range(3)])
+            for i in range(3)
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class _CofactorRule:
+    """The Hessian of a determinant, which is its own transpose. Near a singular matrix the inverse would cancel."""
+
+    def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+        (cofactors,), (a,), (da,) = outputs, residuals, tangents
+        inverse, regular = _inverse(a)
+        condition = reduce(abs(a), "max") * reduce(abs(inverse), "max")
+
+        def by_inverse() -> list[Value]:
+            return [reduce(transpose(inverse) * da, "sum") * cofactors - transpose(da @ inverse) @ cofactors]
+
+        def add_row(i: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            """Each row of cofactors is linear in each of the other rows of the matrix."""
+            changed = update(a, [i], read(da, [i]))
+            return True, [carry[0] + update(_cofactors(changed, det(changed)), [i], 0)]
+
+        def by_rows() -> Sequence[Value]:
+            return ir.loop(add_row, [zeros(a.shape, a.dtype)], count=a.shape[0], varying=[()]).final
+
+        return ir.cond(regular & (condition < float(np.finfo(a.dtype).eps) ** -0.3), by_inverse, by_rows)
+
+    pull = push
 
 
 def _cofactors_one_by_one(a: Value) -> Value:
-    """Slow, but right to every order for a singular matrix."""
+    """Slow, but right for a singular matrix."""
     length = ir.dim(a, 0)
 
     def body(index: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:

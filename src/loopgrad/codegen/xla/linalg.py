@@ -59,7 +59,9 @@ def _triangular_solve(t: Tracer, op: Op, a: Value, b: Value, lower: bool) -> Any
 
 @rule(ops.det)
 def _det(t: Tracer, op: Op, a: Value) -> Any:
-    return jnp.linalg.det(_square(t, a))
+    """By way of its logarithm, as in NumPy, so that it overflows only if it must."""
+    sign, log = jnp.linalg.slogdet(_square(t, a))
+    return sign * jnp.exp(log)
 
 
 @rule(ops.slogdet)

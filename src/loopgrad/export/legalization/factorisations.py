@@ -73,8 +73,9 @@ def _solve(a: Value, b: Value) -> tuple[Value, Value]:
 
 
 def _det(a: Value) -> Value:
-    upper, sign = _eliminated(a)
-    return sign * ops.reduce(_diagonal(upper), "prod")
+    """By way of its logarithm, as in NumPy, so that it overflows only if it must."""
+    sign, log = _slogdet(ops.convert(a, ir.FLOAT))
+    return ops.convert(sign * ops.exp(log), a.dtype)
 
 
 def _slogdet(a: Value) -> tuple[Value, Value]:

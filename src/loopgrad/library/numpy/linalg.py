@@ -14,6 +14,7 @@ from loopgrad.arrays import arranging
 from loopgrad.arrays.arranging import flatten
 from loopgrad.arrays.mapping import map_matrices
 from loopgrad.arrays.matrices import adjoint, attempted, identity
+from loopgrad.arrays.matrix_functions import pseudo_inverse
 from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands, products, reductions
 from loopgrad.library.numpy.operands import as_axes, inexact, promoted, value_of
@@ -133,17 +134,16 @@ def _default_cutoff(x: Value, dtype: np.dtype) -> Value:
     return ops.convert(dims.greatest(*x.shape[-2:]), ir.FLOAT) * float(np.finfo(dtype).eps)
 
 
-def _pseudo_inverse(x: Value, relative: Value) -> tuple[Value, Value, Value]:
-    """The pseudo-inverse, the singular values, and which of them count."""
-    u, s, vh = svd(x, full_matrices=False)
-    kept = _significant(s, relative)
-    weights = ops.convert(ops.select(kept, 1 / s, 0), x.dtype)
-    return products.matmul(adjoint(vh), ops.broadcast(weights, adjoint(u).shape, range(s.ndim)) * adjoint(u)), s, kept
+def _pseudo_inverse(x: Value, relative: Value) -> Value:
+    def of_one(matrix: Value) -> Sequence[Value]:
+        return pseudo_inverse(matrix, lambda s: _significant(s, relative))
+
+    return succeeded(of_one, x, otherwise="SVD did not converge")[0]
 
 
 @implements("numpy.linalg.pinv")
 def pinv(a: Any, rcond: Any = None) -> Value:
-    return _pseudo_inverse(matrices(a), value_of(1e-15 if rcond is None else rcond))[0]
+    return _pseudo_inverse(matrices(a), value_of(1e-15 if rcond is None else rcond))
 
 
 @implements("numpy.linalg.lstsq")
@@ -152,8 +152,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     require(left.ndim == 2 and right.ndim in (1, 2), LinAlgError, "Array must be two-dimensional")
     require(dims.equal(left.shape[0], right.shape[0]), LinAlgError, "Incompatible dimensions")
     cutoff = _default_cutoff(left, ir.FLOAT) if rcond is None else value_of(rcond, ir.FLOAT)
-    inverse, s, kept = _pseudo_inverse(left, ops.select(cutoff < 0, np.finfo(float).eps / 2, cutoff))
-    x, rank = inverse @ right, ops.reduce(ops.convert(kept, ir.INDEX), "sum")
+    cutoff = ops.select(cutoff < 0, np.finfo(float).eps / 2, cutoff)
+    x, s = _pseudo_inverse(left, cutoff) @ right, ops.svd(left, False)[1]
+    rank = ops.reduce(ops.convert(_significant(s, cutoff), ir.INDEX), "sum")
     residuals = flatten(ops.reduce(kernels.squared_magnitude(right - left @ x), "sum", [0]))
     reported = dims.all_of(left.shape[0] > left.shape[1], ops.eq(rank, left.shape[1]))
     return (

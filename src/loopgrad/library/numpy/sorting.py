@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,23 @@ def _sort(self: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     array = operands.array_of(self)
     array.require_writable("sort array")
     array.write(sort(array, as_axis(axis, array.ndim), kind))
+
+
+def _register_partition(name: str, whole_sort: Callable[[Any, Any], Any]) -> None:
+    """NumPy leaves the order on either side of the pivots open, so a whole sort is one of its answers."""
+
+    @implements(name)
+    def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+        (x, place), pivots = flat_or_along(a, axis), value_of(kth)
+        require(pivots.dtype.kind in "iu", TypeError, "Partition index must be integer")
+        pivots, length = ops.convert(pivots, ir.INDEX), x.shape[place]
+        inside = kernels.every((pivots >= -length) & (pivots < length))
+        require(dims.any_of(inside, dims.equal(ops.size(x.shape), 0)), ValueError, "kth out of bounds (", length, ")")
+        return whole_sort(a, axis)
+
+
+_register_partition("partition", sort)
+_register_partition("argpartition", argsort)
 
 
 @implements("lexsort")

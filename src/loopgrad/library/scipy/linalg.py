@@ -9,12 +9,13 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from loopgrad import ir, ops
+from loopgrad.arrays import matrix_functions, special
 from loopgrad.arrays.matrices import adjoint
 from loopgrad.ir import Value
 from loopgrad.library.numpy import creation, kernels, linalg, operands, shaping
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import refuse, require
+from loopgrad.staging.values.host import insist, refuse, require
 from loopgrad.staging.values.scalars import as_pythons, known_flag
 
 
@@ -56,9 +57,10 @@ def det(a: Any, *, check_finite: Any = True) -> Value:
 @implements("scipy.linalg.norm")
 def norm(a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True) -> Any:
     x = _finite(a, check_finite)
-    size = linalg.norm(x, ord, axis, keepdims)
     from_blas = x.ndim == 1 and ord in (None, 2) and axis is None and not keepdims
-    return as_pythons(size) if from_blas and operands.value_of(a).dtype.kind in "fc" else size
+    if not from_blas or operands.value_of(a).dtype.kind not in "fc":
+        return linalg.norm(x, ord, axis, keepdims)
+    return as_pythons(special.length(ops.pack([ops.real(x), ops.imag(x)]) if x.dtype.kind == "c" else x))
 
 
 @implements("scipy.linalg.cholesky")
@@ -103,20 +105,22 @@ def solve_triangular(
     return Array.new(_substituted(matrix, _finite(b, check_finite), is_lower), None)
 
 
+def _one_length(a: Any, check_finite: bool) -> Value:
+    x = _square(a, check_finite)
+    return ops.reshape(x, (x.shape[1], x.shape[1]))
+
+
 @implements("scipy.linalg.expm")
 def expm(A: Any) -> Value:
-    """By scaling and squaring, with the Pade approximant of degree 13 (Higham, 2005)."""
-    x = _square(A, check_finite=False)
-    x, one = ops.reshape(x, (x.shape[1], x.shape[1])), linalg.identity_like(x)
-    size = ops.stop_gradient(linalg.norm(x, 1))
-    halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / 5.37)), 0), 0)
-    x = x * ops.convert(ops.exp2(-halvings), x.dtype)
-    weights = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-    even, odd, square = weights[12] * one, weights[13] * one, x @ x
-    for k in range(10, -1, -2):
-        even, odd = even @ square + weights[k] * one, odd @ square + weights[k + 1] * one
-    root = ops.solve(even - x @ odd, even + x @ odd)[0]
-    return ir.loop(lambda _, y: (True, [y[0] @ y[0]]), [root], count=ops.convert(halvings, ir.INDEX)).final[0]
+    return matrix_functions.exponential(_one_length(A, check_finite=False))
+
+
+@implements("scipy.linalg.sqrtm")
+def sqrtm(A: Any) -> Value:
+    root, found = matrix_functions.square_root(_one_length(A, check_finite=False))
+    why = "`sqrtm` is supported only for a finite matrix with no eigenvalue of zero or below."
+    insist(found, why, "For a covariance, add a little to the diagonal.")
+    return root
 
 
 METRIC_ORDERS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": math.inf}

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.passes.rules import is_constant
@@ -84,9 +86,23 @@ def solve(a: Matrix, b: Matrix) -> tuple[Matrix, Value]:
     return x, pairwise(ops.and_, [ops.ne(pivot, 0) for pivot in upper.pivots])
 
 
+def _product_in_range(factors: Sequence[Value]) -> Value:
+    """A product that overflows or vanishes only if its result has to. Extreme factors go by way of logarithms."""
+    if len(factors) < 3:
+        return pairwise(ops.mul, factors)
+    least = float(np.finfo(factors[0].dtype).tiny) ** (1 / len(factors))
+    is_tame = pairwise(ops.and_, [(abs(x) > least) & (abs(x) < 1 / least) for x in factors])
+
+    def by_logarithms() -> list[Value]:
+        size = ops.exp(pairwise(ops.add, [ops.log(abs(ops.convert(x, ir.FLOAT))) for x in factors]))
+        return [pairwise(ops.mul, [ops.sign(x) for x in factors]) * ops.convert(size, factors[0].dtype)]
+
+    return ir.cond(is_tame, lambda: [pairwise(ops.mul, factors)], by_logarithms)[0]
+
+
 def det(a: Matrix) -> Value:
     upper = _eliminate(a)
-    size = pairwise(ops.mul, upper.pivots)
+    size = _product_in_range(upper.pivots)
     return ops.select(upper.odd, -size, size)
 
 

@@ -1,0 +1,110 @@
+"""Functions of one matrix that are smooth at repeated values, so their derivatives may not go through its vectors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from loopgrad import ir, ops
+from loopgrad.arrays.matrices import adjoint, diagonal_offsets, identity
+from loopgrad.ir import Value
+from loopgrad.ops.given import Values, attach
+
+# Up to this norm, the Pade approximant of degree 13 is exact to rounding (Higham, 2005).
+PADE_REACH = 5.37
+MOST_ROOT_STEPS = 100
+
+
+def _one_norm(a: Value) -> Value:
+    return ops.reduce(ops.reduce(abs(ops.stop_gradient(a)), "sum", [0]), "max")
+
+
+@dataclass(frozen=True)
+class _PseudoInverseRule:
+    """The derivative at a constant rank (Golub and Pereyra, 1973). It forms nothing larger than a tall matrix."""
+
+    def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+        (x,), (a,), (da,) = outputs, residuals, tangents
+        off_range, off_rows = adjoint(da) - (adjoint(da) @ a) @ x, adjoint(x @ da) @ x
+        return [(x @ adjoint(x)) @ off_range + off_rows - (x @ a) @ off_rows - (x @ da) @ x]
+
+    def pull(self, outputs: Values, residuals: Values, cotangents: Values) -> Sequence[Value]:
+        return [ops.transpose(self.push(outputs, residuals, (ops.transpose(cotangents[0]),))[0])]
+
+
+def pseudo_inverse(a: Value, significant: Callable[[Value], Value]) -> tuple[Value, Value]:
+    """With whether it succeeded. `significant` tells which singular values count."""
+    rows, columns = a.shape
+    if isinstance(rows, int) and isinstance(columns, int) and rows < columns:
+        x, succeeded = pseudo_inverse(adjoint(a), significant)
+        return adjoint(x), succeeded
+
+    def inverted(u: Value, values: Value, vh: Value, _: Value) -> Value:
+        weights = ops.convert(ops.select(kept, 1 / values, 0), a.dtype)
+        return adjoint(vh) @ (ops.broadcast(weights, adjoint(u).shape, [0]) * adjoint(u))
+
+    _, values, _, succeeded = factors = ops.svd(ops.stop_gradient(a), False)
+    kept = significant(values)
+    dropped, least = ops.reduce(ops.select(kept, 0, values), "max"), ops.reduce(ops.select(kept, values, np.inf), "min")
+    # The rule takes the values that are dropped for zeros. Where they are not, they have slopes of their own.
+    is_cut = dropped > least * float(np.finfo(values.dtype).eps) ** 0.5
+    (x,) = ir.cond(
+        is_cut,
+        lambda: [inverted(*ops.svd(a, False))],
+        lambda: attach(_PseudoInverseRule(), (inverted(*factors),), (a,), (a,), ()),
+    )
+    return x, succeeded
+
+
+def exponential(a: Value) -> Value:
+    """By scaling and squaring.
+
+    A fast decay asks for so many halvings that a slow one would be lost beside the 1 on the diagonal. So the power is
+    held as `ones + rest`, and each 1 is added in only once its element has fallen well below it.
+    """
+    one, size = identity(a.shape[0], a.dtype), _one_norm(a)
+    halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / PADE_REACH)), 0), 0)
+    a = a * ops.convert(ops.exp2(-halvings), a.dtype)
+    weights = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
+    even, odd, square = weights[12] * one, weights[13] * one, a @ a
+    for k in range(10, -1, -2):
+        even, odd = even @ square + weights[k] * one, odd @ square + weights[k + 1] * one
+    odd, steps = a @ odd, ops.iota(a.shape[0])
+
+    def with_ones(rest: Value, where: Value) -> Value:
+        return rest + ops.convert(ops.eq(diagonal_offsets(a.shape), 0) & ops.broadcast(where, a.shape), a.dtype)
+
+    def squared(_: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        rest, has_one = carry
+        has_fallen = has_one & (abs(ops.gather(rest, [steps, steps])) > 0.5)
+        rest, has_one = with_ones(rest, has_fallen), has_one & ~has_fallen
+        by_row, by_column = (ops.select(ops.broadcast(has_one, a.shape, [axis]), rest, 0) for axis in (0, 1))
+        return True, [rest @ rest + (by_row + by_column), has_one]
+
+    start = [ops.solve(even - odd, odd + odd)[0], ops.full(steps.shape, True)]
+    return with_ones(*ir.loop(squared, start, count=ops.convert(halvings, ir.INDEX)).final)
+
+
+def square_root(a: Value) -> tuple[Value, Value]:
+    """The principal root, and whether it was found, which takes a matrix with no eigenvalue of zero or below.
+
+    The iteration is Denman and Beavers's (1976), in which a root and its inverse are each averaged with the inverse of
+    the other. Scaling by the norms shortens it, and two more steps after it has settled let the derivatives settle too.
+    """
+    one, tolerance = identity(a.shape[0], a.dtype), float(np.finfo(a.dtype).eps) ** 0.5
+
+    def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+        root, inverse, calm = carry
+        (over_inverse, first), (over_root, second) = ops.solve(inverse, one), ops.solve(root, one)
+        ratios = (_one_norm(over_inverse) / _one_norm(root), _one_norm(over_root) / _one_norm(inverse))
+        factor = ops.convert(ops.sqrt(ops.sqrt(ratios[0]) * ops.sqrt(ratios[1])), a.dtype)
+        following = 0.5 * (factor * root + over_inverse / factor)
+        is_calm = _one_norm(following - root) <= tolerance * _one_norm(following)
+        calm = ops.select(first & second & is_calm, calm + 1, 0)
+        return first & second & (calm < 3), [following, 0.5 * (factor * inverse + over_root / factor), calm]
+
+    root, _, calm = ir.loop(step, [a, one, 0], count=MOST_ROOT_STEPS, go=a.shape[0] > 0).final
+    return root, ops.eq(calm, 3) | ops.eq(a.shape[0], 0)
