@@ -142,9 +142,11 @@ def test_many_loops_and_branches_in_a_row_need_no_recursion():
     assert backends.compile(dataflow.lift(graph), "reference")(True, 0.0) == (400.0,)
 
 
-def test_a_python_function_is_refused_by_name():
+def test_a_python_function_is_compiled_or_refused_by_name():
     graph = dataflow.Graph()
     graph.inputs = [graph.placeholder("x", float, ())]
     graph.outputs = [graph.apply(np.sin, *graph.inputs, name="wave")]
-    with pytest.raises(NotLiftable, match="'wave' runs a Python function"):
+    assert " = sin " in str(dataflow.lift(graph))
+    graph.outputs = [graph.apply(lambda x: (x, x), *graph.inputs, name="table")]
+    with pytest.raises(NotLiftable, match="'table' runs a Python function that cannot be compiled"):
         dataflow.lift(graph)

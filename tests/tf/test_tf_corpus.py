@@ -86,8 +86,8 @@ def test_contexts_give_back_what_the_file_stores(name):
 def test_xla_attributes_become_contexts_and_placements():
     pytest.importorskip("jax")
     model = CASES["xla_loop"].load()
-    assert {context.name for context in model.contexts} == {"cluster", "jit_scope_0"}
-    assert all(isinstance(context, dataflow.XLAControlFlowContext) for context in model.contexts)
+    regions = [context for context in model.contexts if isinstance(context, dataflow.XLAControlFlowContext)]
+    assert {context.name for context in regions} == {"cluster", "jit_scope_0"}
     loops = [op for op in model.trace(["scoped:0", "compiled:0"]).body.ops if op.regions]
     assert {op.placement.xla_scope for op in loops} == {"cluster", "jit_scope_0"}
 

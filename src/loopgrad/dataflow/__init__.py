@@ -2,8 +2,9 @@
 
 from loopgrad.dataflow.branches import CondContext, cond, merge_branches
 from loopgrad.dataflow.contexts import ControlFlowContext, XLAControlFlowContext, context_from_proto
+from loopgrad.dataflow.differentiation import gradients
 from loopgrad.dataflow.executor import Executor, run
-from loopgrad.dataflow.gradients import GradientLoopState
+from loopgrad.dataflow.gradient_loops import GradientLoopState
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.lifting import lift
 from loopgrad.dataflow.loops import WhileContext
@@ -27,6 +28,7 @@ __all__ = [
     "XLAControlFlowContext",
     "cond",
     "context_from_proto",
+    "gradients",
     "lift",
     "lower",
     "merge_branches",

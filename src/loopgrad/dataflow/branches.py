@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from loopgrad.dataflow.contexts import ControlFlowContext, unknown_fields
-from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
+from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor, origin
 from loopgrad.dataflow.scopes import is_within, prepend_scope, strip_scope
 from loopgrad.protos import CondContextDef
 
@@ -24,7 +24,8 @@ class CondContext(ControlFlowContext):
         self._stored = CondContextDef()
         self.values.add(pred.name)
         self.external_values[pred.name] = pred
-        self._adopt(pivot.node)
+        if pivot.node.kind != "Switch":
+            self._adopt(pivot.node)
 
     @classmethod
     def pair(cls, pred: Tensor, name: str = "cond", after: Iterable[Node] = ()) -> tuple[Self, Self]:
@@ -40,6 +41,9 @@ class CondContext(ControlFlowContext):
 
     @property
     def control_pivot(self) -> Tensor:
+        # A pruned graph may have lost its pivot, and a control edge from a Switch is live on both sides.
+        if self.pivot.node.kind == "Switch":
+            self.pivot = self._add_boundary("Identity", [self.add_value(self.pred)]).output()
         return self.pivot
 
     @property
@@ -48,7 +52,11 @@ class CondContext(ControlFlowContext):
 
     def add_value(self, tensor: Tensor) -> Tensor:
         # The predicate is listed as standing for itself, but as data it must be dead on the other branch too.
-        return self.pivot if tensor is self.pred else super().add_value(tensor)
+        if tensor is not self.pred:
+            return super().add_value(tensor)
+        if origin(self.pivot) is origin(tensor):
+            return self.pivot
+        return self._add_boundary("Switch", [tensor, tensor], outputs=2).output(self.branch)
 
     def exit_result(self, results: Iterable[Tensor]) -> list[Tensor]:
         """A result from outside the branch is brought in first, so that it is dead when the branch is."""
@@ -66,7 +74,7 @@ class CondContext(ControlFlowContext):
             return None
         proto = unknown_fields(self._stored)
         proto.pred_name = strip_scope(self.pred.name, export_scope)
-        proto.pivot_name = strip_scope(self.pivot.name, export_scope)
+        proto.pivot_name = strip_scope(self.control_pivot.name, export_scope)
         proto.branch = self.branch
         self._write_common(proto, export_scope)
         return proto

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor, check_reachable, home
 from loopgrad.dataflow.scopes import prepend_scope, strip_scope
@@ -17,18 +17,21 @@ from loopgrad.protos import Message, ValuesDef
 
 if TYPE_CHECKING:
     from loopgrad.dataflow.branches import CondContext
-    from loopgrad.dataflow.gradients import GradientLoopState
+    from loopgrad.dataflow.gradient_loops import GradientLoopState
 
 
 class ControlFlowContext(ABC):
     """A region of a graph, nested in the context that was open when it was made.
 
     `values` names the tensors that the context knows. `external_values` maps the name of each one from outside to the
-    tensor that stands for it inside.
+    tensor that stands for it inside. `provenance` tells whether it was built here, read from a file's collection, or
+    recovered from the edges.
     """
 
     # The field of ControlFlowContextDef that holds this kind of context, if there is one.
     proto_field: ClassVar[str | None] = None
+    # It stands for a node that calls functions, as TensorFlow 2's While and If do, and has no nodes of its own.
+    is_functional: ClassVar[bool] = False
     _kinds: ClassVar[dict[str | None, type[ControlFlowContext]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -41,6 +44,7 @@ class ControlFlowContext(ABC):
         self.nested_contexts: list[ControlFlowContext] = []
         self.values: set[str] = set()
         self.external_values: dict[str, Tensor] = {}
+        self.provenance: Literal["built", "stored", "recovered"] = "built"
         self._entered_from: list[ControlFlowContext | None] = []
         self._colocations: list[tuple[Node, str, str]] = []
         self._stored: Any = None
@@ -106,14 +110,9 @@ class ControlFlowContext(ABC):
     def __exit__(self, *exception: object) -> None:
         self.exit()
 
-    @contextmanager
-    def outside(self) -> Iterator[None]:
+    def outside(self) -> AbstractContextManager[None]:
         """Add nodes to the outer context for a while."""
-        before, self.graph.context = self.graph.context, self.outer_context
-        try:
-            yield
-        finally:
-            self.graph.context = before
+        return self.graph.within(self.outer_context)
 
     def enter_gradient_colocation(self, op: Node, gradient_uid: str = "") -> None:
         """Until the matching exit, new nodes are the gradient of `op` and go to its device."""
@@ -124,6 +123,14 @@ class ControlFlowContext(ABC):
         if not self._colocations or self._colocations[-1][:2] != (op, gradient_uid):
             raise DataflowError(f"colocation with {op.name!r} is not the last one entered in {self.name!r}")
         self.graph.device = self._colocations.pop()[2]
+
+    @contextmanager
+    def colocated_with(self, op: Node) -> Iterator[None]:
+        self.enter_gradient_colocation(op)
+        try:
+            yield
+        finally:
+            self.exit_gradient_colocation(op)
 
     # Building.
 
@@ -173,9 +180,9 @@ class ControlFlowContext(ABC):
     def _from_outer(self, tensor: Tensor) -> Tensor:
         return self.outer_context.add_value(tensor) if self.outer_context else tensor
 
-    def _add_boundary(self, op: str, inputs: Sequence[Tensor], outputs: int = 1, **attrs: Any) -> Node:
+    def _add_boundary(self, op: str, inputs: Sequence[Tensor], outputs: int = 1, name: str = "", **attrs: Any) -> Node:
         """Add one of the context's own nodes, whose inputs are already the right ones."""
-        node = self.graph.insert(self.graph.make_node(op, inputs, f"{self.name}/{op}", outputs, self, attrs))
+        node = self.graph.insert(self.graph.make_node(op, inputs, f"{self.name}/{name or op}", outputs, self, attrs))
         self._adopt(node)
         return node
 
@@ -210,9 +217,15 @@ class ControlFlowContext(ABC):
     def _write_common(self, proto: Any, export_scope: str | None) -> None:
         proto.context_name = strip_scope(self.name, export_scope)
         proto.values_def.CopyFrom(self.to_values_def(export_scope))
-        for nested in storable(self.nested_contexts):
+        for nested in filter(self._stores, storable(self.nested_contexts)):
             message = nested.to_proto(export_scope) or nested.to_proto()
             getattr(proto.nested_contexts.add(), nested.proto_field or "").CopyFrom(message)
+
+    def _stores(self, nested: ControlFlowContext) -> bool:
+        """A stored context gives back its message as it was, without what was found in it later."""
+        if nested.is_functional:
+            return self.is_functional
+        return self.provenance != "stored" or nested.provenance != "recovered"
 
     def _read_values(self, values_def: Any, import_scope: str | None) -> list[Node]:
         """Take over the stored names, and give the nodes that they make this context's own."""
@@ -231,7 +244,7 @@ class ControlFlowContext(ABC):
         return nodes
 
     def _read_common(self, proto: Any, import_scope: str | None) -> list[Node]:
-        self._stored = unknown_fields(proto)
+        self._stored, self.provenance = unknown_fields(proto), "stored"
         nodes = self._read_values(proto.values_def, import_scope)
         with self:
             for nested in proto.nested_contexts:
@@ -285,6 +298,13 @@ def context_from_proto(proto: Any, graph: Graph, import_scope: str | None = None
     for field, message in proto.ListFields():
         return ControlFlowContext._kinds[field.name].from_proto(message, graph, import_scope)
     raise DataflowError("a ControlFlowContextDef holds neither a branch nor a loop")
+
+
+def gating(context: ControlFlowContext | None) -> ControlFlowContext | None:
+    """The innermost loop or branch that is or holds a context."""
+    while isinstance(context, XLAControlFlowContext):
+        context = context.outer_context
+    return context
 
 
 def storable(contexts: Iterable[ControlFlowContext]) -> Iterator[ControlFlowContext]:

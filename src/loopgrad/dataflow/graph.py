@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from loopgrad.dataflow.edits import watched
 from loopgrad.errors import LoopgradError
 from loopgrad.notebook import drawn_in_notebooks
 
@@ -52,7 +53,8 @@ class Tensor:
 class Node:
     """An operation. It runs once in each iteration of its frame, when its inputs and control inputs have arrived.
 
-    `kernel` is an `ir.Graph` or a Python function, from the values of the inputs to those of the outputs.
+    `kernel` is an `ir.Graph` or a Python function, from the values of the inputs to those of the outputs. Its op, edges
+    and attributes may be changed at any time.
     """
 
     graph: Graph
@@ -65,6 +67,12 @@ class Node:
     kernel: Any = None
     context: ControlFlowContext | None = None
     outputs: list[Tensor] = field(default_factory=list)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _MEANINGFUL and self.graph is not None:
+            self.graph.revision += 1
+            value = watched(value, self.graph)
+        object.__setattr__(self, name, value)
 
     def output(self, index: int = 0) -> Tensor:
         """A file does not say how many outputs a node has, so they are made as they are asked for."""
@@ -83,6 +91,15 @@ class Node:
         return self.kind == "Enter" and bool(self.attrs.get("is_constant"))
 
     @property
+    def is_loop_merge(self) -> bool:
+        """It is the head of a loop's variable."""
+        return self.kind == "Merge" and any(tensor.node.kind == "NextIteration" for tensor in self.inputs)
+
+    @property
+    def is_loop_switch(self) -> bool:
+        return self.kind == "Switch" and self.inputs[1].node.kind == "LoopCond"
+
+    @property
     def runs_on_xla(self) -> bool:
         return self.context is not None and self.context.xla_context is not None
 
@@ -94,7 +111,10 @@ class Node:
         return f"{self.name} = {self.op}({', '.join(sources)})" + (f" on {self.device}" if self.device else "")
 
 
+_MEANINGFUL = frozenset({"op", "inputs", "control_inputs", "attrs", "device", "kernel"})
 PLAIN_FORMS = {f"Ref{op}": op for op in ("Switch", "Merge", "Enter", "Exit", "NextIteration", "Identity")}
+# Their first output is their first input, or for a Merge one of its inputs.
+FORWARDING = ("Switch", "Merge", "Enter", "Exit", "NextIteration", "Identity", "LoopCond")
 MAX_OUTPUTS = 1 << 20
 
 
@@ -103,12 +123,14 @@ class Graph:
     """Nodes by name, and the tree of contexts that describes their loops and branches.
 
     `inputs` and `outputs` are set where the graph stands for a function. `targets` are the nodes that must also run,
-    for their effects.
+    for their effects. `revision` grows with every change to a node or to a context's settings.
     """
+
+    revision = 0
 
     def __init__(self, name: str = "graph") -> None:
         self.name = name
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = watched({}, self)
         self.contexts: list[ControlFlowContext] = []
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
@@ -137,6 +159,11 @@ class Graph:
             self._name_counts[wanted] = count = self._name_counts.get(wanted, 0) + 1
             name = f"{wanted}_{count}"
         self._name_counts[name] = 0
+        return name
+
+    def reserve(self, name: str) -> str:
+        """Keep `unique_name` from giving a name that a file has chosen."""
+        self._name_counts.setdefault(name, 0)
         return name
 
     def add_node(
@@ -180,7 +207,7 @@ class Graph:
                 raise DataflowError(f"{tensor.name} belongs to another graph")
         node = Node(self, self.unique_name(name), op, list(inputs), [], attrs or {}, self.device, context=context)
         node.outputs = [Tensor(node, index) for index in range(outputs)]
-        if inputs and node.kind in ("Switch", "Merge", "Enter", "Exit", "NextIteration", "Identity", "LoopCond"):
+        if inputs and node.kind in FORWARDING:
             _forward_type(node)
         return node
 
@@ -224,6 +251,15 @@ class Graph:
             self._control_inputs = before
 
     @contextmanager
+    def within(self, context: ControlFlowContext | None) -> Iterator[None]:
+        """Add nodes to this context for a while, or with None to the top level, whatever is open."""
+        before, self.context = self.context, context
+        try:
+            yield
+        finally:
+            self.context = before
+
+    @contextmanager
     def on_device(self, device: str) -> Iterator[None]:
         before, self.device = self.device, device
         try:
@@ -258,6 +294,13 @@ def home(source: Tensor | Node) -> ControlFlowContext | None:
     """The context in which a node's outputs appear. An Exit belongs to its loop, but its output is outside."""
     node = source.node if isinstance(source, Tensor) else source
     return node.context.outer_context if node.context and node.kind == "Exit" else node.context
+
+
+def origin(tensor: Tensor) -> Tensor:
+    """The tensor that Switches, Identities and the Enters of invariants pass on as this one."""
+    while tensor.node.is_constant_enter or (tensor.node.kind in ("Switch", "Identity") and tensor.node.kernel is None):
+        tensor = tensor.node.inputs[0]
+    return tensor
 
 
 def check_reachable(source: Tensor | Node, user: ControlFlowContext | None) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -45,6 +46,18 @@ def _add_parameter(copier: ir.Copier, value: ir.Value) -> None:
     for axis, length in enumerate(value.shape):
         if isinstance(length, ir.Value):
             copier.mapping.setdefault(length, ir.dim(parameter, axis))
+
+
+class Generic(ABC):
+    """A kernel for inputs of any type, since a graph need not know the types of its tensors."""
+
+    @abstractmethod
+    def run(self, inputs: list[Any]) -> Sequence[Any]:
+        """Its outputs, on the executor."""
+
+    @abstractmethod
+    def record(self, lifter: Any, inputs: list[Any]) -> Sequence[Any]:
+        """Its outputs, recorded in the open region."""
 
 
 class Kernel:

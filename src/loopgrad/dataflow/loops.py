@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from loopgrad.dataflow.contexts import ControlFlowContext, unknown_fields
-from loopgrad.dataflow.graph import DataflowError, Graph, Node, Shape, Tensor, check_reachable
+import numpy as np
+
+from loopgrad.dataflow import formulas
+from loopgrad.dataflow.contexts import ControlFlowContext, gating, unknown_fields
+from loopgrad.dataflow.graph import DataflowError, Graph, Node, Shape, Tensor, check_reachable, origin
 from loopgrad.dataflow.scopes import is_within, prepend_scope, strip_scope
 from loopgrad.protos import WhileContextDef
 
 if TYPE_CHECKING:
-    from loopgrad.dataflow.gradients import GradientLoopState
+    from loopgrad.dataflow.gradient_loops import GradientLoopState
+
+
+class Counter(NamedTuple):
+    """A variable that counts a loop's trips: as the predicate sees it, as the body does, and after the loop."""
+
+    head: Tensor
+    current: Tensor
+    final: Tensor
+
+    @property
+    def advance(self) -> Node:
+        """What this node waits for has happened before the next trip is counted."""
+        return self.head.node.inputs[1].node
 
 
 class WhileContext(ControlFlowContext):
     """A loop, which runs in a frame that has the context's name. Build it with `begin`, `test` and `end`, in turn.
 
-    `pivot` is the LoopCond. `maximum_iterations` records a bound that the predicate already enforces.
+    `pivot` is the LoopCond. The four settings may be changed at any time, also on a loop that was loaded.
     """
 
     proto_field = "while_ctxt"
@@ -30,20 +47,17 @@ class WhileContext(ControlFlowContext):
         parallel_iterations: int = 10,
         back_prop: bool = True,
         swap_memory: bool = False,
-        maximum_iterations: Tensor | None = None,
+        maximum_iterations: Tensor | int | None = None,
     ) -> None:
-        if not isinstance(parallel_iterations, int) or parallel_iterations < 1:
-            raise DataflowError(f"parallel_iterations must be a positive integer, not {parallel_iterations!r}")
+        self._parallel_iterations = _checked_width(parallel_iterations)
+        self._maximum_iterations = _checked_bound(graph, maximum_iterations)
+        self._back_prop, self._swap_memory = bool(back_prop), bool(swap_memory)
         super().__init__(graph, graph.unique_name(graph.scoped(name)))
-        self.parallel_iterations = parallel_iterations
-        self.swap_memory = swap_memory
-        self.maximum_iterations = maximum_iterations
         self.pivot: Tensor | None = None
         self.pivot_for_pred: Tensor | None = None
         self.pivot_for_body: Tensor | None = None
         self.loop_enters: list[Tensor] = []
         self.loop_exits: list[Tensor] = []
-        self._back_prop = back_prop
         self._gradient_loop_state: GradientLoopState | None = None
         self._merges: list[Node] = []
         self._switches: list[Node] = []
@@ -52,11 +66,10 @@ class WhileContext(ControlFlowContext):
 
     @property
     def control_pivot(self) -> Tensor | None:
+        # A pruned graph may have lost its pivot, and a control edge from a Switch is live after the last trip too.
+        if self.pivot_for_body and self.pivot_for_body.node.kind == "Switch":
+            self.pivot_for_body = self._add_boundary("Identity", [self.pivot_for_body]).output()
         return self.pivot_for_body or self.pivot_for_pred
-
-    @property
-    def back_prop(self) -> bool:
-        return self._back_prop
 
     @property
     def gradient_loop_state(self) -> GradientLoopState | None:
@@ -69,6 +82,87 @@ class WhileContext(ControlFlowContext):
     def while_context(self, stop_context: ControlFlowContext | None = None) -> WhileContext:
         return self
 
+    # Settings.
+
+    @property
+    def parallel_iterations(self) -> int:
+        return self._parallel_iterations
+
+    @parallel_iterations.setter
+    def parallel_iterations(self, width: int) -> None:
+        self._parallel_iterations = _checked_width(width)
+        for node in self._entries():
+            node.attrs["parallel_iterations"] = self._parallel_iterations
+        self.graph.revision += 1
+
+    @property
+    def back_prop(self) -> bool:
+        """If false, the loop's results are constants to every derivative."""
+        return self._back_prop
+
+    @back_prop.setter
+    def back_prop(self, wanted: bool) -> None:
+        self._back_prop = bool(wanted)
+        self._changed("back_prop")
+
+    @property
+    def swap_memory(self) -> bool:
+        return self._swap_memory
+
+    @swap_memory.setter
+    def swap_memory(self, wanted: bool) -> None:
+        self._swap_memory = bool(wanted)
+        self._changed("swap_memory")
+
+    @property
+    def maximum_iterations(self) -> Tensor | None:
+        """An integer scalar from outside the loop. The predicate is made to fail after so many trips."""
+        return self._maximum_iterations
+
+    @maximum_iterations.setter
+    def maximum_iterations(self, most: Tensor | int | None) -> None:
+        pred = self._unbounded(self.pivot) if self.pivot else None
+        with self.outside():
+            bound = _checked_bound(self.graph, most)
+        if bound:
+            check_reachable(bound, self.outer_context)
+        if self.pivot and pred:
+            self.pivot.node.inputs[0] = pred
+        self._maximum_iterations = bound
+        self._enforce_bound()
+
+    def note_bound(self, bound: Tensor) -> None:
+        """Record a `maximum_iterations` that the finished predicate already enforces."""
+        self._maximum_iterations = bound
+
+    def _changed(self, setting: str) -> None:
+        self.graph.revision += 1
+
+    def _entries(self) -> list[Node]:
+        """The nodes that hold `parallel_iterations`."""
+        return [node for node in self.graph.nodes.values() if node.kind == "Enter" and gating(node.context) is self]
+
+    def _enforce_bound(self) -> None:
+        if self.pivot and (bound := self._maximum_iterations):
+            with self.outside():
+                zero = formulas.zeros_like(bound)
+            counter = self.add_counter(zero)
+            with self.predicate():
+                within = formulas.less(counter.head, bound)
+                self.pivot.node.inputs[0] = formulas.both(within, self.pivot.node.inputs[0])
+
+    def _unbounded(self, pivot: Tensor) -> Tensor:
+        """The predicate without its test of the present bound, which has the form that TensorFlow gives it too."""
+        pred = pivot.node.inputs[0]
+        if (bound := self._maximum_iterations) is None:
+            return pred
+        test = pred.node.inputs[0].node if pred.node.op == "LogicalAnd" else None
+        if test and test.op == "Less" and origin(test.inputs[1]) is origin(bound):
+            return pred.node.inputs[1]
+        raise DataflowError(f"the bound of the loop {self.name!r} cannot be told from the rest of its predicate")
+
+    # Building.
+
     def begin(
         self, initial: Sequence[Tensor], shapes: Sequence[Shape | None] | None = None, after: Iterable[Node] = ()
     ) -> list[Tensor]:
@@ -78,13 +172,8 @@ class WhileContext(ControlFlowContext):
         """
         if self.loop_enters or not initial:
             raise DataflowError(f"the loop {self.name!r} must begin once, with at least one variable")
-        for position, tensor in enumerate(initial):
-            check_reachable(tensor, self.outer_context)
-            enter = self._add_enter(self._from_outer(tensor), is_constant=False)
-            enter.output().shape = shapes[position] if shapes else tensor.shape
-            self._gate_in_outer(enter, after)
-            self.loop_enters.append(enter.output())
-            self._merges.append(self._add_boundary("Merge", [enter.output()], outputs=2))
+        shapes = shapes or [tensor.shape for tensor in initial]
+        self._merges = [self._add_head(tensor, shape, after) for tensor, shape in zip(initial, shapes, strict=True)]
         self.pivot_for_pred = self._merges[0].output()
         return [merge.output() for merge in self._merges]
 
@@ -93,21 +182,21 @@ class WhileContext(ControlFlowContext):
         if not self._merges or self.pivot:
             raise DataflowError(f"the loop {self.name!r} must be given one predicate, after it has begun")
         self.pivot = self._add_inside("LoopCond", pred)
-        self._switches = [self._add_boundary("Switch", [merge.output(), self.pivot], 2) for merge in self._merges]
+        self._switches = [self.add_switch(merge) for merge in self._merges]
         variables = [self._add_boundary("Identity", [switch.output(1)]).output() for switch in self._switches]
         self.pivot_for_body = variables[0]
+        self._enforce_bound()
         return variables
 
     def end(self, following: Sequence[Tensor]) -> list[Tensor]:
         """Close the loop with the variables' next values, and give their last."""
-        if not self._switches or self.loop_exits:
+        if not self._switches or self._merges[0].is_loop_merge:
             raise DataflowError(f"the loop {self.name!r} must end once, after it has been given a predicate")
         if len(following) != len(self._merges):
             raise DataflowError(f"{self.name!r} has {len(self._merges)} variables, but its body gives {len(following)}")
         for merge, tensor in zip(self._merges, following, strict=True):
             merge.inputs.append(self._add_inside("NextIteration", tensor))
-        self.loop_exits = [self._add_boundary("Exit", [switch.output(0)]).output() for switch in self._switches]
-        return self.exit_result(self.loop_exits)
+        return [self.add_exit(switch) for switch in self._switches]
 
     def build(
         self, cond: Callable[..., Tensor], body: Callable[..., Sequence[Tensor]], initial: Sequence[Tensor]
@@ -115,6 +204,41 @@ class WhileContext(ControlFlowContext):
         """Build the whole loop from two functions of its variables."""
         with self:
             return self.end(body(*self.test(cond(*self.begin(initial)))))
+
+    def add_counter(self, first: Tensor, after: Iterable[Node] = (), name: str = "count") -> Counter:
+        """Give a loop that has its predicate one more variable, which goes up by one from `first`."""
+        merge = self._add_head(first, (), after)
+        switch = self.add_switch(merge)
+        index = self._add_boundary("Identity", [switch.output(1)]).output()
+        with self:
+            merge.inputs.append(self._add_inside("NextIteration", formulas.add(index, formulas.ones_like(index))))
+        return Counter(merge.output(), index, self.add_exit(switch, name))
+
+    def add_switch(self, merge: Node) -> Node:
+        assert self.pivot is not None
+        return self._add_boundary("Switch", [merge.output(), self.pivot], 2)
+
+    def add_exit(self, switch: Node, name: str = "Exit") -> Tensor:
+        self.loop_exits.append(self._add_boundary("Exit", [switch.output(0)], name=name).output())
+        return self.exit_result(self.loop_exits[-1:])[0]
+
+    @contextmanager
+    def predicate(self) -> Iterator[None]:
+        """Add nodes that also run when the predicate fails, to a loop that has its body."""
+        body, self.pivot_for_body = self.pivot_for_body, None
+        try:
+            with self:
+                yield
+        finally:
+            self.pivot_for_body = body
+
+    def _add_head(self, first: Tensor, shape: Shape | None, after: Iterable[Node]) -> Node:
+        check_reachable(first, self.outer_context)
+        enter = self._add_enter(self._from_outer(first), is_constant=False)
+        enter.output().shape = shape
+        self._gate_in_outer(enter, after)
+        self.loop_enters.append(enter.output())
+        return self._add_boundary("Merge", [enter.output()], outputs=2)
 
     def import_control(self, source: Node) -> Node:
         """A control edge cannot enter a frame, so it is carried in by a constant that waits for its source."""
@@ -163,7 +287,7 @@ class WhileContext(ControlFlowContext):
         proto.maximum_iterations_name = name(self.maximum_iterations)
         proto.pivot_name = name(self.pivot)
         proto.pivot_for_pred_name = name(self.pivot_for_pred)
-        proto.pivot_for_body_name = name(self.pivot_for_body)
+        proto.pivot_for_body_name = name(self.pivot_for_body and self.control_pivot)
         proto.loop_enter_names.extend(map(name, self.loop_enters))
         proto.loop_exit_names.extend(map(name, self.loop_exits))
         self._write_common(proto, export_scope)
@@ -183,7 +307,7 @@ class WhileContext(ControlFlowContext):
             swap_memory=proto.swap_memory,
             maximum_iterations=tensor(proto.maximum_iterations_name) if proto.maximum_iterations_name else None,
         )
-        context.name = prepend_scope(proto.context_name, import_scope)
+        context.name = graph.reserve(prepend_scope(proto.context_name, import_scope))
         context.pivot, context.pivot_for_pred, context.pivot_for_body = pivots
         context.loop_enters, context.loop_exits = enters, exits
         for node in context._read_common(proto, import_scope):
@@ -191,3 +315,19 @@ class WhileContext(ControlFlowContext):
             if import_scope and node.kind == "Enter":
                 node.attrs["frame_name"] = context.name
         return context
+
+
+def _checked_width(width: int) -> int:
+    if not isinstance(width, int | np.integer) or width < 1:
+        raise DataflowError(f"parallel_iterations must be a positive integer, not {width!r}")
+    return int(width)
+
+
+def _checked_bound(graph: Graph, most: Tensor | int | None) -> Tensor | None:
+    if isinstance(most, int | np.integer):
+        return graph.constant(most, graph.scoped("maximum_iterations"))
+    if most is None or (
+        isinstance(most, Tensor) and not most.shape and np.dtype(int if most.dtype is None else most.dtype).kind in "iu"
+    ):
+        return most
+    raise DataflowError(f"maximum_iterations must be an integer, or a tensor that holds one, not {most!r}")

@@ -18,7 +18,7 @@ import numpy as np
 from loopgrad import ir, passes
 from loopgrad.dataflow.branches import CondContext, merge_branches
 from loopgrad.dataflow.contexts import XLAControlFlowContext
-from loopgrad.dataflow.gradients import GradientLoopState, Stack, histories
+from loopgrad.dataflow.gradient_loops import GradientLoopState, Stack, histories
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Shape, Tensor
 from loopgrad.dataflow.kernels import outline
 from loopgrad.dataflow.lineage import lineage
@@ -80,9 +80,9 @@ class LoweredLoop(NamedTuple):
 class Lowering:
     """One graph's translation. A subclass may group ops into nodes differently, by overriding `lower_region`."""
 
-    def __init__(self, source: ir.Graph, emit: Emit = emit_kernel) -> None:
+    def __init__(self, source: ir.Graph, emit: Emit = emit_kernel, graph: Graph | None = None) -> None:
         self.source, self.emit = source, emit
-        self.graph = Graph(source.name)
+        self.graph = graph or Graph(source.name)
         self.tensors: dict[ir.Value, Tensor] = {}
         self.order = Order()
         self.earlier = lineage(source)
@@ -95,12 +95,17 @@ class Lowering:
         if len(names) != len(params):
             raise DataflowError(f"{self.source.name} has {len(params)} inputs, but {len(names)} names were given")
         graph.inputs = [graph.placeholder(name) for name in names]
-        self.bind(params, graph.inputs)
-        self.lower_region(self.source.body)
-        for position, result in enumerate(self.source.outputs):
-            graph.outputs.append(graph.identity(self.tensor_of(result), f"output_{position}", self.order.done))
+        for position, result in enumerate(self.splice(graph.inputs)):
+            graph.outputs.append(graph.identity(result, f"output_{position}", self.order.done))
         graph.targets = list(self.order.done)
         return graph
+
+    def splice(self, inputs: Sequence[Tensor], after: Sequence[Node] = ()) -> list[Tensor]:
+        """Add the program's nodes in the graph's open context, with its checks and effects `after` some others."""
+        self.order = Order(tuple(after), tuple(after))
+        self.bind(self.source.inputs, inputs)
+        self.lower_region(self.source.body)
+        return [self.tensor_of(result) for result in self.source.outputs]
 
     # Values.
 
@@ -199,6 +204,8 @@ class Lowering:
             body = initial.like(context.test(self._predicate(head, count)))
             final = initial.like(context.end(self.lower_body(loop, body).flat()))
             self.bind((loop.trips, *loop.final), [final.counter, *final.carry])
+        if loop.options.maximum_iterations is not None:
+            context.note_bound(self.tensor_of(np.int64(loop.options.maximum_iterations)))
         self.order = before
         if final.token:
             self._resume_after(*final.token)
@@ -206,14 +213,12 @@ class Lowering:
             self._forward_loops[loop.options.tag] = LoweredLoop(loop, context)
 
     def _new_loop(self, options: ir.LoopOptions) -> WhileContext:
-        bound = options.maximum_iterations
         return WhileContext(
             self.graph,
             node_name(options.name or "while") + ("" if options.reverses is None else "_grad"),
             parallel_iterations=options.parallel_iterations,
             back_prop=options.back_prop,
             swap_memory=options.swap_memory,
-            maximum_iterations=None if bound is None else self.tensor_of(np.int64(bound)),
         )
 
     def _variables(self, loop: ir.Loop, index: Tensor, go: ir.Value, carry: Sequence[ir.Value]) -> Variables:
@@ -245,9 +250,8 @@ class Lowering:
             return
         state = GradientLoopState(forward.context, context)
         state.forward_index, state.trip_count = self.tensors[forward.loop.index], self.tensors[forward.loop.trips]
-        context.enter_gradient_colocation(state.forward_index.node)
-        yield
-        context.exit_gradient_colocation(state.forward_index.node)
+        with context.colocated_with(state.forward_index.node):
+            yield
         state.gradient_index = self.tensors[loop.index]
         for carried, captured in histories(forward.loop, loop, self.earlier):
             state.stacks.append(Stack(self.tensors[carried], context.add_value(self.tensors[captured])))

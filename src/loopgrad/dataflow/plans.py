@@ -16,7 +16,7 @@ from typing import Any
 from loopgrad import ir
 from loopgrad.dataflow.frames import ROOT, Frame, assign_frames, output_frame
 from loopgrad.dataflow.graph import DataflowError, Node, Tensor, reachable
-from loopgrad.dataflow.kernels import Kernel
+from loopgrad.dataflow.kernels import Generic, Kernel
 
 Evaluate = Callable[[Node, list[Any]], Sequence[Any]]
 Operation = Callable[[list[Any]], Sequence[Any]]
@@ -145,6 +145,8 @@ class Plan:
     def _operation(self, node: Node) -> Operation:
         if isinstance(node.kernel, ir.Graph):
             return Kernel(node.kernel, "xla" if node.runs_on_xla else "cpu", node.attrs.get("donated", ()))
+        if isinstance(node.kernel, Generic):
+            return node.kernel.run
         if node.kernel is not None:
             return lambda inputs: (node.kernel(*inputs),)
         if node.op == "Placeholder":

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 from loopgrad.tf.errors import ModelError, UnsupportedModelError
 from loopgrad.tf.model import Model, load
 from loopgrad.tf.programs import NotLiftedWarning
+from loopgrad.tf.saving import save
 
 if TYPE_CHECKING:
     from loopgrad.tf.exporting import export
 
-__all__ = ["Model", "ModelError", "NotLiftedWarning", "UnsupportedModelError", "export", "load"]
+__all__ = ["Model", "ModelError", "NotLiftedWarning", "UnsupportedModelError", "export", "load", "save"]
 
 
 def __getattr__(name: str) -> Any:

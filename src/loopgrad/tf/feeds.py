@@ -39,6 +39,9 @@ class Declared(NamedTuple):
 
 
 def declared_type(tensor: Tensor) -> Declared:
+    """A tensor that was built, and not loaded, has its type itself."""
+    if tensor.dtype is not None:
+        return Declared(tensor.dtype, tensor.shape)
     return Declared(_declared_dtype(tensor), _declared_shape(tensor))
 
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import gc
-import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from loopgrad import backends, ir, protos
-from loopgrad.dataflow import ControlFlowContext, Graph, Node, Tensor
+from loopgrad.dataflow import ControlFlowContext, Node, Tensor
 from loopgrad.files import PathLike
 from loopgrad.notebook import drawn_in_notebooks
-from loopgrad.tf import graphs, saving
+from loopgrad.tf import graphs, messages, saving
 from loopgrad.tf.checkpoints import Checkpoint, find_prefix
 from loopgrad.tf.endpoints import Endpoints
 from loopgrad.tf.errors import naming
@@ -26,8 +25,8 @@ from loopgrad.tf.reading import find_model_file, read_model
 from loopgrad.tf.signatures import Signature, read_signatures
 from loopgrad.tf.tracing import Request, Source
 from loopgrad.tf.validation import check_size
-from loopgrad.tf.weights import Weights, has_variables
-from loopgrad.tf.writing import MODEL_FILES
+from loopgrad.tf.weights import Variables, Weights, has_variables
+from loopgrad.tf.writing import MODEL_FILES, has_collections
 
 Feeds = Mapping[str, Any]
 _FIRST_WITH_SCALAR_SHAPES = 22
@@ -56,19 +55,20 @@ class Model:
         meta = saved.meta_graphs[0]
         with naming(file), _collector_paused():
             check_size(meta.graph_def)
-            self.graph: Graph = graphs.from_meta_graph(meta, str(file))
+            self.graph = graphs.from_meta_graph(meta, str(file))
             if 0 < meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES:
                 forget_legacy_scalars([node for node in self.graph.nodes.values() if node.op == "Placeholder"])
-            library = graphs.Library(meta.graph_def.library)
+            library = self.graph.library
             self._source = Source(self.graph, library, Weights(self.graph, library, meta, checkpoint))
             self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, file)
         self._endpoints = Endpoints(self.graph, self.signatures)
         self._runners: dict[Any, Runner] = {}
+        self._loaded_revision = self._compiled_revision = self.graph.revision
 
     @property
     def contexts(self) -> list[ControlFlowContext]:
-        """The contexts that have no outer one: those that the file stores, and one for each XLA cluster."""
-        return list(self.graph.contexts)
+        """Those with no outer one: stored, recovered from the edges, or standing for a `While` or an `If`."""
+        return messages.listed_contexts(self.graph)
 
     @property
     def inputs(self) -> list[str]:
@@ -83,9 +83,10 @@ class Model:
             return self._endpoints.outputs()
 
     @property
-    def variables(self) -> Mapping[str, np.ndarray]:
-        """What the variables hold now, by name. Those with no value are left out."""
-        return types.MappingProxyType(self._source.weights.values)
+    def variables(self) -> MutableMapping[str, np.ndarray]:
+        """What the variables hold now, by name. Those with no value are left out, until one is assigned."""
+        self._follow_edits()
+        return Variables(self._source.weights, self._store, self.path)
 
     def run(self, fetches: str | Sequence[str], feeds: Feeds | None = None, backend: str = "native") -> Any:
         """The values of the fetches, as a list, or one array for one name. A node with no outputs gives None.
@@ -93,6 +94,7 @@ class Model:
         The first call for some names and shapes compiles what they need.
         """
         backends.require_known(backend)
+        self._follow_edits()
         with naming(self.path):
             fed, arrays = self._endpoints.feeds(feeds or {})
             wanted = [self._endpoints.fetch(name) for name in _listed(fetches)]
@@ -107,6 +109,7 @@ class Model:
     ) -> list[np.ndarray]:
         """The gradients of the sum of `of`. `wrt` may name feeds, variables, or results outside a loop."""
         backends.require_known(backend)
+        self._follow_edits()
         with naming(self.path):
             fed, arrays = self._endpoints.feeds(feeds or {})
             request = Request(tuple(map(self._endpoints.tensor, _listed(of))), (), fed)
@@ -135,8 +138,8 @@ class Model:
     ) -> None:
         """Write .pb, .pbtxt, .meta or .onnx, or with no suffix a SavedModel folder.
 
-        TensorFlow's forms keep all that was loaded, unless `fetches` or `inputs` cut a part out, and the variables go
-        into a checkpoint beside the file. For ONNX the two are as in `trace`.
+        TensorFlow's forms keep all that was loaded and edited, unless `fetches` or `inputs` cut a part out, and the
+        variables go into a checkpoint beside the file. For ONNX the two are as in `trace`.
         """
         path = Path(path)
         with naming(self.path):
@@ -144,9 +147,9 @@ class Model:
                 names = fetches or self._endpoints.outputs()
                 saving.write_onnx(path, self.trace(names, inputs), [self._endpoints.tensor(x).name for x in names])
             elif fetches is None and inputs is None:
-                saving.write_whole(path, self._saved, self._source, self.path)
+                saving.write_whole(path, self._message(has_collections(path)), self._source, self.path)
             else:
-                saving.write_part(path, self._saved, self._source, self._endpoints.request(fetches, inputs or ()))
+                saving.write_part(path, self._source, self._endpoints.request(fetches, inputs or ()))
 
     def summary(self) -> dict[str, Any]:
         """The inputs, outputs, signatures, variables, unsupported ops and tree of loops and branches, as plain data."""
@@ -157,10 +160,21 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It pickles as its message and its variables, since a graph's nodes would take deep recursion."""
-        return _restored, (self.path, self._saved.SerializeToString(), self._source.weights.checkpoint())
+        return _restored, (self.path, self._message(True).SerializeToString(), self._source.weights.checkpoint())
 
     def __repr__(self) -> str:
         return f"<Model {self.path}: {len(self.graph.nodes):,} nodes>"
+
+    def _message(self, with_contexts: bool) -> protos.Message:
+        return saving.edited(self._saved, self._source, self.graph.revision != self._loaded_revision, with_contexts)
+
+    def _follow_edits(self) -> None:
+        """Forget all that was worked out from the graph, if it has been changed."""
+        if self._compiled_revision != self.graph.revision:
+            self._compiled_revision = self.graph.revision
+            self._endpoints = Endpoints(self.graph, self.signatures)
+            self._runners.clear()
+            self._source.weights.add_variables(self.graph)
 
     def _compute(self, request: Request, feeds: Sequence[np.ndarray], backend: str) -> Outcome:
         runner = self._runners.get((request, backend))

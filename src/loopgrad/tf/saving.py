@@ -1,28 +1,30 @@
-"""Writes a loaded model again: whole, in part, or as ONNX."""
+"""Writes a graph that was built by hand, or a loaded model again: whole, in part, or as ONNX."""
 
 from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from loopgrad import ir, ops, protos
-from loopgrad.dataflow import DataflowError, Tensor
+from loopgrad.dataflow import DataflowError, Graph, Tensor, recovery
 from loopgrad.dataflow.lifting import NotLiftable
 from loopgrad.dataflow.lifting.frames import Frames
 from loopgrad.errors import UnsupportedError
-from loopgrad.files import write_file
+from loopgrad.files import PathLike, write_file
+from loopgrad.tf import messages
 from loopgrad.tf.checkpoints import Checkpoint
 from loopgrad.tf.feeds import declared_type
+from loopgrad.tf.graphs import StoredGraph, from_meta_graph
 from loopgrad.tf.interpreter.passing import RANDOM_STATE
 from loopgrad.tf.interpreter.variables import variable_name
 from loopgrad.tf.tracing import Request, Source
 from loopgrad.tf.weights import has_variables, is_variable
-from loopgrad.tf.writing import MODEL_FILES, files_under, is_folder_name, write_model
+from loopgrad.tf.writing import MODEL_FILES, files_under, has_collections, is_folder_name, write_model
 
 _VARIABLES = "variables/variables"
-_SERVING_TAG = "serve"
 
 
 def checkpoint_prefix(file: Path) -> Path:
@@ -57,6 +59,67 @@ class _Silenced(ir.Copier):
         return op.primitive is not ops.callback
 
 
+def save(graph: Graph, path: PathLike) -> None:
+    """Write a dataflow graph as a `.pb`, `.pbtxt` or `.meta` file, or with no suffix as a SavedModel.
+
+    Its tensors keep their names. Its `inputs` and `outputs`, if they are set, become the serving signature.
+    """
+    if not isinstance(graph, Graph):
+        raise TypeError(
+            f"save takes a loopgrad.dataflow.Graph, not a {type(graph).__name__}. For a function, use export"
+        )
+    if isinstance(graph, StoredGraph) and any(map(is_variable, graph.nodes.values())):
+        raise DataflowError("the graph's variables belong to its model, so write it with `model.save`")
+    if not graph.nodes or graph.context:
+        raise DataflowError(
+            f"the context {graph.context.name!r} is still open" if graph.context else "the graph is empty"
+        )
+    path = Path(path)
+    plain = _plain(graph, lambda variable: None)
+    meta = _described(plain, has_collections(path))
+    if graph.outputs:
+        fed = graph.inputs or [node.output() for node in graph.nodes.values() if node.op == "Placeholder"]
+        ends = ({_key(each): plain.tensor(each.name) for each in tensors} for tensors in (fed, graph.outputs))
+        messages.add_signature(meta, *ends)
+    _write(path, messages.saved_model(meta), Checkpoint(), {})
+
+
+def edited(saved: protos.Message, source: Source, is_edited: bool, with_contexts: bool = True) -> protos.Message:
+    """The model as it is now. It is the message that was loaded, if there is nothing to add to that."""
+    contexts = [each for each in source.graph.all_contexts() if not each.is_functional]
+    if with_contexts:
+        is_edited |= any(each.provenance == "recovered" and not each.gradient_loop_state for each in contexts)
+    else:
+        is_edited |= any(each.while_context() is each and (each.swap_memory or not each.back_prop) for each in contexts)
+    if not is_edited:
+        return saved
+    changed = protos.SavedModel()
+    changed.CopyFrom(saved)
+    changed.meta_graphs[0].CopyFrom(_described(_plain(source.graph, source.initial), with_contexts))
+    return changed
+
+
+def _plain(graph: Graph, initial: Callable[[str], Any]) -> Graph:
+    if all(node.kernel is None for node in graph.nodes.values()):
+        return graph
+    from loopgrad.tf.exporting.kernels import without_kernels
+
+    return without_kernels(graph, initial)
+
+
+def _described(graph: Graph, with_contexts: bool) -> protos.Message:
+    if not with_contexts:
+        return messages.meta_graph(graph, None)
+    recovery.complete(graph)
+    return messages.meta_graph(
+        graph, messages.listed_contexts(graph) if isinstance(graph, StoredGraph) else graph.contexts
+    )
+
+
+def _key(tensor: Tensor) -> str:
+    return tensor.name.removesuffix(":0")
+
+
 def write_whole(path: Path, saved: protos.Message, source: Source, origin: Path) -> None:
     """A SavedModel's assets and Keras metadata go along into a folder."""
     in_folder = files_under(origin.parent) if origin.name in MODEL_FILES and is_folder_name(path) else {}
@@ -67,27 +130,28 @@ def write_whole(path: Path, saved: protos.Message, source: Source, origin: Path)
     _write(path, saved, source.weights.checkpoint(), files)
 
 
-def write_part(path: Path, saved: protos.Message, source: Source, request: Request) -> None:
-    """Only the nodes that the fetches need, with the fed tensors as placeholders and one signature."""
-    nodes = Frames(source.graph, request.fetches, request.fed).nodes
+def write_part(path: Path, source: Source, request: Request) -> None:
+    """Only the nodes that the fetches need, with the fed tensors as placeholders, one signature, and their contexts."""
+    graph = _plain(source.graph, source.initial)
+    fetches, fed = ([graph.tensor(tensor.name) for tensor in tensors] for tensors in (request.fetches, request.fed))
+    nodes = Frames(graph, fetches, fed).nodes
     names = {node.name for node in nodes}
-    part = protos.SavedModel(saved_model_schema_version=saved.saved_model_schema_version)
-    old, meta = saved.meta_graphs[0].graph_def, part.meta_graphs.add()
-    meta.graph_def.versions.CopyFrom(old.versions)
-    meta.graph_def.library.CopyFrom(old.library)
+    # With no contexts, the loops' settings go into their nodes, from which the part's own contexts are recovered.
+    whole, meta = messages.meta_graph(graph, None).graph_def, protos.MetaGraphDef()
+    meta.graph_def.versions.CopyFrom(whole.versions)
+    meta.graph_def.library.CopyFrom(whole.library)
     meta.graph_def.node.extend(_placeholder(tensor, names) for tensor in request.fed)
-    meta.graph_def.node.extend(node for node in old.node if node.name in names)
+    meta.graph_def.node.extend(node for node in whole.node if node.name in names)
     for node in meta.graph_def.node:
         node.attr.pop("_class", None)  # It may name a node that is gone.
-    inputs = [*request.fed, *(node.output() for node in nodes if node.op == "Placeholder")]
-    signature = meta.signature_def["serving_default"]
-    for infos, tensors in ((signature.inputs, inputs), (signature.outputs, request.fetches)):
-        for tensor in tensors:
-            infos[tensor.name.removesuffix(":0")].name = tensor.name
+    inputs = [*fed, *(node.output() for node in nodes if node.op == "Placeholder")]
+    messages.add_signature(meta, *({_key(tensor): tensor for tensor in tensors} for tensors in (inputs, fetches)))
+    if has_collections(path):
+        meta = _described(from_meta_graph(meta, graph.name), with_contexts=True)
     checkpoint, values = Checkpoint(), source.weights.values
     for name in {variable_name(node) for node in nodes if is_variable(node)} & values.keys():
         checkpoint.write(name, (), values[name])
-    _write(path, part, checkpoint, {})
+    _write(path, messages.saved_model(meta), checkpoint, {})
 
 
 def _placeholder(tensor: Tensor, kept: set[str]) -> protos.Message:
@@ -109,5 +173,5 @@ def _write(path: Path, saved: protos.Message, checkpoint: Checkpoint, files: Map
         return
     if not saved.meta_graphs[0].meta_info_def.tags:  # TensorFlow picks a SavedModel's graph by its tags.
         saved = protos.SavedModel.FromString(saved.SerializeToString())
-        saved.meta_graphs[0].meta_info_def.tags.append(_SERVING_TAG)
+        saved.meta_graphs[0].meta_info_def.tags.append(messages.SERVING_TAG)
     write_model(path, saved, {**files, **{_VARIABLES + suffix: data for suffix, data in variables.items()}})

@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad import protos
 from loopgrad.tf.errors import ModelError
+from loopgrad.tf.weights import UnknownName
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -37,16 +38,12 @@ class Signature:
         return dict(zip(self.outputs, self._run(list(self.outputs.values()), feeds), strict=True))
 
 
-class _UnknownSignature(ModelError, KeyError):
-    __str__ = Exception.__str__
-
-
 class _Signatures(dict[str, Signature]):
     file: object
 
     def __missing__(self, name: str) -> Signature:
         known = f"its signatures are {', '.join(map(repr, self))}" if self else "it has none, so use `run`"
-        raise _UnknownSignature(f"{self.file}: it has no signature {name!r}; {known}")
+        raise UnknownName(f"{self.file}: it has no signature {name!r}; {known}")
 
 
 def read_signatures(meta: protos.Message, run: Callable[..., Any], file: object) -> Mapping[str, Signature]:

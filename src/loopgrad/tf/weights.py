@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+import difflib
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.frames import all_sources
 from loopgrad.dataflow.graph import reachable
 from loopgrad.tf.checkpoints import Checkpoint, Region
-from loopgrad.tf.feeds import declared_type
+from loopgrad.tf.errors import ModelError, naming
+from loopgrad.tf.feeds import Declared, declared_type, fitted
 from loopgrad.tf.graphs import Library
 from loopgrad.tf.interpreter.variables import REFERENCE_OPS, RESOURCE_OPS, variable_name
 
@@ -46,6 +48,12 @@ class Weights:
         if checkpoint and self.nodes and not self.values:
             raise DataflowError(f"the checkpoint {checkpoint.prefix} holds none of its variables")
 
+    def add_variables(self, graph: Graph) -> None:
+        """Take in those that an edit has added."""
+        for node in filter(is_variable, graph.nodes.values()):
+            self.nodes.setdefault(name := variable_name(node), node)
+            self._places.setdefault(name, _Place(name))
+
     def update(self, values: Mapping[str, np.ndarray]) -> None:
         for name, value in values.items():
             self.values[name] = np.array(value, order="C")
@@ -74,6 +82,55 @@ class Weights:
             )
         value.flags.writeable = False
         return value
+
+
+class UnknownName(ModelError, KeyError):
+    __str__ = Exception.__str__
+
+
+class Variables(MutableMapping[str, np.ndarray]):
+    """A model's variables, as a dict of read-only arrays. `store` is told of each assignment."""
+
+    def __init__(self, weights: Weights, store: Callable[[Mapping[str, np.ndarray]], None], file: object) -> None:
+        self._weights, self._store, self._file = weights, store, file
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._weights.values:
+            self._node(name)
+            raise UnknownName(f"{self._file}: the variable {name!r} has no value")
+        return self._weights.values[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        """An array must have the variable's dtype. Python's numbers are converted, as feeds are."""
+        declared, now = declared_type(self._node(name).output()), self._weights.values.get(name)
+        if now is not None and not (declared.shape and declared.fits(now.shape)):
+            declared = Declared(now.dtype, now.shape)
+        has_other_dtype = isinstance(value, np.ndarray | np.generic) and value.dtype != declared.dtype
+        with naming(self._file):
+            array = value if has_other_dtype else fitted(value, name, Declared(declared.dtype, None))
+            if has_other_dtype or not declared.fits(array.shape):
+                given = Declared(array.dtype, array.shape)
+                raise DataflowError(f"the variable {name!r} is {declared}, and cannot be assigned {given}")
+        self._store({name: array})
+
+    def __delitem__(self, name: str) -> None:
+        raise TypeError("a model's variables cannot be removed")
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights.values)
+
+    def __len__(self) -> int:
+        return len(self._weights.values)
+
+    def __repr__(self) -> str:
+        return repr(self._weights.values)
+
+    def _node(self, name: str) -> Node:
+        if name not in self._weights.nodes:
+            near = difflib.get_close_matches(str(name), list(self._weights.nodes), 3)
+            hint = f". Did you mean {' or '.join(map(repr, near))}?" if near else ""
+            raise UnknownName(f"{self._file}: it has no variable {name!r}{hint}")
+        return self._weights.nodes[name]
 
 
 def _places(graph: Graph, library: Library, meta: protos.Message, checkpoint: Checkpoint) -> dict[str, _Place]:

@@ -36,6 +36,11 @@ def is_folder_name(path: Path) -> bool:
     return True
 
 
+def has_collections(path: PathLike) -> bool:
+    """Whether the path asks for a form that can hold contexts."""
+    return Path(path).suffix not in (".pb", ".pbtxt")
+
+
 def files_under(folder: Path) -> dict[str, Path]:
     return {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
 

@@ -13,7 +13,8 @@ def dataflow_diagram(graph: dataflow.Graph) -> Diagram:
     diagram = Diagram(Frame(graph.name))
     frames: dict[dataflow.ControlFlowContext | None, Frame] = {None: diagram.root}
     for context in graph.all_contexts():
-        frames[context] = frames[context.outer_context].add_frame(*_describe(context))
+        if context.graph is graph and not context.is_functional:
+            frames[context] = frames[context.outer_context].add_frame(*_describe(context))
     boxes = {node: frames[node.context].add_box(_text(node), _kind(node), node.name) for node in graph.nodes.values()}
     for node, box in boxes.items():
         for tensor in node.inputs:

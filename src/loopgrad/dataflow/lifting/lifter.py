@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -11,11 +12,13 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
+from loopgrad.dataflow.kernels import Generic
 from loopgrad.dataflow.lifting.forms import UNDEFINED, NotLiftable
 from loopgrad.dataflow.lifting.memory import Memory, State
 from loopgrad.dataflow.lifting.scheduling import plan
+from loopgrad.dataflow.lifting.stacks import LiftedStack
 from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Deliver, Fetch, Loop, Plan
-from loopgrad.errors import LoopgradError
+from loopgrad.errors import LoopgradError, UnsupportedError
 
 Result = TypeVar("Result")
 
@@ -57,7 +60,7 @@ class _Values(dict[Tensor, Any]):
 
 
 class Lifter:
-    """Knows constants, identities and nodes with an IR kernel. A subclass overrides `apply` to know more."""
+    """Knows constants, identities and nodes with a kernel. A subclass overrides `apply` to know more."""
 
     # The errors that mean that an op fails whenever it runs. In a branch, one is raised only if that is taken.
     deferred: tuple[type[LoopgradError], ...] = ()
@@ -71,12 +74,18 @@ class Lifter:
         self._block(program.steps, values)
         return [self._fetch(fetch, values) for fetch in program.fetches]
 
-    def apply(self, node: Node, inputs: list[Any]) -> Iterable[Any]:
+    def compute(self, node: Node, inputs: list[Any]) -> Iterable[Any]:
         """Record a node, and give its outputs."""
-        if isinstance(node.kernel, ir.Graph):
-            return _Inliner().inline(node.kernel.body, inputs)
-        if node.kernel is not None:
-            raise NotLiftable(f"{node.name!r} runs a Python function")
+        if node.kernel is None:
+            return self.apply(node, inputs)
+        if isinstance(node.kernel, Generic):
+            return node.kernel.record(self, inputs)
+        arrays = [self.array(value, node.name) for value in inputs]
+        kernel = node.kernel if isinstance(node.kernel, ir.Graph) else _staged(node, arrays)
+        return _Inliner().inline(kernel.body, arrays)
+
+    def apply(self, node: Node, inputs: list[Any]) -> Iterable[Any]:
+        """The same, for a node with no kernel."""
         if node.kind in ("Identity", "LoopCond", "NoOp"):
             return inputs
         if node.op == "Const":
@@ -96,6 +105,15 @@ class Lifter:
     def contents(self, value: Any) -> Any:
         """The value itself, if it is only a reference to one."""
         return value
+
+    def array(self, value: Any, name: str) -> ir.Value:
+        """A value that has to be an array."""
+        if not isinstance(value, ir.Value):
+            raise DataflowError(f"{name!r} is {value}, where an array is needed")
+        return value
+
+    def new_stack(self) -> LiftedStack:
+        return LiftedStack(self.memory)
 
     def predicate(self, value: Any, name: str) -> ir.Value:
         """The scalar that decides a branch or a loop."""
@@ -142,7 +160,7 @@ class Lifter:
             match step:
                 case Apply(node, inputs):
                     with self._at(node):
-                        self._store(node.outputs, self.apply(node, [values[tensor] for tensor in inputs]), values)
+                        self._store(node.outputs, self.compute(node, [values[tensor] for tensor in inputs]), values)
                 case Deliver(merge, position, source):
                     outputs = self._passed(merge, values[source]), ir.constant(position, "int32")
                     self._store(merge.outputs, outputs, values)
@@ -208,6 +226,14 @@ class Lifter:
         return values[fetch.source]
 
 
+def _staged(node: Node, arrays: Sequence[ir.Value]) -> ir.Graph:
+    """A node's Python function, compiled for these inputs. The front end is a later layer, and is loaded only now."""
+    try:
+        return importlib.import_module("loopgrad.api.kernels").stage_kernel(node.kernel, arrays)
+    except UnsupportedError as error:
+        raise NotLiftable(f"{node.name!r} runs a Python function that cannot be compiled: {error}") from None
+
+
 class _Inliner(ir.Copier):
     """Gives a kernel's ops the place of its node."""
 
@@ -225,7 +251,7 @@ def _fail_unless(ok: Any, kind: type[BaseException], message: str) -> None:
 
 
 def loop_options(loop: Loop, limit: object = None) -> ir.LoopOptions:
-    """A stored context adds the settings that the nodes do not hold."""
+    """The context adds the settings that the nodes do not hold."""
     context = loop.context
     width = loop.enter.attrs.get("parallel_iterations")
     return ir.LoopOptions(

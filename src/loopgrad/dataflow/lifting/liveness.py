@@ -29,10 +29,6 @@ class Arrival(NamedTuple):
 Unit: TypeAlias = Node | Frame | Arrival
 
 
-def is_loop_variable(node: Node) -> bool:
-    return node.kind == "Merge" and any(tensor.node.kind == "NextIteration" for tensor in node.inputs)
-
-
 def check_control_node(node: Node) -> None:
     if node.kind == "Enter" and not isinstance(node.attrs.get("frame_name"), str):
         raise DataflowError(f"the Enter {node.name!r} names no frame")
@@ -119,7 +115,7 @@ class Liveness:
             tensor = unit.merge.inputs[unit.position]
             yield from () if tensor in self.frames.fed else [self._unit(tensor.node)]
         elif isinstance(unit, Node) and unit.kind == "Merge":
-            yield from () if is_loop_variable(unit) else (Arrival(unit, k) for k in range(len(unit.inputs)))
+            yield from () if unit.is_loop_merge else (Arrival(unit, k) for k in range(len(unit.inputs)))
             yield from map(self._unit, self.frames.controls(unit))
         else:
             for node in self._entries(unit):
@@ -138,7 +134,7 @@ class Liveness:
                 self._live_throughout(tensor.node, unit.merge)
             return self.of_tensor(tensor)
         if isinstance(unit, Node) and unit.kind == "Merge":
-            return self.root if is_loop_variable(unit) else self._merged(unit)
+            return self.root if unit.is_loop_merge else self._merged(unit)
         if isinstance(unit, Node) and unit.kind == "ControlTrigger":
             return self._triggered(self.guards[source] for source in self.sources(unit))
         guard: Guard | None = self.root

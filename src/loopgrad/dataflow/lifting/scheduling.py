@@ -15,7 +15,7 @@ from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.lifting.forms import NotLiftable
 from loopgrad.dataflow.lifting.frames import Frames
 from loopgrad.dataflow.lifting.guards import DEEPEST, Choice, Facts, Guard
-from loopgrad.dataflow.lifting.liveness import SWITCHES, Aliases, Arrival, Liveness, Unit, is_loop_variable
+from loopgrad.dataflow.lifting.liveness import SWITCHES, Aliases, Arrival, Liveness, Unit
 from loopgrad.dataflow.lifting.steps import Apply, Block, Branch, Deliver, Fetch, Loop, Plan, Variable, find_lifetimes
 
 # These nodes compute nothing: the steps around them say all that they mean.
@@ -128,7 +128,7 @@ class _Scheduler:
             raise NotLiftable(f"{self.frame} does not have one condition that decides on its whole body")
         [condition] = conditions
         nodes = [node for node in self.frames.members[self.frame] if node in self.guards]
-        variables = [self._variable(node, condition.pred) for node in nodes if is_loop_variable(node)]
+        variables = [self._variable(node, condition.pred) for node in nodes if node.is_loop_merge]
         exits = [node for node in self.frames.members[self.frame] if node.kind == "Exit"]
         for node in exits:
             if node not in self.guards or self.guards[node].facts != {condition.pred: 0}:

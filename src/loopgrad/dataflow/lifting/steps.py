@@ -62,13 +62,12 @@ class Loop:
 
     @property
     def context(self) -> WhileContext | None:
-        """The stored one, if there is one."""
         context = self.pred.node.context
         return context.while_context() if context else None
 
     @property
     def limit(self) -> Tensor | None:
-        """The stored context's `maximum_iterations`."""
+        """The context's `maximum_iterations`."""
         return self.context.maximum_iterations if self.context else None
 
 

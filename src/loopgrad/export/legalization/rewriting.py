@@ -36,7 +36,7 @@ class _Rewriter(ir.Copier):
         self.rules, self.changed = rules, False
 
     def emit(self, op: Op) -> Sequence[Value]:
-        with ir.placed(ir.Placement()):
+        with ir.placed(ir.Placement(xla_scope=op.placement.xla_scope)):
             outcome = self.replacement(op)
             if outcome is None:
                 return super().emit(op)

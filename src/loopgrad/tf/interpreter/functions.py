@@ -9,6 +9,7 @@ from typing import Any
 from loopgrad import ir, ops
 from loopgrad.dataflow import DataflowError, Graph, Node, Tensor
 from loopgrad.dataflow.lifting.memory import State
+from loopgrad.dataflow.recovery import settings_of
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.registry import MEANINGS, meaning
 
@@ -75,7 +76,7 @@ def while_(run: Interpreter, node: Node, *inputs: Any) -> list[Any]:
             go, state = trip(state)
     else:
         moving = [label for label, output in zip(labels, body.outputs, strict=True) if _is_computed(output)]
-        options = ir.LoopOptions(max(node.attrs.get("parallel_iterations", 10), 1), name=node.name)
+        options = ir.LoopOptions(**settings_of(node, node), name=node.name)
         state = run.memory.loop(go, state, lambda each: run.attempt(lambda: trip(each)), moving, options)
     return [state[label] for label in labels]
 

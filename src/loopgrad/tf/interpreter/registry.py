@@ -39,7 +39,7 @@ def meaning(*ops: str, outputs: tuple[str, ...] | None = (), lenient: bool = Fal
 
 
 def is_supported(node: Node) -> bool:
-    return node.kind in MEANINGS or node.op in kernels.KERNELS or node.kind in _CONTROL_FLOW
+    return node.kernel is not None or node.kind in MEANINGS or node.op in kernels.KERNELS or node.kind in _CONTROL_FLOW
 
 
 def has_outputs(node: Node) -> bool:
