@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import ast
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def _find(file: str, name: str) -> Definition:
         module = ast.parse(Path(file).read_bytes(), file)
     except (SyntaxError, ValueError) as error:
         raise LoopgradError(f"{file}: it is not valid Python: {error}") from None
+    name = unicodedata.normalize("NFKC", name)  # As the parser does with the file's names.
     functions = dict(_definitions(module, ""))
     nested = [each for each in functions if each.endswith(f".{name}")]
     if name not in functions and len(nested) != 1:
