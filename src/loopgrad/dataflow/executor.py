@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import Any
 
@@ -152,7 +152,13 @@ class Run:
         self._long.clear()
         if not self._in_pool and not self._send:
             raise DataflowError("the graph cannot finish: its nodes wait for one another, or for a loop never entered")
-        self._events.get()()
+        while True:
+            # On Windows, Ctrl-C does not end a wait.
+            try:
+                event = self._events.get(timeout=0.1)
+            except Empty:
+                continue
+            return event()
 
     def _compute_in_pool(self, step: Step, iteration: Iteration, inputs: list[Any]) -> None:
         self._events.put(partial(self._return_from_pool, step, iteration, [_compute(step, inputs)]))
