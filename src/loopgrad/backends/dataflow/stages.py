@@ -11,7 +11,8 @@ from collections.abc import Callable, Container, Sequence
 from functools import reduce
 from operator import or_
 
-from loopgrad import ir, ops
+from loopgrad import ir
+from loopgrad.analysis import costs
 from loopgrad.backends.dataflow.failures import working_uses
 from loopgrad.dataflow.lowering import relies_on_checks
 
@@ -25,15 +26,8 @@ def is_heavy(op: ir.Op) -> bool:
     """Whether it may take long. A branch that passes a large array on would have to copy it within a kernel."""
     if op.primitive is ir.loop_op:
         return True
-    if op.primitive.in_place:
-        touched: Sequence[ir.Value] = op.operands[1:]
-    elif op.primitive in (ops.read, ops.gather, ops.check, ir.dim_op):
-        touched = op.results
-    else:
-        touched = (*op.operands, *op.results)
-    sizes = [ir.static_size(value.shape) for value in touched]
     inner = (each for region in op.regions for each in region.ops)
-    return any(size is None or size >= FEW_ELEMENTS for size in sizes) or any(map(is_heavy, inner))
+    return not costs.touches_at_most(op, FEW_ELEMENTS - 1) or any(map(is_heavy, inner))
 
 
 def assign_stages(
