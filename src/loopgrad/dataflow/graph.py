@@ -126,10 +126,8 @@ class Graph:
     for their effects. `revision` grows with every change to a node or to a context's settings.
     """
 
-    revision = 0
-
     def __init__(self, name: str = "graph") -> None:
-        self.name = name
+        self.name, self.revision = name, 0
         self.nodes: dict[str, Node] = watched({}, self)
         self.contexts: list[ControlFlowContext] = []
         self.inputs: list[Tensor] = []

@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from loopgrad.tf import staged  # noqa: F401
 from loopgrad.tf.errors import ModelError, UnsupportedModelError
 from loopgrad.tf.model import Model, load
 from loopgrad.tf.programs import NotLiftedWarning
@@ -15,7 +16,7 @@ __all__ = ["Model", "ModelError", "NotLiftedWarning", "UnsupportedModelError", "
 
 
 def __getattr__(name: str) -> Any:
-    """Only exporting needs the Python front end."""
+    """Only exporting needs the models of NumPy's functions."""
     if name != "export":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.exporting").export

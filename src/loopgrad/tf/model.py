@@ -60,7 +60,7 @@ class Model:
                 forget_legacy_scalars([node for node in self.graph.nodes.values() if node.op == "Placeholder"])
             library = self.graph.library
             self._source = Source(self.graph, library, Weights(self.graph, library, meta, checkpoint))
-            self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, file)
+            self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, self._source)
         self._endpoints = Endpoints(self.graph, self.signatures)
         self._runners: dict[Any, Runner] = {}
         self._loaded_revision = self._compiled_revision = self.graph.revision

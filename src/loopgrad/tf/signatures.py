@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad import protos
 from loopgrad.tf.errors import ModelError
+from loopgrad.tf.tracing import Source
 from loopgrad.tf.weights import UnknownName
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -24,18 +25,22 @@ class Signature:
     outputs: dict[str, str]
     _defaults: Mapping[str, protos.Message] = field(repr=False)
     _run: Callable[..., Any] = field(repr=False)
-    _file: object = field(repr=False)
+    source: Source = field(repr=False)
 
     def __call__(self, /, *args: Any, **named: Any) -> dict[str, np.ndarray]:
+        return dict(zip(self.outputs, self._run(list(self.outputs.values()), self.feeds(args, named)), strict=True))
+
+    def feeds(self, args: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
+        """A call's arguments and the defaults, by the names of their tensors."""
         if len(args) == 1 and len(self.inputs) == 1 and not named:
             named, args = dict.fromkeys(self.inputs, args[0]), ()
         defaults = {key: protos.from_tensor_proto(proto) for key, proto in self._defaults.items() if key not in named}
         if args or (named | defaults).keys() != self.inputs.keys():
             given = ", ".join([*named, *["an input by position"] * len(args)]) or "none"
             expected = ", ".join(self.inputs) or "no inputs"
-            raise ModelError(f"{self._file}: the signature {self.name!r} takes {expected}, and is given {given}")
-        feeds = {self.inputs[key]: value for key, value in sorted((named | defaults).items())}
-        return dict(zip(self.outputs, self._run(list(self.outputs.values()), feeds), strict=True))
+            file = self.source.graph.name
+            raise ModelError(f"{file}: the signature {self.name!r} takes {expected}, and is given {given}")
+        return {self.inputs[key]: value for key, value in sorted((named | defaults).items())}
 
 
 class _Signatures(dict[str, Signature]):
@@ -46,14 +51,14 @@ class _Signatures(dict[str, Signature]):
         raise UnknownName(f"{self.file}: it has no signature {name!r}; {known}")
 
 
-def read_signatures(meta: protos.Message, run: Callable[..., Any], file: object) -> Mapping[str, Signature]:
+def read_signatures(meta: protos.Message, run: Callable[..., Any], source: Source) -> Mapping[str, Signature]:
     """Those whose names begin with two underscores are TensorFlow's own, for initialising."""
     signatures = _Signatures(
-        (name, Signature(name, _tensors(each.inputs), _tensors(each.outputs), each.defaults, run, file))
+        (name, Signature(name, _tensors(each.inputs), _tensors(each.outputs), each.defaults, run, source))
         for name, each in sorted(meta.signature_def.items())
         if not name.startswith("__")
     )
-    signatures.file = file
+    signatures.file = source.graph.name
     return signatures
 
 

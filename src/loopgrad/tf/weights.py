@@ -39,7 +39,6 @@ class Weights:
         self.nodes = {variable_name(node): node for node in graph.nodes.values() if is_variable(node)}
         self.values: dict[str, np.ndarray] = {}
         self._checkpoint = checkpoint
-        self._changed: set[str] = set()
         self._places = _places(graph, library, meta, checkpoint) if self.nodes else {}
         for name, node in self.nodes.items():
             place = self._places.setdefault(name, _Place(name))
@@ -47,6 +46,7 @@ class Weights:
                 self.values[name] = self._read(node, place)
         if checkpoint and self.nodes and not self.values:
             raise DataflowError(f"the checkpoint {checkpoint.prefix} holds none of its variables")
+        self._stored = dict(self.values)
 
     def add_variables(self, graph: Graph) -> None:
         """Take in those that an edit has added."""
@@ -58,15 +58,14 @@ class Weights:
         for name, value in values.items():
             self.values[name] = np.array(value, order="C")
             self.values[name].flags.writeable = False
-            self._changed.add(name)
 
     def checkpoint(self) -> Checkpoint:
         """The one that was loaded, with all that it holds, brought up to date."""
-        for name in sorted(self._changed):
+        for name in sorted(name for name, value in self.values.items() if value is not self._stored.get(name)):
             key, region = self._places[name]
             is_part = region and self._checkpoint.has_numbers(key)
             self._checkpoint.write(key if is_part or not region else name, region if is_part else (), self.values[name])
-        self._changed.clear()
+        self._stored = dict(self.values)
         return self._checkpoint
 
     def _read(self, node: Node, place: _Place) -> np.ndarray:
@@ -98,7 +97,9 @@ class Variables(MutableMapping[str, np.ndarray]):
         if name not in self._weights.values:
             self._node(name)
             raise UnknownName(f"{self._file}: the variable {name!r} has no value")
-        return self._weights.values[name]
+        value = self._weights.values[name].view()
+        value.flags.writeable = False
+        return value
 
     def __setitem__(self, name: str, value: Any) -> None:
         """An array must have the variable's dtype. Python's numbers are converted, as feeds are."""
