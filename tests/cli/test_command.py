@@ -35,6 +35,13 @@ def test_the_version_is_the_packages():
     assert printed == f"loopgrad {importlib.metadata.version('loopgrad')}\n"
 
 
+def test_cfg_finds_a_name_that_the_parser_normalises(loopgrad, tmp_path):
+    name = "mean_\N{MICRO SIGN}"
+    (tmp_path / "units.py").write_text(f"def {name}(x):\n    return x / 7\n", encoding="utf-8")
+    status, dot, _ = loopgrad("cfg", f"{tmp_path}/units.py:{name}")
+    assert status == 0 and "x / 7" in dot
+
+
 def test_cfg_draws_a_method_without_running_its_file(loopgrad, tmp_path):
     (tmp_path / "solver.py").write_text(SOLVER)
     status, dot, _ = loopgrad("cfg", f"{tmp_path}/solver.py:step")

@@ -78,8 +78,23 @@ class Analysis:
 
     def definitions(self, statement: ast.AST, name: str) -> list[ast.AST]:
         """The syntax that may have given `name` the value it has when this statement starts, in source order."""
+        return self._reaching(self._start(statement), name)
+
+    def lines_assigning(self, read: ast.Name) -> list[int]:
+        """The lines that may have given a local name the value which this use of it reads."""
+        node = self._readers.get(read) if read.id in self.locals else None
+        sites = self._reaching(node, read.id) if node else ()
+        return sorted({next(each.lineno for each in ast.walk(site) if hasattr(each, "lineno")) for site in sites})
+
+    @cached_property
+    def _readers(self) -> dict[ast.AST, Node]:
+        return {
+            each: node for key, node in self._graph.index.items() if isinstance(key, ast.AST) for each in ast.walk(key)
+        }
+
+    def _reaching(self, node: Node, name: str) -> list[ast.AST]:
         solved = self._definitions
-        reaching = solved.reaching[self._start(statement)] & solved.of_name[name]
+        reaching = solved.reaching[node] & solved.of_name[name]
         sites = (solved.sites[bit] for bit in _set_bits(reaching))
         return [site.of if isinstance(site, Mark) else site for site in sites if isinstance(site, Mark | ast.AST)]
 

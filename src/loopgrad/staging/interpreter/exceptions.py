@@ -17,7 +17,7 @@ from loopgrad.staging.boundary import effects
 from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import HALT, Exit, Path
-from loopgrad.staging.objects.exceptions import Raised
+from loopgrad.staging.objects.exceptions import Note, Raised
 from loopgrad.staging.objects.strings import Text, joined
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Rebuilding, Structure
@@ -46,7 +46,9 @@ class Raise(ops.Failure):
 def with_message(stager: Stager, kind: type[BaseException], message: tuple[Any, ...]) -> Raised:
     if kind is UnsupportedError:
         message = (stager.where(), *message)
-    return Raised(kind, (Text.of(stager, joined, *message),), source=ir.current_source())
+    text = Text.of(stager, joined, *(part for part in message if type(part) is not Note))
+    notes = tuple(str(part) for part in message if type(part) is Note)
+    return Raised(kind, (text,), source=ir.current_source(), notes=notes)
 
 
 def _is_caught(stager: Stager, kind: type[BaseException]) -> bool:

@@ -15,6 +15,7 @@ from loopgrad.staging.interpreter.stager import Stager, stages
 from loopgrad.staging.objects import dicts, lists, sequences
 from loopgrad.staging.objects.classes import Super
 from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects.exceptions import Note
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.objects.strings import Text, joined
 from loopgrad.staging.protocol import operations
@@ -25,6 +26,7 @@ from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag, flag
 from loopgrad.staging.values.frames import Closure, FunctionNode, code_of
 from loopgrad.staging.values.heap import UNBOUND
+from loopgrad.staging.values.objects import TaggedUnion
 from loopgrad.staging.values.scalars import boolean, number
 
 CONVERSIONS: dict[int, Callable[[Any], Any]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
@@ -89,11 +91,19 @@ def _name(stager: Stager, node: ast.Name) -> Any:
         return value
     stager.mark(node)
     if variable.frame is stager.frame:
-        unbound = f"cannot access local variable '{node.id}' where it is not associated with a value"
-        return operations.bound(stager, value, UnboundLocalError, unbound)
+        return _local(stager, node, value)
     if value is UNBOUND and stager.frame.enclosing(node.id) is None:
         value = vars(builtins).get(node.id, UNBOUND)
     return operations.bound(stager, value, NameError, f"name '{node.id}' is not defined")
+
+
+def _local(stager: Stager, node: ast.Name, value: Any) -> Any:
+    """If the variable may be unbound, its error names the definitions that reach this use."""
+    options = value.options if type(value) is TaggedUnion else [value]
+    lines = stager.frame.code.analysis.lines_assigning(node) if any(each is UNBOUND for each in options) else []
+    notes = [Note(f"`{node.id}` gets its value from line {' or line '.join(map(str, lines))}.")] if lines else []
+    unbound = f"cannot access local variable '{node.id}' where it is not associated with a value"
+    return operations.bound(stager, value, UnboundLocalError, unbound, *notes)
 
 
 @stages(ast.BoolOp)

@@ -15,22 +15,29 @@ from loopgrad.staging.protocol.kinds import serves
 from loopgrad.staging.values.objects import Record
 
 
+class Note(str):
+    """A part of a message that a traceback shows below it, so that the error's own text stays CPython's."""
+
+
 @dataclass(frozen=True, eq=False)
 class Raised(Record):
     """An exception. It has a source once it has been raised."""
 
-    static = ("python_type", "names", "source")
+    static = ("python_type", "names", "source", "notes")
     python_type: type[BaseException] = field()  # type: ignore[misc]
     args: tuple[Any, ...]
     names: tuple[str, ...] = ()
     keywords: tuple[Any, ...] = ()
     source: ir.Source | None = None
     cause: Any = None
+    notes: tuple[str, ...] = ()
 
     def realized(self) -> BaseException:
         error = self.python_type(*self.args, **dict(zip(self.names, self.keywords, strict=True)))
         if self.cause is not None:
             error.__cause__ = self.cause
+        for note in self.notes:
+            error.add_note(note)
         return error.with_traceback(traceback_to(self.source))
 
 

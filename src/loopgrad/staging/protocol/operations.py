@@ -54,16 +54,16 @@ def settle(cx: Context, use: Callable[..., Any], *values: Any) -> Any:
     return cx.split(still_open[0], lambda _: settle(cx, use, *values)) if still_open else use(*given)
 
 
-def bound(cx: Context, value: Any, error: type[Exception], message: str) -> Any:
+def bound(cx: Context, value: Any, error: type[Exception], *message: str) -> Any:
     """The value of a variable or an attribute. The program raises `error` where it has none."""
     value = cx.usable(value)
     if type(value) is TaggedUnion:
         for position, option in cx.options(value):
             if option is UNBOUND:
-                cx.check(~ops.eq(value.tag, position), error, (message,))
+                cx.check(~ops.eq(value.tag, position), error, message)
                 return cx.usable(value)
     if value is UNBOUND:
-        cx.throw(error, (message,))
+        cx.throw(error, message)
     return value
 
 
