@@ -232,7 +232,7 @@ def test_a_short_loop_gets_a_version_with_no_checks():
         return total_over(n, lambda i: abs(at(a, start + i)))
 
     fast, slow = passes.scalarize(ir.trace_graph(function, [VECTOR, INT, INT])).outputs[0].op.regions
-    assert [op.primitive.name for op in fast.walk()] == ["while", "add", "read", "abs", "add"]
+    assert [op.primitive.name for op in fast.ops[0].regions[0].ops] == ["add", "read", "abs", "mul", "add", "add"]
     assert ops.check in [op.primitive for op in slow.walk()]
 
 
@@ -255,7 +255,8 @@ def test_a_sum_into_one_place_of_an_array_is_a_scalar_in_the_loop():
 
         return ir.loop(body, [b], count=a.shape[0]).final
 
-    assert names(function, [VECTOR, VECTOR], passes.scalarize) == ["while", "read", "sub", "cond", "accumulate"]
+    guarded_sum = ["while", "read", "mul", "sub", "sub", "isfinite", "mul", "select"]
+    assert names(function, [VECTOR, VECTOR], passes.scalarize) == [*guarded_sum, "cond", "accumulate"]
 
 
 def test_the_pass_that_breaks_a_graph_is_named():

@@ -121,7 +121,15 @@ def endless_on_arrays(x, n):
     return grid.sum()
 
 
-@pytest.mark.parametrize("function", [endless_while, endless_count, endless_inner_loop, endless_on_arrays])
+def endless_kernel(x, n):
+    points = np.arange(1 + n * 10**6) * x
+    return np.sin(np.subtract.outer(points, points)).sum()
+
+
+ENDLESS = [endless_while, endless_count, endless_inner_loop, endless_on_arrays, endless_kernel]
+
+
+@pytest.mark.parametrize("function", ENDLESS)
 def test_ctrl_c_stops_an_endless_loop_and_the_function_still_works(function):
     compiled = lg.jit(function)
     before = compiled(0.5, 0)

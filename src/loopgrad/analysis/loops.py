@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.analysis.dependence import Reduction, follow_carry
 from loopgrad.analysis.facts import ORDERS
 from loopgrad.analysis.flow import Flow
@@ -167,6 +168,16 @@ def gains_from_unrolling(loop: Loop, count: int) -> bool:
             return True
         moving.update(result for result in op.results if result.dtype.kind in "bi" and not result.shape)
     return False
+
+
+def suits_vectors(loop: Loop) -> bool:
+    """Whether a loop is so plain that a code generator may take several trips at once, and so reorder its sums."""
+    inner = loop.body.walk()
+    return loop.is_counted and not any(op.primitive.repeats or op.primitive.effect or costs.is_slow(op) for op in inner)
+
+
+def is_float_total(carried: Value) -> bool:
+    return not carried.shape and carried.dtype.char in "fd"
 
 
 def is_small(x: Value, limit: int) -> bool:

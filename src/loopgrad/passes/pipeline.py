@@ -11,6 +11,7 @@ from loopgrad.ir import Region
 from loopgrad.passes.calls import without_calls
 from loopgrad.passes.factoring import factored
 from loopgrad.passes.finalization import finalize
+from loopgrad.passes.overflow import SumGuard
 from loopgrad.passes.promotion import ScalarPromoter
 from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.scalarization.scalars import Scalarizer
@@ -71,6 +72,11 @@ def _promoted(region: Region, target: Target) -> Region:
     return promoter.region(region) if promoter.promotions else region
 
 
+def _guarded(region: Region, target: Target) -> Region:
+    guard = SumGuard(region)
+    return guard.region(region) if guard.totals else region
+
+
 SIMPLIFICATION, PRUNING = Pass("simplification", _simplified, tidies=True), Pass("pruning", _pruned, tidies=True)
 INLINING = Pass("inlining", lambda region, target: without_calls(region))
 FACTORING = Pass("factoring", lambda region, target: factored(region))
@@ -87,6 +93,7 @@ FOR_REGISTERS = (
     Pass("versioning", _versioned),
     Pass("scalar promotion", _promoted),
     *TIDYING,
+    Pass("overflow guards", _guarded),
 )
 
 

@@ -8,6 +8,7 @@ from enum import Enum, auto
 
 from loopgrad import ir, ops
 from loopgrad.analysis.liveness import Liveness
+from loopgrad.analysis.loops import is_float_total, suits_vectors
 from loopgrad.ir import Loop, Op, Region
 
 
@@ -24,8 +25,10 @@ class Rounding(Enum):
 
 
 def reorderable(graph: ir.Graph) -> set[Op]:
+    """Outside derivatives, these are among the sums that `passes.overflow` guards."""
     loops = (Loop.of(op) for op in graph.body.walk() if op.primitive is ir.loop_op)
-    return {op for loop in loops for op in _accumulations(loop)}
+    free = (loop for loop in loops if loop.options.reverses is not None or suits_vectors(loop))
+    return {op for loop in free for op in _accumulations(loop)}
 
 
 def _accumulations(loop: Loop) -> list[Op]:
@@ -35,7 +38,7 @@ def _accumulations(loop: Loop) -> list[Op]:
     found = []
     for total, last in zip(loop.carry, loop.next, strict=True):
         chain = []
-        while not total.shape and total.dtype.kind == "f" and uses[total] == 1 and total in users:
+        while is_float_total(total) and uses[total] == 1 and total in users:
             op = users[total]
             if not (op.primitive is ops.add or (op.primitive is ops.sub and op.args[0] is total)):
                 break

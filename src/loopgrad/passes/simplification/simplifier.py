@@ -16,14 +16,12 @@ from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.ops.integers import affine
 from loopgrad.passes import branches
+from loopgrad.passes.overflow import SUM_SCALE
 from loopgrad.passes.pruning import LiveCopier, replaced
 from loopgrad.passes.simplification.counters import counter_bounds
 from loopgrad.passes.simplification.forwarding import Knowledge, forwarding, settled
 from loopgrad.passes.simplification.hoisting import Entry, Hoister, has_heavy_invariant
 from loopgrad.passes.simplification.identities import before_broadcast, identities, simplified
-
-# No vector is long enough for its sum to overflow once it is multiplied by this.
-SUM_SCALE = 2.0**-48
 
 
 class Simplifier(LiveCopier):
