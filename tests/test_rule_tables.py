@@ -4,6 +4,8 @@ import pytest
 
 import loopgrad as lg
 from loopgrad import ir, ops
+from loopgrad.codegen.llvm.scalars import complexes, reals
+from loopgrad.codegen.plan import regions
 from loopgrad.export.onnx import nodes as onnx_nodes
 from loopgrad.ops import scipy_functions
 from loopgrad.tf.exporting import nodes as tf_nodes
@@ -20,6 +22,17 @@ CALLS_TO_PYTHON = {"callback", "host_call"}
 def exported(nodes):
     methods = {name.removeprefix("emit_") for name in dir(nodes.Nodes) if name.startswith("emit_")}
     return {*nodes.ELEMENTWISE, *nodes.LOGIC, *methods, *(primitive.name for primitive in nodes.EXPANSIONS), *STRUCTURE}
+
+
+def test_native():
+    others = [each for each in ir.graph.PRIMITIVES.values() if not isinstance(each, ops.Elementwise)]
+    assert {each.name for each in others if each not in regions.RULES} == {"dim", *FINALIZED_AWAY, *TRANSPOSED_AWAY}
+
+
+def test_native_scalars():
+    tables = reals.BOOLEAN, reals.SIGNED, reals.FLOAT, complexes.COMPLEX
+    elementwise = {name for name, each in ir.graph.PRIMITIVES.items() if isinstance(each, ops.Elementwise)}
+    assert elementwise - set().union(*tables) == {"select", "convert", "complex"}
 
 
 def test_tensorflow():

@@ -89,3 +89,17 @@ def test_a_table_is_not_stored_for_the_cells_that_are_read():
         return table[-1, -1]
 
     assert [stack.count(",") for stack in stacks(fill, X)] == [0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits the address space")
+def test_a_tape_that_outgrows_the_memory_names_the_way_out():
+    resource, psutil = pytest.importorskip("resource"), pytest.importorskip("psutil")
+    gradient, x, limits = lg.grad(drift), np.linspace(0.0, 1.0, 1000), resource.getrlimit(resource.RLIMIT_AS)
+    before = gradient(x, 10)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (100 << 20), limits[1]))
+    try:
+        with pytest.raises(MemoryError, match="memory_limit"):
+            gradient(x, 10**7)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+    np.testing.assert_array_equal(gradient(x, 10), before)

@@ -13,6 +13,10 @@ from loopgrad.target import Target
 USUAL_LENGTH, USUAL_TRIPS = 64, 16
 # The most cycles of a quick op, such as a sum, and of a division or a root. Whatever takes more is slow.
 QUICK, DIVISION = 2, 8
+# To load a vector: from an array that is walked, from one that is read again and again, and lane by lane.
+STREAMED, REPEATED, GATHERED = 2.0, 0.25, 6.0
+# To read or write one element, as SIMD lanes do one after another.
+MEMORY_OP = 4
 # More lanes would too often wait for the slowest among them.
 MOST_LANES = 8
 
@@ -84,3 +88,17 @@ def op_cycles(op: Op, target: Target) -> int:
         a, b = op.args
         return elements(a) * (length(b.shape[-1]) if b.ndim > 1 else 1) // width + 1
     return per_element(op) * -(-max(map(elements, touched(op)), default=1) // width)
+
+
+def arithmetic_and_memory(region: Region) -> tuple[int, int]:
+    """The cycles of scalar code that lanes would share, and those that they would spend one by one."""
+    arithmetic = memory = 0
+    for op in region.ops:
+        weight = USUAL_TRIPS if op.primitive.repeats else 1
+        for inner in map(arithmetic_and_memory, op.regions):
+            arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
+        if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
+            arithmetic += op.primitive.cycles
+        elif op.primitive is ops.read or op.primitive.in_place:
+            memory += MEMORY_OP
+    return arithmetic, memory

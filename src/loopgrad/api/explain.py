@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from loopgrad import ir, ops, passes
+from loopgrad.analysis.dependence import independence
 from loopgrad.analysis.flow import Flow, reachable
-from loopgrad.analysis.independence import independence
 from loopgrad.analysis.loops import SMALL_ARRAY, is_small
 from loopgrad.autodiff.sweeps.tape import TAPE
 from loopgrad.codegen import cpu

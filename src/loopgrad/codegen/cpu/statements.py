@@ -8,13 +8,14 @@ from typing import Any
 from loopgrad import ir
 from loopgrad.codegen.cpu import slots
 from loopgrad.codegen.cpu.functions import CELL, Function, Task, cell
-from loopgrad.codegen.cpu.nests import write_nest
 from loopgrad.codegen.cpu.scans import write_scan
 from loopgrad.codegen.llvm import scalars
+from loopgrad.codegen.llvm.frames import type_of
 from loopgrad.codegen.llvm.lanes import Lanes
+from loopgrad.codegen.llvm.nests import write_nest
 from loopgrad.codegen.llvm.symbols import F64, I8, I64, PTR, vector
-from loopgrad.codegen.llvm.terms import Term, Variable, llvm_type
-from loopgrad.codegen.plan.buffers import Buffer, Storage
+from loopgrad.codegen.llvm.terms import Term, Variable
+from loopgrad.codegen.plan.buffers import Storage
 from loopgrad.codegen.plan.indices import limit
 from loopgrad.codegen.plan.kernels import Scan
 from loopgrad.codegen.plan.rounding import Rounding
@@ -33,14 +34,11 @@ from loopgrad.codegen.plan.statements import (
     HostCall,
     Let,
     Loop,
-    Name,
     Put,
     ReadAhead,
     Statement,
 )
 from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site, linalg
-
-STACK_ALIGNMENT = 32
 
 
 def write_block(function: Function, block: Block) -> None:
@@ -51,10 +49,6 @@ def write_block(function: Function, block: Block) -> None:
 @functools.singledispatch
 def write(statement: Statement, function: Function) -> None:
     raise TypeError(f"a {type(statement).__name__} has to be scheduled before it is written")
-
-
-def _type_of(name: Name) -> str:
-    return PTR if isinstance(name, Buffer) else llvm_type(name.dtype)
 
 
 @write.register
@@ -89,7 +83,7 @@ def _put(put: Put, function: Function) -> None:
 
 @write.register
 def _nest(nest: Nest, function: Function) -> None:
-    write_nest(function, nest)
+    write_nest(function, nest, functools.partial(function.spend, poll=True))
 
 
 @write.register
@@ -101,7 +95,8 @@ def _scan(scan: Scan, function: Function) -> None:
 def _allocate(allocate: Allocate, function: Function) -> None:
     if allocate.buffer.storage is Storage.STACK:
         assert isinstance(allocate.bytes, int)
-        address = function.code.array(I8, max(allocate.bytes, 1), STACK_ALIGNMENT).to(PTR)
+        alignment = function.code.fn.module.target.vector_bytes
+        address = function.code.array(I8, max(allocate.bytes, 1), alignment).to(PTR)
     else:
         address = function.code.call("lg_alloc", function.context, function.value(allocate.bytes))
         function.require(address.compare("ne", None), NO_MEMORY)
@@ -174,7 +169,7 @@ def _spend(spend: Spend, function: Function) -> None:
 
 @write.register
 def _branch(branch: Branch, function: Function) -> None:
-    variables = [Variable(function.code.array(_type_of(phi.result))) for phi in branch.phis]
+    variables = [Variable(function.code.array(type_of(phi.result))) for phi in branch.phis]
     for holds in function.code.either(function.value(branch.condition)):
         with function.nested():
             write_block(function, branch.then if holds else branch.otherwise)
@@ -228,7 +223,7 @@ def _chunks(chunks: Chunks, function: Function) -> None:
     task.bind(chunks.index, chunk := task.params[1])
     write_block(task, chunks.body)
     for column, name in enumerate(chunks.results):
-        cell(task.value(table), chunk * len(chunks.results) + column, _type_of(name)).store(task.value(name))
+        cell(task.value(table), chunk * len(chunks.results) + column, type_of(name)).store(task.value(name))
     task.launch(chunks.count)
 
 
@@ -236,4 +231,4 @@ def _chunks(chunks: Chunks, function: Function) -> None:
 def _collect(collect: Collect, function: Function) -> None:
     table, row = function.value(collect.chunks.table), function.value(collect.chunk * len(collect.results))
     for column, name in enumerate(collect.results):
-        function.bind(name, cell(table, row + column, _type_of(name)).load())
+        function.bind(name, cell(table, row + column, type_of(name)).load())

@@ -29,6 +29,10 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
+def type_of(name: Name) -> str:
+    return PTR if isinstance(name, Buffer) else llvm_type(name.dtype)
+
+
 class Frame:
     """A formula is written where it is first needed, and is known from there to the end of the `nested` block."""
 

@@ -14,12 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.analysis.costs import GATHERED, REPEATED, STREAMED
 from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Int, Scalar, is_product
 from loopgrad.codegen.plan.overlap import Part
-
-# Rough cycles for a vector of elements.
-STREAMED, REPEATED, GATHERED = 2.0, 0.25, 6.0
 
 
 @dataclass(frozen=True, eq=False)

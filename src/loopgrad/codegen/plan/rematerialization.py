@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from loopgrad import ir, ops
+from loopgrad.analysis import costs
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Applied, Node, Stored
 from loopgrad.ir import Value
@@ -27,7 +28,7 @@ def cheaper_to_recompute(loop: ir.Loop, expressions: Mapping[Value, Node], targe
     def is_candidate(value: Value, node: Node) -> bool:
         size = ir.static_size(value.shape)
         is_large = size is None or size * value.dtype.itemsize > target.level_1_bytes
-        return is_large and value not in whole and all(each.own_cost <= arrays.STREAMED for each in node.nodes)
+        return is_large and value not in whole and all(each.own_cost <= costs.STREAMED for each in node.nodes)
 
     candidates = {value: node for value, node in expressions.items() if is_candidate(value, node)}
     nodes = arrays.distinct_nodes(candidates.values())

@@ -284,5 +284,5 @@ def lg_enter(c: Code, program: Items, args: Pointer, count: Term) -> Any:
     with c.when(status != OK):
         c.call(_restore_error, *error)
         with c.when(is_null(error[0])):
-            c.call(_no_memory)
+            c.call(call_method, program.items[1], c.string("run_out_of_memory"), None)
     return results.value

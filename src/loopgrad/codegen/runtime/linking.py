@@ -68,8 +68,8 @@ def _write_value(address: int, array: np.ndarray) -> None:
 class Host:
     """What a program asks of Python. It also keeps alive all that the program's plan points to."""
 
-    def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object) -> None:
-        self.inputs, self.sites, self.kept = inputs, sites, kept
+    def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object, advice: str | None) -> None:
+        self.inputs, self.sites, self.kept, self.advice = inputs, sites, kept, advice
         self._answers: dict[int, list[np.ndarray]] = {}
 
     def conform(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -97,6 +97,9 @@ class Host:
         """Python runs the handlers of pending signals on its way into this."""
         stopping.poll()
         return 1
+
+    def run_out_of_memory(self) -> None:
+        raise MemoryError(self.advice or "out of memory in compiled code")
 
     def locate(self, name: int, *unused: int) -> int:
         return toolchain.address_of(ctypes.string_at(name).decode())
@@ -149,8 +152,12 @@ def link(
     sites: Sequence[Site] = (),
     bound: Sequence[np.ndarray] = (),
     brief: bool = False,
+    advice: str | None = None,
 ) -> Callable[..., tuple[Any, ...]]:
-    """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL."""
+    """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL.
+
+    `advice` is what its `MemoryError` says.
+    """
     loaded = toolchain.load(code, ["main"])
     inputs, outputs = _canonical(inputs), _canonical(outputs)
     bound = [np.require(array, requirements=["C", "ALIGNED"]) for array in bound]
@@ -159,5 +166,5 @@ def link(
     slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
     header = [loaded["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
     words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]
-    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (loaded, bound))
+    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (loaded, bound), advice)
     return _new_builtin(ctypes.addressof(_definition()), program, None)

@@ -24,8 +24,8 @@ from loopgrad.target import Target
 MOST_OPS = 2500
 # Stacks are read lane by lane, and in a longer trip the registers run out as well. Then little is gained.
 MOST_OPS_WITH_STACKS = 250
-# Rough cycles, by which arithmetic is weighed against the reads and writes that lanes make one by one.
-MEMORY_OP, LEAST_WORK = 4, 30
+# Rough cycles of arithmetic in a trip that is worth lanes.
+LEAST_WORK = 30
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _serial(value: Value) -> int:
 def _plan(loop: Loop, width: int) -> _Plan | None:
     if not loop.is_counted or loop.options.swap_memory or loop.count is None or ir.bounds(loop.count)[1] < width:
         return None
-    arithmetic, memory = _costs(loop.body)
+    arithmetic, memory = costs.arithmetic_and_memory(loop.body)
     if arithmetic < max(LEAST_WORK, memory):
         return None
     flow = Flow(loop.body)
@@ -146,19 +146,6 @@ def _plan(loop: Loop, width: int) -> _Plan | None:
         return None
     fits = all(_runs_in_lanes(op, loop, carried, stacks) for op in flow.ops) and _are_private(loop, flow, stacks)
     return _Plan(flow, chains, promotions) if fits else None
-
-
-def _costs(region: Region) -> tuple[int, int]:
-    arithmetic = memory = 0
-    for op in region.ops:
-        weight = costs.USUAL_TRIPS if op.primitive.repeats else 1
-        for inner in map(_costs, op.regions):
-            arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
-        if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
-            arithmetic += op.primitive.cycles
-        elif op.primitive is ops.read or op.primitive.in_place:
-            memory += MEMORY_OP
-    return arithmetic, memory
 
 
 def _runs_in_lanes(op: Op, loop: Loop, carried: set[Value], stacks: dict[Value, Value]) -> bool:

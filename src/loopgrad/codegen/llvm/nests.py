@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from loopgrad.codegen.cpu.functions import Function
+from loopgrad.codegen.llvm.frames import Frame
 from loopgrad.codegen.llvm.lanes import Lanes, combine
 from loopgrad.codegen.llvm.terms import Term, llvm_type
 from loopgrad.codegen.plan import arrays
@@ -29,14 +29,14 @@ class _Total:
     A long pairwise sum is taken in blocks, which are added up with Kahan's compensation.
     """
 
-    def __init__(self, function: Function, store: Store, width: int, shape: Sequence[Int]) -> None:
+    def __init__(self, frame: Frame, store: Store, width: int, shape: Sequence[Int]) -> None:
         assert store.kind is not None
         self.store, dtype = store, store.source.dtype
-        self.identity = function.code.constant(arrays.identity(store.kind, dtype).scalar, llvm_type(dtype, width))
+        self.identity = frame.code.constant(arrays.identity(store.kind, dtype).scalar, llvm_type(dtype, width))
         steps = limit(size([*shape[:-1], -(-limit(shape[-1]) // width)]))
         self.is_compensated = store.rounding is Rounding.PAIRWISE and steps > PLAIN_TERMS
-        self.recent = function.code.variable(self.identity)
-        self.earlier = function.code.variable(self.identity) if self.is_compensated else self.recent
+        self.recent = frame.code.variable(self.identity)
+        self.earlier = frame.code.variable(self.identity) if self.is_compensated else self.recent
 
     def add(self, lanes: Lanes, term: Term) -> None:
         term = term if lanes.active is None else lanes.mask.select(term, self.identity)
@@ -60,39 +60,40 @@ class _Total:
 Totals: TypeAlias = Sequence[_Total | None]
 
 
-def write_nest(function: Function, nest: Nest) -> None:
+def write_nest(frame: Frame, nest: Nest, poll: Callable[[Int], None] | None = None) -> None:
+    """`poll` counts so many cycles and looks for Ctrl-C."""
     if nest.kernel.shape:
-        _Writer(function, nest).walk(nest.kernel, [None] * len(nest.kernel.stores))
+        _Writer(frame, nest, poll).walk(nest.kernel, [None] * len(nest.kernel.stores))
     else:
-        Lanes(function).run(nest.kernel.stores)
+        Lanes(frame).run(nest.kernel.stores)
 
 
 class _Writer:
-    def __init__(self, function: Function, nest: Nest) -> None:
-        self.function, self.nest = function, nest
+    def __init__(self, frame: Frame, nest: Nest, poll: Callable[[Int], None] | None) -> None:
+        self.frame, self.nest, self.poll = frame, nest, poll
 
     def walk(self, kernel: Kernel, outer: Totals) -> None:
         """The loops over the axes that are left. A store that reduces them all gets a total."""
-        function = self.function
-        function.prepare([*kernel.scalars, *kernel.views])
+        frame = self.frame
+        frame.prepare([*kernel.scalars, *kernel.views])
         totals = [
-            _Total(function, store, self.nest.width, kernel.shape) if not total and _is_total(kernel, store) else total
+            _Total(frame, store, self.nest.width, kernel.shape) if not total and _is_total(kernel, store) else total
             for store, total in zip(kernel.stores, outer, strict=True)
         ]
         if len(kernel.shape) > 1:
             self._rows(kernel, totals)
-        elif not _moved_as_bytes(function, kernel):
+        elif not _moved_as_bytes(frame, kernel):
             self._row(kernel, totals)
         for total in totals:
             if total and total not in outer:
-                Lanes(function).write(total.store, total.folded())
+                Lanes(frame).write(total.store, total.folded())
 
     def _rows(self, kernel: Kernel, totals: Totals) -> None:
         length, rank = kernel.shape[0], len(kernel.shape)
         done: Int = 0
         for rows in dict.fromkeys([self.nest.rows if rank == 2 else 1, 1]):
             stop = round_down(length, rows)
-            for first in self.function.counting(done, stop, rows, self.nest.unroll):
+            for first in self.frame.counting(done, stop, rows, self.nest.unroll):
                 self.walk(*_tile(kernel, totals, first, rows))
                 if rank == 2:
                     for total in _compensated(totals):
@@ -101,27 +102,27 @@ class _Writer:
             done = stop
 
     def _row(self, kernel: Kernel, totals: Totals) -> None:
-        function, (length,), width = self.function, kernel.shape, self.nest.width
+        frame, (length,), width = self.frame, kernel.shape, self.nest.width
         done = round_down(length, width) if limit(length) >= width else 0
-        for index in function.counting(0, done, width, self.nest.unroll):
-            _step(Lanes(function, width, index), kernel.stores, totals)
+        for index in frame.counting(0, done, width, self.nest.unroll):
+            _step(Lanes(frame, width, index), kernel.stores, totals)
             if _compensated(totals) and limit(length) > PLAIN_TERMS * width:
                 last = (PLAIN_TERMS - 1) * width
-                with function.code.when(function.value(index) & last == last, rarely=True):
+                with frame.code.when(frame.value(index) & last == last, rarely=True):
                     for total in _compensated(totals):
                         total.end_block()
             self._poll(1, width)
         left = length - done
         if not isinstance(left, int):
-            with function.code.when(function.value(less(0, left))), function.nested():
-                _step(Lanes(function, width, done, left), kernel.stores, totals)
+            with frame.code.when(frame.value(less(0, left))), frame.nested():
+                _step(Lanes(frame, width, done, left), kernel.stores, totals)
         elif left:
-            _step(Lanes(function, width, done, left), kernel.stores, totals)
+            _step(Lanes(frame, width, done, left), kernel.stores, totals)
 
     def _poll(self, axes_left: int, positions: Int) -> None:
         nest = self.nest
-        if nest.polled == len(nest.kernel.shape) - axes_left:
-            self.function.spend(size([positions, math.ceil(nest.kernel.cost)]) // nest.width + 1, poll=True)
+        if self.poll and nest.polled == len(nest.kernel.shape) - axes_left:
+            self.poll(size([positions, math.ceil(nest.kernel.cost)]) // nest.width + 1)
 
 
 def _is_total(kernel: Kernel, store: Store) -> bool:
@@ -156,7 +157,7 @@ def _step(lanes: Lanes, stores: Sequence[Store], totals: Totals) -> None:
             lanes.write(store, term)
 
 
-def _moved_as_bytes(function: Function, kernel: Kernel) -> bool:
+def _moved_as_bytes(frame: Frame, kernel: Kernel) -> bool:
     """A plain copy or a fill with zeros is left to the C library, which also keeps the code short."""
     (length,), ((target, source, kind, *_), *others) = kernel.shape, kernel.stores
     if (
@@ -168,10 +169,10 @@ def _moved_as_bytes(function: Function, kernel: Kernel) -> bool:
     ):
         return False
     if isinstance(source, Stored) and source.strides == (1,):
-        name, given = "llvm.memcpy.p0.p0.i64", function.value(source)
+        name, given = "llvm.memcpy.p0.p0.i64", frame.value(source)
     elif isinstance(source, Splat) and isinstance(source.scalar, np.generic) and not any(source.scalar.tobytes()):
         name, given = "llvm.memset.p0.i64", 0
     else:
         return False
-    function.code.call(name, function.value(target), given, function.value(length * source.dtype.itemsize), False)
+    frame.code.call(name, frame.value(target), given, frame.value(length * source.dtype.itemsize), False)
     return True
