@@ -1,104 +1,83 @@
-"""Tells the user's own code, which is staged through, from that of libraries, which is known by name or refused."""
+"""What can be told of a real object from where it comes from: whether it can change, and whether calling it can."""
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import enum
-import functools
-import os
+import fractions
+import inspect
+import re
 import sys
 import types
 from typing import Any
 
 import numpy as np
 
-NUMERICAL = frozenset(("numpy", "scipy", "pandas", "jax", "torch", "tensorflow", "numba", "loopgrad"))
 # Our own modules that are staged from their source. Their lines are not the user's, and their globals never change.
 PRELUDES: set[str] = set()
+register_prelude = PRELUDES.add
 # Bits of a class's `__flags__`. One that a `class` statement made can be subclassed and changed.
 IMMUTABLE_TYPE, BASE_TYPE = 1 << 8, 1 << 10
-_STANDARD_FOLDER = os.path.dirname(os.__file__)
 
 # Nothing about these can change, so what is done with them can be done while staging.
 IMMUTABLE = (
-    type(None),
-    str,
-    bytes,
-    range,
-    frozenset,
-    type,
-    enum.Enum,
-    np.dtype,
-    np.finfo,
-    np.iinfo,
-    np.ufunc,
-    types.EllipsisType,
-    types.NotImplementedType,
-    types.UnionType,
-    types.GenericAlias,
-    types.BuiltinFunctionType,
-    type(sys.float_info),
-    type(sys.version_info),
+    *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range, frozenset, enum.Enum),
+    *(type, types.UnionType, types.GenericAlias, type(sys.float_info), type(sys.version_info)),
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.CodeType),
+    *(fractions.Fraction, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
+    *(re.Pattern, re.Match, inspect.Signature, inspect.Parameter),
+    *(np.dtype, np.finfo, np.iinfo, np.ufunc, type(np.sum)),
 )
 
-CONSTANT_MODULES = ("numpy.lib._index_tricks_impl", "fractions", "decimal", "typing")
-PURE = frozenset(
-    (
-        *("ord", "chr", "bin", "hex", "oct", "issubclass", "frozenset", "bytes"),
-        *(
-            f"numpy.{name}"
-            for name in ("dtype", "finfo", "iinfo", "issubdtype", "promote_types", "can_cast", "isdtype")
-        ),
-        *("numpy.polynomial.legendre.leggauss", "numpy.polynomial.hermite.hermgauss"),
-        "fractions.Fraction",
-    )
+# Whether a function keeps state cannot be seen from outside. These packages promise that theirs do not, but for the
+# names and the parameters below. Any other function is staged from its source, or left for run time.
+_STATELESS = frozenset(
+    {"builtins", "math", "cmath", "operator", "_operator", "re", "string", "textwrap", "unicodedata", "_struct"}
+    | {"fractions", "decimal", "statistics", "typing", "numpy", "scipy"}
 )
+_STATEFUL_NAME = re.compile(
+    r"random|\.(io|datasets|testing)\.|printoptions|seterr|bufsize|[._]set_|_backend$|_workers$"
+    r"|^(open|input|print|exec|eval|id|vars|dir|breakpoint|__import__)$|\.(now|utcnow|today|fromfile|loadtxt)$"
+)
+_STATEFUL_PARAMETERS = frozenset(("rng", "seed", "random_state", "file", "fname", "file_name", "filename"))
 
 
-def register_prelude(module: str) -> None:
-    PRELUDES.add(module)
-    is_library.cache_clear()
-
-
-@functools.cache
-def is_library(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    if module in PRELUDES or package not in sys.stdlib_module_names:
-        return package in NUMERICAL and module not in PRELUDES
-    # A user's module may hide one of the standard library's.
-    file = getattr(sys.modules.get(package), "__file__", None)
-    return package in sys.modules and (file is None or file.startswith(_STANDARD_FOLDER))
+def is_python_class(kind: type) -> bool:
+    """Whether a `class` statement made it, so that its attributes can change."""
+    return kind.__flags__ & (BASE_TYPE | IMMUTABLE_TYPE) == BASE_TYPE
 
 
 def is_plain_class(kind: type) -> bool:
     """Whether its instances are no more than their attributes."""
     if kind is types.SimpleNamespace:
         return True
-    is_python = all(base.__flags__ & (BASE_TYPE | IMMUTABLE_TYPE) == BASE_TYPE for base in kind.__mro__[:-1])
-    return is_python and kind.__new__ is object.__new__ and not is_library(kind.__module__)
+    is_python = kind is not object and all(map(is_python_class, kind.__mro__[:-1]))
+    return is_python and kind.__new__ is object.__new__ and not issubclass(kind, IMMUTABLE)
 
 
-def is_constant_object(thing: Any) -> bool:
-    """Whether it is a library's function, or one of its objects that stand for constants, such as `np.mgrid`."""
-    if isinstance(thing, types.FunctionType):
-        return is_library(thing.__module__)
-    return type(thing).__module__ in CONSTANT_MODULES
+def is_immutable(thing: Any) -> bool:
+    """A function stays itself only if it is not staged from its source, and then it is as good as a builtin."""
+    return isinstance(thing, (*IMMUTABLE, types.FunctionType)) or type(thing).__module__ == "typing"
 
 
 def is_pure(function: Any) -> bool:
-    """Whether a call on known arguments can be made once, while staging."""
+    """Whether its result depends on its arguments alone, so that a call on known ones can be made while staging."""
+    if isinstance(function, type) and issubclass(function, IMMUTABLE):
+        return function is not type
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, IMMUTABLE) and owner is not None and not isinstance(owner, type):
+    if _STATEFUL_NAME.search(qualified_name(function)):
+        return False
+    if owner is not None and not isinstance(owner, types.ModuleType):
+        is_ours = isinstance(function, types.BuiltinMethodType) or isinstance(owner, type)
+        is_fixed = is_pure(owner) if isinstance(owner, type) else isinstance(owner, IMMUTABLE)
+        return is_fixed and (is_ours or not isinstance(owner, enum.Enum))
+    if isinstance(function, np.ufunc) or issubclass(getattr(function, "__objclass__", object), IMMUTABLE):
         return True
-    if isinstance(function, type) and issubclass(function, enum.Enum):
-        return True
-    return getattr(function, "__module__", None) in ("math", "cmath") or qualified_name(function) in PURE
-
-
-def unwrapped(function: Any) -> Any:
-    """The function inside a cache or a Numba dispatcher, neither of which changes what it computes."""
-    if type(function).__name__ == "_lru_cache_wrapper":
-        return function.__wrapped__
-    return getattr(function, "py_func", function) if type(function).__module__.startswith("numba") else function
+    if str(getattr(function, "__module__", None)).partition(".")[0] not in _STATELESS:
+        return False
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is None or _STATEFUL_PARAMETERS.isdisjoint(code.co_varnames)
 
 
 def qualified_name(thing: Any) -> str:

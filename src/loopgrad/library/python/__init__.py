@@ -1,3 +1,3 @@
 """Python's builtins and standard library."""
 
-from loopgrad.library.python import builtin_functions, library_functions, marker_functions  # noqa: F401
+from loopgrad.library.python import builtin_functions, library_functions, marker_functions, wrappers  # noqa: F401

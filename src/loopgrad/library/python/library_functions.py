@@ -63,11 +63,6 @@ def _partial(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Partia
     return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
 
 
-@model(functools.wraps)
-def _wraps(cx: Context, wrapped: Any) -> Model:
-    return Model(lambda cx, wrapper: wrapper)
-
-
 @model(copy.deepcopy, settles=False)
 def _deepcopy(cx: Context, value: Any) -> Any:
     return cx.copy(value)

@@ -39,7 +39,7 @@ class Passable(Kind):
     """A kind whose values can come from the caller. By default, what is written back is a variable or an attribute."""
 
     def accepts(self, thing: Any) -> bool:
-        """Whether it loads this real object. No two kinds accept the same."""
+        """Whether it loads this real object. Of two that do, that with the higher priority has it."""
         return False
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Any:
@@ -93,7 +93,8 @@ class Boundary:
             if code != place.code:
                 self.guards.require(f"{place.code} is {code}")
             return staged
-        loader = next((each for each in all_kinds() if isinstance(each, Passable) and each.accepts(thing)), None)
+        loaders = (each for each in all_kinds() if isinstance(each, Passable) and each.accepts(thing))
+        loader = max(loaders, key=lambda each: each.priority, default=None)
         if loader is None:
             return self.known(thing, place)
         if place.code not in self.guards.namespace:

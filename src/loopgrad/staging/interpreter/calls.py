@@ -1,13 +1,15 @@
-"""Resolves every call, in one order: a registered model, then Python source, then a call out to CPython."""
+"""Resolves every call, in one order: a model, a pure call on known arguments, Python source, a call out to CPython."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from loopgrad.staging.interpreter import calls_out, inlining
+from loopgrad.staging import origins
+from loopgrad.staging.interpreter import calls_out, folding, inlining
 from loopgrad.staging.protocol.kinds import Call, kind_of
 from loopgrad.staging.protocol.models import Intrinsic, find_model
 from loopgrad.staging.values.frames import Closure
+from loopgrad.staging.values.requests import NeedsConstant
 
 if TYPE_CHECKING:
     from loopgrad.staging.interpreter.stager import Stager
@@ -18,11 +20,16 @@ def resolve(stager: Stager, call: Call) -> Any:
     if isinstance(function, Intrinsic):
         return function.stage(stager, *call.args, **call.kwargs)
     kind, call = kind_of(function), Call(function, call.args, call.kwargs)
-    if (real := kind.real_function(function)) is not None and (model := find_model(real)) is not None:
-        return resolve(stager, Call(model, call.args, call.kwargs))
+    if (real := kind.real_function(function)) is not None:
+        if (model := find_model(real)) is not None:
+            return resolve(stager, Call(model, call.args, call.kwargs))
+        if (result := folding.fold(stager, real, call)) is not folding.NOT_FOLDED:
+            return result
     if type(function) is Closure:
         return inlining.call(stager, *call)
     # A method, a class, a callable instance or a wrapper comes down to another call.
     if (simpler := kind.forward(stager, call)) is not None:
         return resolve(stager, simpler)
+    if origins.is_pure(function):
+        stager.need(NeedsConstant((call.args, tuple(call.kwargs.values()))))
     return calls_out.call_out(stager, *call)

@@ -25,7 +25,7 @@ from loopgrad.staging.values.objects import Record
 @serves(type)
 class ClassKind(RealKind):
     def attribute(self, cx: Context, owner: type, name: str) -> Any:
-        if origins.is_library(owner.__module__) or issubclass(owner, enum.Enum) or name in ("__name__", "__qualname__"):
+        if not origins.is_python_class(owner) or issubclass(owner, enum.Enum) or name in ("__name__", "__qualname__"):
             return super().attribute(cx, owner, name)
         return lookup.from_class(cx, owner.__mro__, owner, name)
 

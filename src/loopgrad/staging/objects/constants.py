@@ -34,15 +34,15 @@ class RealKind(Kind):
         return True
 
     def is_constant(self, value: Any) -> bool:
-        return isinstance(value, origins.IMMUTABLE) or origins.is_constant_object(value)
+        return origins.is_immutable(value)
 
     def attribute(self, cx: Context, owner: Any, name: str) -> Any:
         if self.is_constant(owner) or isinstance(owner, Intrinsic):
             value = getattr(owner, name, UNBOUND)
-            if isinstance(value, types.MethodType) and not origins.is_library(value.__module__):
+            if isinstance(value, types.MethodType) and not (origins.is_pure(value) or find_model(value)):
                 return Partial(value.__func__, (value.__self__,))
             return cx.own(value)
-        if origins.is_library(type(owner).__module__) and find_model(method := getattr(owner, name, None)):
+        if find_model(method := getattr(owner, name, None)):
             return method
         return super().attribute(cx, owner, name)
 
@@ -80,7 +80,8 @@ class RealKind(Kind):
         """A function that has Python source is translated, and then staged from that."""
         if not callable(call.function):
             return super().forward(cx, call)
-        translated = call.function if origins.is_pure(call.function) else cx.held(origins.unwrapped(call.function))
+        is_dispatcher = type(call.function) is type(np.sum)
+        translated = cx.held(call.function.__wrapped__ if is_dispatcher else call.function)
         return None if translated is call.function else call._replace(function=translated)
 
     def has_positions(self, value: Any) -> bool:
@@ -107,12 +108,9 @@ class RealKind(Kind):
 @serves(types.ModuleType)
 class ModuleKind(RealKind):
     def attribute(self, cx: Context, owner: types.ModuleType, name: str) -> Any:
-        if origins.is_library(owner.__name__) or name not in vars(owner):
-            value = getattr(owner, name, UNBOUND)
-            return cx.held(value) if type(value) in (list, dict, set) else value
-        return cx.variable(vars(owner), name).value
+        """Asking a module for a name that it lacks may import it."""
+        found = getattr(owner, name, UNBOUND)
+        return cx.variable(vars(owner), name).value if found is UNBOUND or name in vars(owner) else cx.held(found)
 
     def set_attribute(self, cx: Context, owner: types.ModuleType, name: str, value: Any) -> None:
-        if origins.is_library(owner.__name__):
-            return super().set_attribute(cx, owner, name, value)
         cx.store(cx.variable(vars(owner), name), value)

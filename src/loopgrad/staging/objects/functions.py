@@ -11,8 +11,10 @@ from loopgrad.staging import origins
 from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects.bases import RecordKind, cannot_leave
+from loopgrad.staging.objects.instances import OutsideInstance
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Call, serves
+from loopgrad.staging.protocol.models import find_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Known, Structure
 from loopgrad.staging.values.frames import Closure, code_of
@@ -36,7 +38,7 @@ class ClosureKind(RecordKind, Passable):
         return cannot_leave(snapshot, value) if value.real is None or snapshot.for_copy else Known(value.real)
 
     def accepts(self, thing: Any) -> bool:
-        return type(thing) is types.FunctionType and not origins.is_library(thing.__globals__.get("__name__"))
+        return type(thing) is types.FunctionType and find_model(thing) is None
 
     def load(self, boundary: Boundary, function: types.FunctionType, place: Place) -> Any:
         """A function is guarded by its code, so a lambda that is made anew for each call is compiled once."""
@@ -80,6 +82,13 @@ class PartialKind(RecordKind, Passable):
     def is_callable(self, cx: Context, value: Partial) -> bool:
         return True
 
+    def real_function(self, value: Partial) -> Any:
+        """A method of an object from outside may have a model of its own."""
+        match value:
+            case Partial(Closure(real=types.FunctionType() as function), (OutsideInstance() as owner,), ()):
+                return types.MethodType(function, owner.real)
+        return None
+
     def forward(self, cx: Context, call: Call) -> Call:
         partial = call.function
         keywords = dict(zip(partial.names, partial.keywords, strict=True))
@@ -87,7 +96,8 @@ class PartialKind(RecordKind, Passable):
 
     def accepts(self, thing: Any) -> bool:
         if type(thing) is types.MethodType:
-            return origins.is_plain_class(type(thing.__self__)) or isinstance(thing.__self__, type)
+            is_ours = origins.is_plain_class(type(thing.__self__)) or isinstance(thing.__self__, type)
+            return is_ours and find_model(thing) is None
         return type(thing) is functools.partial
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Partial:

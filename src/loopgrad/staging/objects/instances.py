@@ -16,13 +16,13 @@ from loopgrad.staging.objects import lookup, sequences
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, Members, serves
-from loopgrad.staging.protocol.models import Model, register_model
+from loopgrad.staging.protocol.kinds import Call, Members, kind_of, serves
+from loopgrad.staging.protocol.models import Intrinsic, Model, find_model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, tick
+from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, Unbound, tick
 from loopgrad.staging.values.objects import TaggedUnion
 
 _OWN_STORAGE = (types.MemberDescriptorType, functools.cached_property)
@@ -77,6 +77,7 @@ def _is_ours(instance: Instance) -> bool:
 @serves(Instance)
 class InstanceKind(MutableKind, ContainerKind, Passable):
     is_complete = True
+    priority = -1
 
     def attribute(self, cx: Context, owner: Instance, name: str) -> Any:
         classes = owner.python_type.__mro__
@@ -151,10 +152,16 @@ class InstanceKind(MutableKind, ContainerKind, Passable):
         return snapshot.group(self.members(value))
 
     def accepts(self, thing: Any) -> bool:
-        return origins.is_plain_class(type(thing))
+        if (
+            not origins.is_plain_class(type(thing))
+            or isinstance(thing, (Intrinsic, Unbound))
+            or origins.is_immutable(thing)
+        ):
+            return False
+        return kind_of(thing) is kind_of(None) and not (callable(thing) and find_model(thing))
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Instance:
-        staged = _OutsideInstance(boundary, thing, place)
+        staged = OutsideInstance(boundary, thing, place)
         boundary.adopt(thing, place, staged)
         return staged
 
@@ -189,7 +196,7 @@ def own_attribute(instance: Any, name: str) -> Any:
         return UNBOUND
 
 
-class _OutsideInstance(Instance):
+class OutsideInstance(Instance):
     def __init__(self, boundary: Boundary, real: Any, place: Place) -> None:
         super().__init__(type(real), OUTSIDE)
         self.boundary, self.real, self.place = boundary, real, place

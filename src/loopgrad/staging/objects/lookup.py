@@ -36,7 +36,7 @@ INHERITED_METHODS: dict[str, Any] = {
 def declared_in(cx: Context, classes: tuple[type, ...], name: str) -> tuple[type | None, Any]:
     """The first of the classes that has the name, and the real object that it has. Each look is guarded."""
     for kind in classes:
-        if not origins.is_library(kind.__module__):
+        if origins.is_python_class(kind):
             cx.variable(kind, name)
         if name in vars(kind):
             return kind, vars(kind)[name]
@@ -57,7 +57,7 @@ def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) ->
         return Partial(declared.__func__, (owner if is_class else class_of(owner),))
     if not is_class and isinstance(declared, (property, functools.cached_property, _TUPLE_FIELD)):
         return _described(cx, declared, owner, name)
-    value = declared if origins.is_library(kind.__module__) else cx.variable(kind, name).value
+    value = cx.variable(kind, name).value if origins.is_python_class(kind) else declared
     if is_class or not hasattr(type(declared), "__get__"):
         return value
     if not callable(declared):
@@ -79,7 +79,7 @@ def _builtin_method(kind: type, name: str, declared: Any) -> Any:
     """What stands for a method that Python, `namedtuple` or `dataclass` provides."""
     if kind in (object, tuple) or "_fields" in vars(kind):
         found = INHERITED_METHODS.get(name)
-        return found if found and origins.is_library(getattr(declared, "__module__", None) or "builtins") else None
+        return found if found and getattr(declared, "__module__", None) in (None, "collections") else None
     is_generated = isinstance(declared, types.FunctionType) and declared.__code__.co_filename == "<string>"
     if not (is_generated and dataclasses.is_dataclass(kind)):
         return None
@@ -100,7 +100,7 @@ def _compare_dataclasses(cx: Context, comparison: Any, first: Any, second: Any) 
 
 def special(cx: Context, owner: Any, name: str) -> Any:
     """A method that the user's class defines itself, bound; otherwise None."""
-    classes = tuple(kind for kind in class_of(owner).__mro__ if not origins.is_library(kind.__module__))
+    classes = tuple(filter(origins.is_python_class, class_of(owner).__mro__))
     found = from_class(cx, classes, owner, name)
     return None if found is UNBOUND else found
 

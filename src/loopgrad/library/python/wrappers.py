@@ -1,0 +1,48 @@
+"""Wrappers that do not change what a function computes, and so give way to the function inside."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.models import Model, model, model_finder
+
+_CACHE = type(functools.cache(abs))
+
+
+@model_finder
+def _inside_cache(function: Any) -> Any:
+    return function.__wrapped__ if type(function) is _CACHE else None
+
+
+def _unchanged(cx: Context, function: Any, /) -> Any:
+    return function
+
+
+def _decorator(cx: Context, /, *args: Any, **options: Any) -> Any:
+    """`@wrapper` or `@wrapper(...)`, in compiled code."""
+    return args[0] if args and cx.call(callable, args[0]) else Model(_unchanged)
+
+
+model(functools.cache, functools.lru_cache)(_decorator)
+model(functools.wraps)(lambda cx, wrapped: Model(_unchanged))
+
+
+@model_finder
+def _inside_numba(function: Any) -> Any:
+    numba = sys.modules.get("numba")
+    if numba is None:
+        return None
+    if function is numba.prange:
+        return range
+    if function is numba.njit or function is numba.jit:
+        return Model(_decorator)
+    if isinstance(function, numba.core.dispatcher.Dispatcher):
+        return function.py_func
+    if isinstance(function, numba.np.ufunc.dufunc.DUFunc):
+        return np.vectorize(function.__wrapped__)
+    return None
