@@ -8,6 +8,7 @@ from loopgrad.staging.objects import (  # noqa: F401
     functions,
     instances,
     iterators,
+    keyed,
     lists,
     ranges,
     strings,

@@ -15,14 +15,12 @@ from loopgrad.staging.boundary.changes import Change, refill
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects import sequences
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
-from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.objects.exceptions import Raised
-from loopgrad.staging.objects.tuples import MOST_CHILDREN
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
-from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Members, Operator, first_of, is_known, kind_of, serves, type_name
+from loopgrad.staging.protocol.joiner import Joiner
+from loopgrad.staging.protocol.kinds import Members, Operator, is_known, kind_of, serves, type_name
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
@@ -155,21 +153,6 @@ class _DictDef(TreeDef):
 
 def _members(holder: Dict, entries: Entries) -> Members:
     return Members(_DictDef(holder.python_type, tuple(entries), holder.factory), tuple(entries.values()))
-
-
-@serves(dict)
-class EntriesKind(RealKind):
-    """What a `Dict` holds."""
-
-    def signature(self, join: Joiner, value: Entries) -> Hashable:
-        return dict, *value
-
-    def join(self, join: Joiner, column: Column) -> Builder:
-        keys, values = first_of(column), {edge: tuple(entries.values()) for edge, entries in column.items()}
-        return join.parts(values, lambda items: dict(zip(keys, items, strict=True)))
-
-    def children(self, value: Entries) -> Iterable[tuple[Hashable, Any]]:
-        return value.items() if len(value) <= MOST_CHILDREN else ()
 
 
 @serves(Dict)

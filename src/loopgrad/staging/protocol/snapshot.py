@@ -26,11 +26,17 @@ class Snapshot:
         self, cx: Context, outside: Mapping[Any, int] | None = None, for_copy: bool = False, lift_numbers: bool = False
     ) -> None:
         self.cx, self.outside, self.for_copy, self.lift_numbers = cx, outside or {}, for_copy, lift_numbers
+        self._has_outside = outside is not None
         # It has met an object that staging does not understand.
         self.may_change = False
         self.leaves: list[ir.Value] = []
         self._is_chosen: dims.Flag = True
         self._shared: dict[Any, Structure | None] = {}
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether what is made again is a copy for CPython to look at, as for a `print`."""
+        return not (self._has_outside or self.outside or self.for_copy)
 
     def of(self, value: Any) -> Structure:
         value = self.cx.usable(value)

@@ -1,0 +1,178 @@
+"""The index of a hash table whose entries are the rows of other arrays. Every step takes amortised constant time.
+
+The entries of a bucket form a chain. They stay dense, since the last takes the position of one that is removed, and a
+ring of links keeps the order in which they came. Node `k + 1` of that ring is entry `k`, and node 0 closes it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Value
+
+NOWHERE = -1
+FEWEST_BUCKETS = 8
+# 2**64 over the golden ratio, as an int64.
+GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+
+
+def mixed(seed: Any, word: Value) -> Value:
+    """A hash, with one more int64 in it."""
+    product = ops.xor(word, seed) * GOLDEN
+    return ops.xor(product, ops.shift_right(product, 32))
+
+
+def as_word(x: Value) -> Value:
+    """An int64 that equal real numbers share, whatever their dtypes. Each step is exact, so all backends agree."""
+    if x.dtype.kind != "f":
+        return ops.convert(x, ir.INDEX)
+    x = ops.convert(ops.stop_gradient(x), ir.FLOAT)
+    whole = ops.select(abs(x) < 2.0**63, ops.trunc(x), 0.0)
+    rest = x - whole
+    rest = ops.select(abs(rest) < 1, rest, 1 / rest)
+    for exponent in (512, 256, 128, 64, 32, 16):
+        rest = ops.select(abs(rest) < 2.0**-exponent, rest * 2.0**exponent, rest)
+    return ops.convert(whole, ir.INDEX) + ops.convert(rest * 2.0**62, ir.INDEX)
+
+
+def _get(array: Value, position: Any) -> Value:
+    return ops.read(array, [position])
+
+
+def _put(array: Value, position: Any, value: Any) -> Value:
+    return ops.update(array, [position], ir.as_value(value, ir.INDEX))
+
+
+def _bucket(buckets: Value, hash_: Value) -> Value:
+    return hash_ & (buckets.shape[0] - 1)
+
+
+def _chained(hashes: Value, size: Dim) -> Sequence[Value]:
+    """So many buckets, a power of two, and the chains that lead from them."""
+
+    def link(position: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        buckets, chain = carry
+        bucket = _bucket(buckets, _get(hashes, position))
+        chain = _put(chain, position, _get(buckets, bucket))
+        return True, [_put(buckets, bucket, position), chain]
+
+    start = [ops.full((size,), ir.constant(NOWHERE)), ops.zeros(hashes.shape, ir.INDEX)]
+    return start if hashes.shape[0] == 0 else ir.loop(link, start, count=hashes.shape[0]).final
+
+
+class HashIndex(NamedTuple):
+    hashes: Value
+    # The first entry of each bucket, and the next after each entry.
+    buckets: Value
+    chain: Value
+    # The neighbours of each node of the ring.
+    before: Value
+    after: Value
+    # How often an entry has come, gone or moved.
+    edits: Value
+
+    @staticmethod
+    def of(hashes: Value) -> HashIndex:
+        """The index of entries with distinct keys, in their order."""
+        count = hashes.shape[0]
+        if isinstance(count, int):
+            size: Dim = max(FEWEST_BUCKETS, 1 << (2 * count).bit_length())
+        else:
+            doubling = ir.loop(lambda _, size: (size[0] < count, [2 * size[0]]), [FEWEST_BUCKETS])
+            size = ir.as_dim(ops.maximum(doubling.final[0], FEWEST_BUCKETS))
+        nodes = ops.iota(count + 1)
+        before, after = _put(nodes - 1, 0, count), _put(nodes + 1, count, 0)
+        return HashIndex(hashes, *_chained(hashes, size), before, after, ir.constant(0))  # type: ignore[call-arg]
+
+    @property
+    def length(self) -> Dim:
+        return self.hashes.shape[0]
+
+    def find(self, hash_: Value, matches: Callable[[Value], Any]) -> Value:
+        """The position of the entry with this hash that matches, or `NOWHERE`."""
+
+        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+            is_other = ~ir.as_value(matches(carry[0]))
+            position = ops.select(is_other, _get(self.chain, carry[0]), carry[0])
+            return is_other & (position >= 0), [position]
+
+        head = _get(self.buckets, _bucket(self.buckets, hash_))
+        return ir.loop(step, [head], go=head >= 0).final[0]
+
+    def inserted(self, hash_: Value) -> HashIndex:
+        """With one more entry, which is the last."""
+        position, size = self.length, self.buckets.shape[0]
+        bucket, hashes = _bucket(self.buckets, hash_), ops.append(self.hashes, hash_)
+        chain = ops.append(self.chain, _get(self.buckets, bucket))
+        buckets = _put(self.buckets, bucket, position)
+        buckets, chain = ir.cond(2 * position < size, lambda: [buckets, chain], lambda: _chained(hashes, 4 * size))
+        grown = HashIndex(hashes, buckets, chain, ops.append(self.before, 0), ops.append(self.after, 0), self.edits + 1)
+        return grown._linked(position + 1, _get(grown.before, 0), 0)
+
+    def removed(self, position: Value) -> HashIndex:
+        """Without an entry. The last one takes its position."""
+        last = self.length - 1
+        rest = self._redirected(position, _get(self.chain, position))._unlinked(position + 1)
+        rest = HashIndex(*ir.cond(position < last, lambda: rest._renumbered(last, position), lambda: rest))
+        hashes, chain = (ops.truncate(each, ops.maximum(last, 0)) for each in (rest.hashes, rest.chain))
+        before, after = (ops.truncate(each, self.length) for each in (rest.before, rest.after))
+        return HashIndex(hashes, rest.buckets, chain, before, after, self.edits + 1)
+
+    def moved_to_end(self, position: Value, last: bool) -> HashIndex:
+        rest = self._unlinked(position + 1)._replace(edits=self.edits + 1)
+        return rest._linked(position + 1, *((rest.end(True) + 1, 0) if last else (0, rest.end(False) + 1)))
+
+    def end(self, last: bool) -> Value:
+        """The position of the last entry in order, or of the first."""
+        return _get(self.before if last else self.after, 0) - 1
+
+    def order(self) -> Value:
+        """The positions of the entries, in order."""
+
+        def step(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+            node = _get(self.after, carry[1])
+            return True, [_put(carry[0], k, node - 1), node]
+
+        return ir.loop(step, [ops.zeros((self.length,), ir.INDEX), 0], count=self.length).final[0]
+
+    def _linked(self, node: Any, left: Any, right: Any) -> HashIndex:
+        before, after = _put(self.before, node, left), _put(self.after, node, right)
+        return self._replace(before=_put(before, right, node), after=_put(after, left, node))
+
+    def _unlinked(self, node: Value) -> HashIndex:
+        left, right = _get(self.before, node), _get(self.after, node)
+        return self._replace(before=_put(self.before, right, left), after=_put(self.after, left, right))
+
+    def _redirected(self, old: Any, new: Value) -> HashIndex:
+        """What led to one entry in its chain leads to another."""
+
+        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+            following = _get(self.chain, carry[0])
+            is_other = ops.ne(following, old)
+            return is_other, [ops.select(is_other, following, carry[0])]
+
+        bucket = _bucket(self.buckets, _get(self.hashes, old))
+        head = _get(self.buckets, bucket)
+        is_head = ops.eq(head, old)
+        (previous,) = ir.loop(step, [head], go=~is_head).final
+        return self._replace(
+            buckets=_put(self.buckets, bucket, ops.select(is_head, new, head)),
+            chain=_put(self.chain, previous, ops.select(is_head, _get(self.chain, previous), new)),
+        )
+
+    def _renumbered(self, old: Dim, new: Value) -> HashIndex:
+        moved = self._redirected(old, new)._linked(new + 1, _get(self.before, old + 1), _get(self.after, old + 1))
+        return moved._replace(
+            hashes=_put(self.hashes, new, _get(self.hashes, old)), chain=_put(moved.chain, new, _get(moved.chain, old))
+        )
+
+
+def in_order(after: Sequence[int]) -> list[int]:
+    """`HashIndex.order`, at run time."""
+    positions, node = [], after[0]
+    while node:
+        positions.append(node - 1)
+        node = after[node]
+    return positions
