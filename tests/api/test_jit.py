@@ -251,14 +251,6 @@ shell.run_cell("print(lg.jit(lambda x: half(x) + 1, backend='reference')(3.0))")
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "2.5\n"
 
 
-def test_runaway_recursion_is_refused():
-    def forever(x):
-        return forever(x + 1)
-
-    with pytest.raises(lg.UnsupportedError, match="recursion"):
-        lg.jit(forever)(1.0)
-
-
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [

@@ -91,7 +91,7 @@ def runaway(x):
 
 
 def test_runaway_recursion_raises():
-    with pytest.raises((RecursionError, lg.UnsupportedError)):
+    with pytest.raises(RecursionError):
         lg.jit(runaway)(0.0)
 
 

@@ -260,14 +260,6 @@ def test_del_unbinds(n):
     return x
 
 
-@refused("depth depends on the data", 40.0)
-def test_recursion_as_deep_as_a_float_says(x):
-    def halvings(value):
-        return 0 if value < 1 else 1 + halvings(value / 2)  # refused
-
-    return halvings(x)
-
-
 @refused("used before", ramp(3))
 def test_a_zip_is_used_twice(x):
     pairs = zip(x, x, strict=True)

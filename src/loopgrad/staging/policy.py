@@ -60,7 +60,7 @@ class Policy:
         self._origins[value] = _Origin(decision, (), False)
 
     def offer_loop(
-        self, decision: Unrolled, body: ir.Region, count: ir.Dim | None, tests: Sequence[Any], init: Sequence[Any]
+        self, decision: Decision, body: ir.Region, count: ir.Dim | None, tests: Sequence[Any], init: Sequence[Any]
     ) -> None:
         """A loop can be unrolled once its count, and the tests that say whether it starts, are known."""
         index, *carries = body.params

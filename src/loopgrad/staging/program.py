@@ -152,7 +152,8 @@ def _donated(stager: Stager, changes: Changes) -> tuple[int, ...]:
     targets = {
         position: target for position, buffer in written if (target := boundary.targets[buffer]).position in changed
     }
-    for op in stager.graph.body.walk() if targets else ():
+    bodies = [stager.graph.body, *(each.body for each in ir.callees(stager.graph.body))] if targets else []
+    for op in (op for body in bodies for op in body.walk()):
         if op.primitive is ops.check:
             restored = {each.position for each in op.args[1].changes.changes} if isinstance(op.args[1], Raise) else ()
             stager.need(*(Restored(each.key) for each in targets.values() if each.position not in restored))

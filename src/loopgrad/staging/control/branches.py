@@ -132,11 +132,8 @@ def live_on(edges: Sequence[Edge]) -> Live:
 class Group:
     """The paths that wait at one exit, joined."""
 
-    def __init__(
-        self, state: State, phis: Phis, edges: list[Edge], since: int, changed: Iterable[Location], live: Live
-    ) -> None:
-        self.edges, self.live = edges, live
-        self.join = Join(state, phis, edges, since)
+    def __init__(self, join: Join, changed: Iterable[Location], live: Live) -> None:
+        self.join, self.edges, self.live = join, join.edges, live
         self.join.locations(changed, live)
         self.payload = self.join.payload()
         self.join.finish()
@@ -151,7 +148,7 @@ def collapse(state: State, root: Path, wanted: Exit) -> Path:
     edges = [edge for group in waiting.values() for edge in group]
     changed, phis = changed_on(state, edges, since), Phis(root.region)
     exits = sorted(waiting, key=lambda exit: exit == wanted)
-    groups = {exit: Group(state, phis, waiting[exit], since, changed, live_on(waiting[exit])) for exit in exits}
+    groups = {exit: Group(Join(state, phis, waiting[exit], since), changed, live_on(waiting[exit])) for exit in exits}
     code = exit_code(phis, list(groups.values()))
     phis.bind(close(root, {edge.path: phis.row(edge) for edge in edges}, len(phis.all)))  # type: ignore[arg-type]
     root.fork = None

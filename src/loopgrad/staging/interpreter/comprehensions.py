@@ -17,7 +17,7 @@ from loopgrad.staging.interpreter import iteration
 from loopgrad.staging.interpreter.expressions import test
 from loopgrad.staging.interpreter.stager import Stager, stages
 from loopgrad.staging.interpreter.statements import assign
-from loopgrad.staging.objects import lists
+from loopgrad.staging.objects import iterators, lists
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.iterators import Generator
 from loopgrad.staging.objects.layouts import List
@@ -116,6 +116,10 @@ def _yield(stager: Stager, node: ast.Yield | ast.YieldFrom) -> None:
     stager.mark(node)
     if isinstance(node, ast.Yield):
         _give(stager, value)
+    elif isinstance(stager.usable(value), Generator):
+        # Its items go straight to this generator's consumer, which is thus the same at every depth of a recursion.
+        iterators.spend(stager, value := stager.usable(value))
+        value.run(stager, _consumer(stager))
     else:
         facts = LoopFacts(object(), unrolled=stager.policy.loop_here(node))
         iteration.each(stager, value, lambda item: _give(stager, item), facts)
@@ -123,7 +127,11 @@ def _yield(stager: Stager, node: ast.Yield | ast.YieldFrom) -> None:
 
 def _give(stager: Stager, item: Any) -> None:
     """`yield item`."""
+    _consumer(stager)(item)
+
+
+def _consumer(stager: Stager) -> Callable[[Any], None]:
     frame = stager.frame
     if frame.guarded or frame.consumer is None:
         stager.refuse("A `yield` inside `try` or `with` is not supported.", "Move it out of that statement.")
-    frame.consumer(item)
+    return frame.consumer

@@ -1,33 +1,28 @@
-"""Stages a call of a function from its Python source, in place."""
+"""Stages a call of a function from its Python source: in place, unless it is recursive."""
 
 from __future__ import annotations
 
 import ast
-from collections import Counter
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir
 from loopgrad.staging.control import branches
-from loopgrad.staging.control.paths import Exit, common_ancestor
+from loopgrad.staging.control.paths import Exit
+from loopgrad.staging.interpreter import recursion
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.iterators import Generator
 from loopgrad.staging.values.frames import Closure, Frame
 from loopgrad.staging.values.heap import Box
 from loopgrad.staging.values.objects import TaggedUnion
-from loopgrad.staging.values.requests import NeedsConstant
 
 if TYPE_CHECKING:
     from loopgrad.staging.interpreter.stager import Stager
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
-DEEPEST_CALL, MOST_CALLS = 64, 20_000
-RECURSION = (
-    "This recursion is too deep to follow, or its depth depends on the data.",
-    "Write it as a loop, with a list for a stack if it needs one.",
-)
 
 
 def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
@@ -42,13 +37,18 @@ def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _run(stager: Stager, closure: Closure, arguments: Kwargs, caller: ir.Source | None, consumer: Any = None) -> Any:
-    node, root = closure.code.node, stager.paths.current
-    if isinstance(node, ast.AsyncFunctionDef):
+    if isinstance(closure.code.node, ast.AsyncFunctionDef):
         stager.refuse("An `async` function cannot be compiled.", "Compile a plain function that it calls.")
-    stager.calls += 1
-    if len(stager.open_calls) >= DEEPEST_CALL or stager.calls > MOST_CALLS:
-        _too_deep(stager)
-    frame = Frame(closure, caller, (stager.frame and stager.frame.context, stager.node))
+    inline = functools.partial(_inline, stager, caller, consumer)
+    if recursion.is_outlined(stager, closure.code):
+        return recursion.call(stager, closure, arguments, consumer, inline)
+    return inline(closure, arguments, (stager.frame and stager.frame.context, stager.node))
+
+
+def _inline(
+    stager: Stager, caller: ir.Source | None, consumer: Any, closure: Closure, arguments: Kwargs, context: Any
+) -> Any:
+    node, root, frame = closure.code.node, stager.paths.current, Frame(closure, caller, context)
     frame.consumer = consumer
     for name, value in arguments.items():
         frame.variable(name).value = value
@@ -60,20 +60,11 @@ def _run(stager: Stager, closure: Closure, arguments: Kwargs, caller: ir.Source 
             body = node.body
             stager.paths.run(lambda: stager.block(body) if isinstance(body, list) else stager.eval(body), returned)
     except RecursionError:
-        _too_deep(stager)
+        recursion.too_deep(stager)
     finally:
         stager.open_calls.pop()
     with ir.located(caller or frame.source(node.lineno)):
         return branches.resume(stager, root, returned)
-
-
-def _too_deep(stager: Stager) -> NoReturn:
-    """The recursion may come to an end if the tests and the loops within it are known."""
-    depths = Counter(code for code, _ in stager.open_calls)
-    start = next((path for code, path in stager.open_calls if depths[code] > 1), stager.paths.current)
-    start = common_ancestor(start, stager.paths.current)
-    stager.need(*map(NeedsConstant, reversed(stager.paths.current.guards(start))))
-    stager.refuse(*RECURSION)
 
 
 @dataclass(frozen=True, eq=False)

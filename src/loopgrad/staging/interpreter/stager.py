@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -14,6 +15,7 @@ from loopgrad.staging.control import branches
 from loopgrad.staging.control.loops import LoopFacts
 from loopgrad.staging.control.paths import Exit, Path, PathEnded
 from loopgrad.staging.control.phis import Edge
+from loopgrad.staging.control.recursion import Recursion
 from loopgrad.staging.control.refusals import explain_fault
 from loopgrad.staging.control.state import State
 from loopgrad.staging.hints import Hints
@@ -57,9 +59,11 @@ class Stager(State):
         super().__init__(name, policy, bake)
         self.boundary = Boundary(self, self.graph, hints, policy)
         self.frame: Frame = None  # type: ignore[assignment]
-        # The code of each call that has not returned, with the path that made it, and how many calls there have been.
+        # The code of each call that has not returned, with the path that made it.
         self.open_calls: list[tuple[Code, Path]] = []
-        self.calls = 0
+        # How often each function has been inlined within itself, and the recursion whose functions are being staged.
+        self.reentries: Counter[Code] = Counter()
+        self.recursion: Recursion | None = None
         # What the open `try` statements catch, and the exceptions whose handlers are being staged.
         self.catching: list[tuple[type[BaseException], ...]] = []
         self.handling: list[Any] = []
@@ -197,9 +201,9 @@ class Stager(State):
 
     def isolated(self, code: Callable[[], Any]) -> Any:
         paths, outer, since = self.paths, self.paths.current, tick()
-        region, saved = ir.current_region(), (self._outer_handlers, self.consumers)
+        region, saved = ir.current_region(), (self._outer_handlers, self.consumers, self.recursion)
         assert region is not None
-        self._outer_handlers, self.consumers = len(self.catching), []
+        self._outer_handlers, self.consumers, self.recursion = len(self.catching), [], None
         try:
             root = paths.descend(region)
             paths.run(code)
@@ -218,7 +222,7 @@ class Stager(State):
             return result
         finally:
             paths.goto(outer)
-            cursor.region, (self._outer_handlers, self.consumers) = region, saved
+            cursor.region, (self._outer_handlers, self.consumers, self.recursion) = region, saved
 
     def is_isolated_from_handlers(self, kind: type[BaseException]) -> bool:
         return not any(issubclass(kind, caught) for caught in self.catching[self._outer_handlers :])

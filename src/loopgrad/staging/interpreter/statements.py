@@ -108,7 +108,7 @@ def _if(stager: Stager, node: ast.If) -> None:
 @stages(ast.Return)
 def _return(stager: Stager, node: ast.Return) -> None:
     frame = stager.frame
-    frame.is_returning = len(stager.open_calls) == 1
+    frame.is_returning = len(stager.open_calls) == 1 and stager.recursion is None
     try:
         value = stager.eval(node.value) if node.value else None
     finally:

@@ -36,6 +36,28 @@ class Unrolled(Decision):
 
 
 @dataclass(frozen=True)
+class Outlined(Decision):
+    """This code is staged once, as a function of the IR. It is `for_good` once `Inlined` has been tried in vain."""
+
+    code: Any
+    for_good: bool = False
+
+
+@dataclass(frozen=True)
+class Inlined(Decision):
+    """Code that was outlined is staged at each depth after all."""
+
+    code: Any
+
+
+@dataclass(frozen=True)
+class Peeled(Decision):
+    """The outermost call of outlined code is inlined."""
+
+    code: Any
+
+
+@dataclass(frozen=True)
 class Specialized(Decision):
     """An integer from outside, or the length of an axis, is a constant. The function is compiled for each value."""
 
