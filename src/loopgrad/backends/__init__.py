@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from loopgrad import ir, passes
+from loopgrad.nesting import deep_stack
 
 # Each is loaded when it is first used, since LLVM is slow to load and JAX may be missing.
 _MODULES = {
@@ -27,6 +28,7 @@ def require_known(backend: str) -> None:
         raise ValueError(f"there is no backend {backend!r}; choose one of {', '.join(map(repr, NAMES))}")
 
 
+@deep_stack()
 def compile(graph: ir.Graph, backend: str = "native", donated: Collection[int] = ()) -> Executable:
     require_known(backend)
     return importlib.import_module(_MODULES[backend]).compile(passes.finalize(graph), donated)

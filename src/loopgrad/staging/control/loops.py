@@ -243,7 +243,9 @@ class _Loop:
         ways = {exit: (each, branches.live_on(each)) for exit, each in waiting.items() if exit != self.facts.finish}
         if done:
             ways[ONWARD] = done, self.suspended | dict(self.facts.live_after)
-        return {exit: Group(Join(self.state, phis, each, self.since), changed, live) for exit, (each, live) in ways.items()}
+        return {
+            exit: Group(Join(self.state, phis, each, self.since), changed, live) for exit, (each, live) in ways.items()
+        }
 
 
 def _locations(value: Any, depth: int) -> Iterator[tuple[tuple[Any, ...], Location]]:

@@ -1,7 +1,7 @@
 """Chooses between inlining a call and making it a call of the IR, and stages the second kind.
 
-A recursion is inlined until it turns out to be deep or bushy. If its function then cannot be staged once for all depths,
-it is inlined after all, as far as the limits allow.
+A recursion is inlined until it turns out to be deep or bushy. If its function then cannot be staged once for all
+depths, it is inlined after all, as far as the limits allow.
 """
 
 from __future__ import annotations

@@ -8,6 +8,7 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import Exit
 from loopgrad.staging.interpreter import expressions
 from loopgrad.staging.interpreter.expressions import test
@@ -95,6 +96,35 @@ def _delete(stager: Stager, node: ast.Delete | ast.Tuple | ast.List) -> None:
 
 @stages(ast.If)
 def _if(stager: Stager, node: ast.If) -> None:
+    """The arms of an `elif` chain are staged in a row, so that its length does not show in how deeply regions nest."""
+    if not _next_arm(node):
+        return _two_ways(stager, node)
+    root, finished = stager.paths.current, Exit("finished", object())
+    live = stager.live(lambda: stager.frame.code.analysis.live_out(node))
+
+    def taken(arm: ast.If) -> None:
+        stager.block(arm.body)
+        stager.jump(finished, None, live)
+
+    def arms(arm: ast.If) -> None:
+        while following := _next_arm(arm):
+            pred = test(stager, arm.test)
+            stager.mark(arm)
+            stager.branch(pred, functools.partial(taken, arm), lambda: None)
+            branches.flatten(stager, root)
+            arm = following
+        _two_ways(stager, arm)
+
+    stager.paths.run(lambda: arms(node), finished, live)
+    stager.mark(node)
+    branches.resume(stager, root, finished)
+
+
+def _next_arm(node: ast.If) -> ast.If | None:
+    return node.orelse[0] if len(node.orelse) == 1 and isinstance(node.orelse[0], ast.If) else None
+
+
+def _two_ways(stager: Stager, node: ast.If) -> None:
     pred = test(stager, node.test)
     then, otherwise = functools.partial(stager.block, node.body), functools.partial(stager.block, node.orelse)
     if isinstance(pred, bool):
