@@ -52,7 +52,9 @@ class Compiled(staging.Intrinsic):
                 return result
         return self._compile_and_call(args, kwargs, entries)
 
-    def _compile_and_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...]) -> Any:
+    def _compile_and_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...], is_last_try: bool = False
+    ) -> Any:
         with _Compiler.lock:
             entry = None
             if self._entries is tried:
@@ -67,9 +69,12 @@ class Compiled(staging.Intrinsic):
             # Another thread has compiled meanwhile, perhaps for these arguments.
             return Compiled.__call__(self, *args, **kwargs)
         result = entry(args, kwargs)
-        if result is MISS:
+        if result is not MISS:
+            return result
+        if is_last_try:
             raise programs.changed_while_staged(program)
-        return result
+        # A first read may fill a cache or import a module, and so change what staging had looked at before.
+        return self._compile_and_call(args, kwargs, self._entries, is_last_try=True)
 
     def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> Any:
         return cx.call(self.function, *args, **kwargs)

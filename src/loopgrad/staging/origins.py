@@ -61,6 +61,28 @@ def is_immutable(thing: Any) -> bool:
     return isinstance(thing, (*IMMUTABLE, types.FunctionType)) or type(thing).__module__ == "typing"
 
 
+def is_standard(kind: type) -> bool:
+    """Whether it is one of Python's or NumPy's own classes, whose operators and properties do nothing but read."""
+    package = str(kind.__module__).partition(".")[0]
+    return package in sys.stdlib_module_names or package == "numpy" or not is_python_class(kind)
+
+
+def is_value(thing: Any) -> bool:
+    """Whether it is compared and hashed by its contents, which Python's data model allows only if it is immutable."""
+    if type(thing).__eq__ is object.__eq__ or not is_standard(type(thing)):
+        return False
+    try:
+        hash(thing)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def holds_objects(array: np.ndarray) -> bool:
+    """Whether its items are objects, text, dates or records, and not numbers."""
+    return array.dtype.kind not in "biufc"
+
+
 def is_pure(function: Any) -> bool:
     """Whether its result depends on its arguments alone, so that a call on known ones can be made while staging."""
     if isinstance(function, type) and issubclass(function, IMMUTABLE):

@@ -167,6 +167,8 @@ def _sorted(cx: Context, iterable: Any, /, *, key: Any = None, reverse: Any = Fa
 @model(isinstance)
 def _isinstance(cx: Context, value: Any, classes: Any, /) -> Any:
     cx.evaluated(isinstance, None, classes)
+    if is_known(value) and not are_constants(value):
+        return cx.read(isinstance, value, classes)
     return kind_of(value).instance_of(value, classes)
 
 

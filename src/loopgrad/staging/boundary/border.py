@@ -12,7 +12,7 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.staging import origins
 from loopgrad.staging.boundary.changes import Change, RealArrays, set_name
-from loopgrad.staging.boundary.guards import Guards, Place
+from loopgrad.staging.boundary.guards import Guards, Place, are_same
 from loopgrad.staging.boundary.inputs import Inputs, number_dtype
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.policy import Policy
@@ -76,12 +76,24 @@ class Boundary:
         self.notes: defaultdict[Kind, list[Any]] = defaultdict(list)
         self._translated: dict[int, tuple[Any, str, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
+        self._places: dict[int, tuple[Any, Place]] = {}
+        self._owners: dict[int, int] = {}
 
     def held(self, thing: Any) -> Any:
         """Translate an object that needs no finding, such as the function that is being compiled."""
         label = getattr(thing, "__name__", type(thing).__name__)
-        key = origins.qualified_name(thing) if callable(thing) else str(id(thing))
-        return self.translate(thing, Place(self.guards.name(thing), key, label, True))
+        return self.translate(thing, Place(self.code_of(thing), self.key_of(thing), label, True))
+
+    def code_of(self, thing: Any) -> str:
+        """An expression by which the guards find, on each call, what stands where this object stood."""
+        return self._places[id(thing)][1].code if id(thing) in self._places else self.guards.name(thing)
+
+    def key_of(self, thing: Any) -> str:
+        if id(thing) in self._places:
+            return self._places[id(thing)][1].key
+        if callable(thing):
+            return origins.qualified_name(thing)
+        return repr(thing) if thing is None or isinstance(thing, (str, int, float)) else str(id(thing))
 
     def translate(self, thing: Any, place: Place) -> Any:
         kind = type(thing)
@@ -103,18 +115,29 @@ class Boundary:
 
     def known(self, thing: Any, place: Place) -> Any:
         """An object that stays itself."""
-        own = self.guards.name(thing)
-        if type(thing) in (str, bytes, range, frozenset):
-            self.guards.require(f"type({place.code}) is type({own})", f"{place.code} == {own}")
+        guards, own = self.guards, self.guards.name(thing)
+        if id(thing) in self.cx.heap.transient:
+            guards.require(f"type({place.code}) is {guards.name(type(thing))}")
+            self._places.setdefault(id(thing), (thing, place))
         elif place.code != own:
-            self.guards.require(f"{place.code} is {own}")
-        if isinstance(thing, np.ndarray):
+            by_value = origins.is_value(thing)
+            guards.require(f"({place.code} is {own}{f' or {guards.name(are_same)}({place.code}, {own})' * by_value})")
+        if isinstance(thing, np.ndarray) and not (type(thing) is np.ndarray and origins.holds_objects(thing)):
             what = f"an array of the dtype {thing.dtype}" if type(thing) is np.ndarray else f"a {type(thing).__name__}"
             return Conflict(f"`{place.label}` is {what}, which is not supported.", "Pass a plain array of numbers.")
         return thing
 
+    def constants(self, things: tuple[Any, ...], place: Place) -> None:
+        """Guard, all at once, a tuple of immutable objects that stay themselves, such as the keys of a dict."""
+        own = self.guards.name(things)
+        is_text = all(type(each) is str for each in things)
+        self.guards.require(
+            f"{place.code} == {own}" if is_text else f"{self.guards.name(are_same)}({place.code}, {own})"
+        )
+
     def remember(self, thing: Any, place: Place, staged: Any) -> None:
         self._translated[id(thing)] = thing, place.code, staged
+        self._places[id(thing)] = thing, place
 
     def _position(self, thing: Any, place: Place) -> int:
         self.objects.append(thing)
@@ -153,23 +176,31 @@ class Boundary:
         return variable
 
     def namespace(self, owner: Any) -> Namespace:
-        """The variables of a module, given its dict, or of a class."""
+        """The variables of a module, given its dict, of a class, or of a real object that keeps attributes."""
         if id(owner) not in self._namespaces:
-            hidden = isinstance(owner, dict) and owner.get("__name__") in origins.PRELUDES
-            self._namespaces[id(owner)] = Namespace(owner, functools.partial(self._global, owner, hidden), hidden)
+            hidden = type(owner) is dict and owner.get("__name__") in origins.PRELUDES
+            self._namespaces[id(owner)] = Namespace(owner, functools.partial(self._variable, owner, hidden), hidden)
         return self._namespaces[id(owner)]
 
-    def _global(self, owner: Any, hidden: bool, name: str) -> Variable:
-        is_class, guards = isinstance(owner, type), self.guards
-        entries, variable = vars(owner) if is_class else owner, Variable(name, None, OUTSIDE)
+    def _variable(self, owner: Any, hidden: bool, name: str) -> Variable:
+        guards, variable, is_module = self.guards, Variable(name, None, OUTSIDE), type(owner) is dict
         if hidden:
-            variable.value = entries.get(name, UNBOUND)
+            variable.value = owner.get(name, UNBOUND)
             return variable
-        scope = origins.qualified_name(owner) if is_class else owner.get("__name__")
-        place = Place(f"{guards.name(entries)}[{guards.name(name)}]", f"{scope}:{name}", name, True)
-        if name in entries:
-            variable.value = self.translate(entries[name], place)
+        if is_module or isinstance(owner, type):
+            entries = owner if is_module else vars(owner)
+            value, code = entries.get(name, UNBOUND), f"{guards.name(entries)}[{guards.name(name)}]"
+            absence = f"{guards.name(name)} not in {guards.name(entries)}"
         else:
-            guards.require(f"{guards.name(name)} not in {guards.name(entries)}")
-        self.write_back(variable, place, NAMED, self._position(owner, place._replace(code=guards.name(owner))), name)
+            value = getattr(owner, name, UNBOUND)
+            code = f"getattr({self.code_of(owner)}, {guards.name(name)}, {guards.name(UNBOUND)})"
+            absence = f"{code} is {guards.name(UNBOUND)}"
+        place = Place(code, f"{owner.get('__name__') if is_module else self.key_of(owner)}:{name}", name, True)
+        if value is UNBOUND:
+            guards.require(absence)
+        else:
+            variable.value = self.translate(value, place)
+        if id(owner) not in self._owners:
+            self._owners[id(owner)] = self._position(owner, place._replace(code=self.code_of(owner)))
+        self.write_back(variable, place, NAMED, self._owners[id(owner)], name)
         return variable

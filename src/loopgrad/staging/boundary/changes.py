@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopgrad.staging import origins
 from loopgrad.staging.protocol.structure import Rebuilding, Structure
 from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.heap import UNBOUND
@@ -41,12 +43,18 @@ class Changes:
 
 def set_name(name: Any, target: Any, value: Any) -> None:
     """Set a module's variable, given its dict, or an attribute. `UNBOUND` deletes it."""
-    if isinstance(target, dict):
+    if type(target) is dict:
         target.pop(name, None) if value is UNBOUND else target.update({name: value})
-    elif value is not UNBOUND:
-        (type if isinstance(target, type) else object).__setattr__(target, name, value)
-    elif hasattr(target, name):
-        delattr(target, name)
+        return
+    # The hooks that are written in Python have been staged already.
+    hook = "__delattr__" if value is UNBOUND else "__setattr__"
+    builtin = (vars(each) for each in type(target).__mro__ if not origins.is_python_class(each))
+    plain = next(each[hook] for each in builtin if hook in each)
+    if value is not UNBOUND:
+        plain(target, name, value)
+    else:
+        with contextlib.suppress(AttributeError):
+            plain(target, name)
 
 
 def refill(target: Any, value: Any) -> None:

@@ -7,6 +7,7 @@ it: names, keys and objects are all held in its namespace.
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ class Guards:
             "def guarded(args, kwargs):",
             "    try:",
             *(f"        {line}" for line in self.lines),
-            "    except (LookupError, AttributeError, ValueError):",
+            "    except Exception:",
             "        return MISS",
             *(f"    {line}" for line in body),
         ]
@@ -72,6 +73,16 @@ class Guards:
 
 def as_tuple(expressions: Iterable[str]) -> str:
     return f"({''.join(f'{each}, ' for each in expressions)})"
+
+
+def are_same(first: Any, second: Any) -> bool:
+    """Whether two immutable objects cannot be told apart. `==` takes 1 for 1.0, and 0.0 for -0.0."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, tuple):
+        is_alike = len(first) == len(second)
+        return is_alike and (all(map(operator.is_, first, second)) or all(map(are_same, first, second)))
+    return (isinstance(first, float | complex | np.inexact) or first == second) and repr(first) == repr(second)
 
 
 def are_apart(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:

@@ -12,13 +12,12 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir.builder import SMALL_CONSTANT
-from loopgrad.staging.boundary.guards import Guards, Place
+from loopgrad.staging.boundary.guards import Guards, Place, are_same
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.policy import Policy
 from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.heap import OUTSIDE, Heap
 from loopgrad.staging.values.requests import ItemsApart, Specialized
-from loopgrad.staging.values.scalars import are_same_number
 
 PYTHON_NUMBERS = {bool: ir.BOOL, int: ir.INDEX, float: ir.FLOAT, complex: np.dtype(complex)}
 # An int argument is taken to stay between zero and this until a call shows otherwise, which spares many checks.
@@ -58,11 +57,11 @@ class Inputs:
         is_constant = place.is_constant and (self.bake or place.is_static or self.stays(repr(number), place))
         is_constant = is_constant or (kind is int and self._is_a_length(number) and self.stays(repr(number), place))
         if is_constant or fixed in self.policy.granted or (kind is int and abs(number) >= 2**63):
-            guards.require(f"({code} is {own} or {guards.name(are_same_number)}({code}, {own}))")
+            guards.require(f"({code} is {own} or {guards.name(are_same)}({code}, {own}))")
             return number
         value = self._input(code, number_dtype(kind), (), place.label)  # type: ignore[arg-type]
         guards.require(f"type({code}) is {guards.name(kind)}")
-        if value.dtype.kind in "biu" and not self.bake:
+        if (value.dtype.kind in "biu" or place.is_constant) and not self.bake:
             self.policy.offer_input(value, fixed)
         if value.dtype == ir.INDEX:
             is_size = self.hints.sizes_are_small and self.stays(0 <= number < LARGEST_SIZE, place.within(code, "size"))

@@ -93,7 +93,8 @@ def _name(stager: Stager, node: ast.Name) -> Any:
     if variable.frame is stager.frame:
         return _local(stager, node, value)
     if value is UNBOUND and stager.frame.enclosing(node.id) is None:
-        value = vars(builtins).get(node.id, UNBOUND)
+        is_ours = stager.frame.closure.namespace.hidden
+        value = vars(builtins).get(node.id, UNBOUND) if is_ours else stager.variable(vars(builtins), node.id).value
     return operations.bound(stager, value, NameError, f"name '{node.id}' is not defined")
 
 

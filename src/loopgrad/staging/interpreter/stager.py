@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from loopgrad import ir
 from loopgrad.ir.builder import cursor
 from loopgrad.staging.boundary.border import Boundary
+from loopgrad.staging.boundary.recorder import Recorder
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.loops import LoopFacts
 from loopgrad.staging.control.paths import Exit, Path, PathEnded
@@ -58,6 +59,7 @@ class Stager(State):
     def __init__(self, name: str, hints: Hints, policy: Policy, bake: bool) -> None:
         super().__init__(name, policy, bake)
         self.boundary = Boundary(self, self.graph, hints, policy)
+        self.recorder = Recorder(self.boundary)
         self.frame: Frame = None  # type: ignore[assignment]
         # The code of each call that has not returned, with the path that made it.
         self.open_calls: list[tuple[Code, Path]] = []
@@ -170,6 +172,15 @@ class Stager(State):
 
     def held(self, thing: Any) -> Any:
         return self.boundary.held(thing)
+
+    def read(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self.recorder.read(function, args, kwargs)
+
+    def can_read(self, *values: Any) -> bool:
+        return self.recorder.can_read(*values)
+
+    def expose(self, thing: Any) -> None:
+        self.heap.exposed[id(thing)] = thing
 
     def variable(self, owner: Any, name: str) -> Box:
         return self.boundary.namespace(owner).variable(name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import inspect
 import types
 from collections.abc import Callable
@@ -17,29 +16,32 @@ from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.objects.instances import Instance, InstanceDef
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, class_of, serves
+from loopgrad.staging.protocol.kinds import Call, Kind, class_of, serves
 from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Record
 
 
 @serves(type)
 class ClassKind(RealKind):
     def attribute(self, cx: Context, owner: type, name: str) -> Any:
-        if not origins.is_python_class(owner) or issubclass(owner, enum.Enum) or name in ("__name__", "__qualname__"):
-            return super().attribute(cx, owner, name)
-        return lookup.from_class(cx, owner.__mro__, owner, name)
+        if not origins.is_python_class(owner) or name in getattr(owner, "__members__", ()):
+            return cx.own(getattr(owner, name, UNBOUND))
+        is_metaclass_data = hasattr(type(inspect.getattr_static(type(owner), name, None)), "__set__")
+        found = UNBOUND if is_metaclass_data else lookup.from_class(cx, owner.__mro__, owner, name)
+        return cx.read(getattr, owner, name, UNBOUND) if found is UNBOUND else found
 
     def set_attribute(self, cx: Context, owner: type, name: str, value: Any) -> None:
-        if not (origins.is_plain_class(owner) and name in vars(owner)):
-            return super().set_attribute(cx, owner, name, value)
+        if not origins.is_python_class(owner) or isinstance(type(owner).__setattr__, types.FunctionType):
+            return Kind.set_attribute(self, cx, owner, name, value)
         cx.store(cx.variable(owner, name), value)
+
+    def special(self, cx: Context, owner: type, name: str) -> Any:
+        return None
 
     def forward(self, cx: Context, call: Call) -> Call | None:
         make = _maker(call.function)
         return Call(Model(make), (call.function, *call.args), call.kwargs) if make else None
-
-    def iterated(self, cx: Context, value: Any) -> Any:
-        return tuple(value) if hasattr(value, "__members__") else super().iterated(cx, value)
 
 
 def _maker(kind: type) -> Callable[..., Any] | None:

@@ -230,7 +230,9 @@ class DictKind(MutableKind, ContainerKind, Passable):
     def load(self, boundary: Boundary, thing: Entries, place: Place) -> Dict:
         staged, guards = Dict(UNBOUND, OUTSIDE, type(thing), getattr(thing, "default_factory", None)), boundary.guards
         boundary.adopt(thing, place, staged)
-        guards.require(f"list({place.code}) == {guards.name(list(thing))}")
+        boundary.constants(tuple(thing), place.within(f"tuple({place.code})", "keys"))
+        if type(thing) is defaultdict:
+            boundary.known(staged.factory, place.within(f"{place.code}.default_factory", "factory"))
         places = {key: place.within(f"{place.code}[{guards.name(key)}]", key) for key in thing}
         staged.value = {key: boundary.translate(value, places[key]) for key, value in thing.items()}
         boundary.write_back(staged, place, self)

@@ -14,7 +14,7 @@ from loopgrad.staging import origins, prelude
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import class_of, kind_of
-from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.protocol.models import Intrinsic, Model
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
 
@@ -31,6 +31,11 @@ INHERITED_METHODS: dict[str, Any] = {
     "_asdict": prelude.fields_as_dict,
     "_make": prelude.make_record,
 }
+
+
+def is_method(declared: Any) -> bool:
+    """Whether what a class has is bound to an instance, or to the class, and called."""
+    return isinstance(declared, (classmethod, staticmethod)) or (callable(declared) and hasattr(declared, "__get__"))
 
 
 def declared_in(cx: Context, classes: tuple[type, ...], name: str) -> tuple[type | None, Any]:
@@ -58,7 +63,10 @@ def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) ->
     if not is_class and isinstance(declared, (property, functools.cached_property, _TUPLE_FIELD)):
         return _described(cx, declared, owner, name)
     value = cx.variable(kind, name).value if origins.is_python_class(kind) else declared
-    if is_class or not hasattr(type(declared), "__get__"):
+    getter = getattr(type(declared), "__get__", None)
+    if isinstance(getter, types.FunctionType) and not isinstance(declared, (Intrinsic, functools.cached_property)):
+        return cx.call(getter, value, *((None, owner) if is_class else (owner, class_of(owner))))
+    if is_class or getter is None:
         return value
     if not callable(declared):
         cx.refuse(f"The descriptor `{kind.__name__}.{name}` is not supported.", "Use a `property`.")
@@ -98,9 +106,9 @@ def _compare_dataclasses(cx: Context, comparison: Any, first: Any, second: Any) 
     )
 
 
-def special(cx: Context, owner: Any, name: str) -> Any:
-    """A method that the user's class defines itself, bound; otherwise None."""
-    classes = tuple(filter(origins.is_python_class, class_of(owner).__mro__))
+def special(cx: Context, owner: Any, name: str, classes: tuple[type, ...] | None = None) -> Any:
+    """A method that the owner's class, or one of `classes`, defines in Python, bound; otherwise None."""
+    classes = classes or tuple(filter(origins.is_python_class, class_of(owner).__mro__))
     found = from_class(cx, classes, owner, name)
     return None if found is UNBOUND else found
 

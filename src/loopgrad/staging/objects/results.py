@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir
+from loopgrad.staging import origins
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.values.arrays import Array
@@ -22,7 +23,7 @@ def own(result: Any) -> Any:
         return Dict({key: own(value) for key, value in result.items()})
     if kind is functools.partial:
         return Partial(result.func, result.args)
-    if kind is np.ndarray:
+    if kind is np.ndarray and not origins.holds_objects(result):
         return Array.new(ir.constant(result.copy()))
     if isinstance(result, tuple) and (kind is tuple or hasattr(kind, "_fields")):
         return tuple_like(result, [own(item) for item in result])

@@ -16,7 +16,7 @@ from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Kind, Operator, are_constants, is_known, serves
+from loopgrad.staging.protocol.kinds import Kind, Operator, are_constants, is_known, members, serves
 from loopgrad.staging.protocol.models import Model, bound_method
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Rebuilding, Structure
@@ -25,6 +25,7 @@ from loopgrad.staging.values.requests import NeedsConstant
 
 # These give a string, and so can wait until run time.
 MAKE_STRINGS = ("format", "join", "upper", "lower", "title", "capitalize", "strip", "lstrip", "rstrip", "replace")
+PLAINLY_SHOWN = (str, int, float, complex, bool, type(None))
 PAD_STRINGS = ("ljust", "rjust", "center", "zfill")
 
 
@@ -47,7 +48,13 @@ class Text(Record):
         text = Text(function, snapshot.of(arguments), tuple(snapshot.leaves))
         if snapshot.may_change or not all(leaf.is_const for leaf in text.leaves):
             return text
-        return cx.evaluated(replace(text, leaves=tuple(leaf.const for leaf in text.leaves)).realized)
+        realized = replace(text, leaves=tuple(leaf.const for leaf in text.leaves)).realized
+        # NumPy's print options, or a method of the user's, may have a say in what is not one of Python's own values.
+        return cx.evaluated(realized) if _is_plain(arguments) else cx.read(realized)
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, found.parts)) if (found := members(value)) else type(value) in PLAINLY_SHOWN
 
 
 def joined(*parts: Any) -> str:

@@ -68,8 +68,17 @@ class Context(Host, Protocol):
     def held(self, thing: Any) -> Any:
         """A real object that existed before the call, as a staged value. What is learned of it is guarded."""
 
+    def read(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Have CPython make a call that changes nothing: now, and as a guard before each call of the program."""
+
+    def can_read(self, *values: Any) -> bool:
+        """Whether none of these depends on the data, so that they can be given to `read`."""
+
+    def expose(self, thing: Any) -> None:
+        """CPython may change this real object while the program runs, so `read` can no longer look into it."""
+
     def variable(self, owner: Any, name: str) -> Box:
-        """A variable of a class, or of a module, given its dict. It is guarded, and written back."""
+        """A variable of a module, given its dict, or what a class or a real object keeps. It is written back."""
 
     def flatten(self, value: Any) -> tuple[list[ir.Value], Structure]:
         """A snapshot, from which `unflatten` makes a copy. Flags and lengths are leaves too."""

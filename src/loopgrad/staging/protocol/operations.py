@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from loopgrad import ir, ops
-from loopgrad.staging import origins
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import (
     Operator,
@@ -126,17 +125,24 @@ def _equals_known(cx: Context, left: Any, right: Any) -> Flag | None:
     return dims.any_of(*(ops.eq(union.tag, k) for k, option in cx.options(union) if option == other))
 
 
-def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+def by_special_methods(cx: Context, op: Operator, left: Any, right: Any, find: Callable[..., Any] = special) -> Any:
+    """`op(left, right)` as the operands' classes define it, or NotImplemented."""
     name = op.__name__.rstrip("_")
     for owner, method_name, other in ((left, name, right), (right, MIRRORED.get(name, f"r{name}"), left)):
-        method = special(cx, owner, f"__{method_name}__")
+        method = find(cx, owner, f"__{method_name}__")
         if method and (result := cx.call(method, other)) is not NotImplemented:
             return result
+    return NotImplemented
+
+
+def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
+    if (result := by_special_methods(cx, op, left, right)) is not NotImplemented:
+        return result
     for kind in sorted(dict.fromkeys((kind_of(left), kind_of(right))), key=lambda kind: -kind.priority):
         if (result := kind.binary(cx, op, left, right)) is not NotImplemented:
             return result
     if op not in (operator.eq, operator.ne) or not are_complete(left, right):
-        unsupported(cx, name, left, right)
+        unsupported(cx, op.__name__.rstrip("_"), left, right)
     if op is operator.ne and any(special(cx, each, "__eq__") for each in (left, right)):
         return boolean(dims.negated(truth(cx, _binary(cx, operator.eq, left, right))))
     return identical(cx, left, right) == (op is operator.eq)
@@ -201,14 +207,13 @@ def setitem(cx: Context, owner: Any, key: Any, value: Any) -> None:
 
 
 def fold(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Call a pure function now."""
+    """Call a pure function now. Unless its arguments are constants, the guards call it again."""
 
     def settled(args: tuple[Any, ...], keywords: tuple[Any, ...]) -> Any:
-        if not are_constants(args, keywords):
-            cx.need(NeedsConstant((args, keywords)))
-            name = origins.qualified_name(function)
-            cx.refuse(f"`{name}` is supported only for arguments that are known at compile time.", "Call it outside.")
-        return cx.own(cx.evaluated(function, *args, **dict(zip(kwargs, keywords, strict=True))))
+        named = dict(zip(kwargs, keywords, strict=True))
+        if are_constants(args, keywords):
+            return cx.own(cx.evaluated(function, *args, **named))
+        return cx.read(function, *args, **named)
 
     return settle(cx, settled, args, tuple(kwargs.values()))
 

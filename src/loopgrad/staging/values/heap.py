@@ -79,6 +79,9 @@ class Heap:
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.compared_identities = False
+        # Real objects, by `id`: those that each call makes anew, and those that CPython may change while a call runs.
+        self.transient: dict[int, Any] = {}
+        self.exposed: dict[int, Any] = {}
 
     def register(self, buffer: Buffer, born: int | None = None) -> None:
         self._births[buffer] = tick() if born is None else born

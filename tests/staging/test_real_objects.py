@@ -1,0 +1,218 @@
+"""What is read from real objects while compiling is read again before each call."""
+
+import array
+import collections
+import contextvars
+import datetime
+import decimal
+import enum
+import fractions
+import functools
+import os
+import re
+import sys
+import threading
+import types
+
+import numpy as np
+import pytest
+from cpython_oracle import assert_same_outcome, observe
+
+import loopgrad as lg
+
+
+def follows(f, *changes, args=(2.0,)):
+    """The compiled function does what CPython does, at first and after each change."""
+    compiled = lg.jit(f, backend="reference")
+    for change in (lambda: None, *changes):
+        change()
+        assert_same_outcome(observe(compiled, args), observe(f, args))
+    return compiled
+
+
+def test_thread_local_settings_are_those_of_the_calling_thread():
+    local, seen = threading.local(), []
+    compiled = follows(
+        lambda x: x * getattr(local, "gain", 1.0),
+        lambda: setattr(local, "gain", 3.0),
+        lambda: setattr(local, "gain", 4),
+    )
+    thread = threading.Thread(target=lambda: seen.append(compiled(2.0)))
+    thread.start()
+    thread.join()
+    assert seen == [2.0]
+
+
+def test_an_attribute_of_a_real_object_is_written_back():
+    local = threading.local()
+    local.total = 0.0
+
+    def add(x, n):
+        for _ in range(n):
+            local.total += x
+        local.last = x
+        return local.total
+
+    compiled = lg.jit(add, backend="reference")
+    assert (compiled(1.5, 2), compiled(2.0, 3), local.total, local.last) == (3.0, 9.0, 9.0, 2.0)
+
+
+@pytest.mark.parametrize(
+    "wrap", [types.MappingProxyType, collections.ChainMap, lambda entries: collections.ChainMap({}, entries)]
+)
+def test_any_mapping_is_read_by_key_and_as_a_whole(wrap):
+    entries = {"a": 1.0}
+    table = wrap(entries)
+
+    def f(x):
+        return table["a"] * x, table.get("b", x), "c" in table, len(table), [k * 2 for k in table], dict(table.items())
+
+    follows(f, lambda: entries.update(b=2), lambda: entries.update(a=5.0, c=1.0), lambda: entries.pop("a"))
+
+
+def test_a_real_collection_is_indexed_by_the_data():
+    entries, numbers = {1: 1.5, 2: 2.5}, array.array("d", [1.0, 2.0, 4.0])
+    table = types.MappingProxyType(entries)
+
+    def f(x):
+        return table[int(x)] + numbers[int(x)] + (int(x) + 1 in table) + np.sum(numbers)
+
+    follows(f, lambda: entries.update({3: 0.0}), lambda: numbers.reverse(), lambda: entries.pop(2))
+
+
+def test_the_environment(monkeypatch):
+    def f(x):
+        return x * float(os.environ.get("TEST_GAIN", "1")) if "TEST_OFF" not in os.environ else 0.0
+
+    follows(f, lambda: monkeypatch.setenv("TEST_GAIN", "2.5"), lambda: monkeypatch.setenv("TEST_OFF", ""))
+
+
+def test_a_module_gains_and_loses_attributes():
+    settings = types.ModuleType("settings")
+    follows(
+        lambda x: x * settings.gain if hasattr(settings, "gain") else getattr(settings, "other", x),
+        lambda: setattr(settings, "other", 7.0),
+        lambda: setattr(settings, "gain", 3.0),
+        lambda: delattr(settings, "gain"),
+    )
+
+
+def test_a_librarys_attribute_and_a_builtin_are_replaced(monkeypatch):
+    follows(
+        lambda x: np.cbrt(x) + sys.maxunicode + len(oct(8)),
+        lambda: monkeypatch.setattr(np, "cbrt", np.sqrt),
+        lambda: monkeypatch.setattr(sys, "maxunicode", 5),
+        lambda: monkeypatch.setattr("builtins.oct", hex),
+    )
+
+
+def test_regular_expressions_dates_and_exact_numbers():
+    unit, start, tenth = re.compile(r"(\d+)(\w+)"), datetime.date(2020, 2, 28), decimal.Decimal(1) / 10
+
+    def f(x, text, day):
+        found = unit.match(text)
+        third = float(fractions.Fraction(1, 3) * 2) + float(tenth / 3)
+        return x * int(found.group(1)) * (day - start).days + third, found[2], day.isoformat()
+
+    compiled = lg.jit(f, backend="reference")
+    for precision, text, day in ((28, "12km", 1), (28, "7m", 1), (2, "7m", 1), (2, "7m", 5)):
+        with decimal.localcontext(prec=precision):
+            args = 1.5, text, datetime.date(2020, 3, day)
+            assert compiled(*args) == f(*args)
+
+
+def test_an_array_of_objects():
+    table = np.array([["a", 1.0], ["b", 2]], dtype=object)
+
+    def f(x):
+        return sum(x * value for _, value in table), table[1, 0], table.shape, table[:, 1].astype(float) * x
+
+    follows(f, lambda: table.__setitem__((1, 1), 4.5), lambda: table.__setitem__((1, 0), "c"))
+
+
+def test_a_context_variable():
+    gain = contextvars.ContextVar("gain")
+    follows(lambda x: x * gain.get(), lambda: gain.set(2.0), lambda: gain.set(3.0))
+
+
+def test_an_enums_attributes_methods_and_operators():
+    class Material(enum.Enum):
+        STEEL, OAK = [7.8], [0.7]
+
+        def __init__(self, values):
+            self.density = values[0]
+
+        def __mul__(self, volume):
+            return self.density * volume
+
+        @property
+        def floats(self):
+            return self.density < 1
+
+    follows(
+        lambda x: (Material.STEEL * x, [each.floats for each in Material], Material["OAK"].value[0], Material.OAK.name),
+        lambda: setattr(Material.STEEL, "density", 0.5),
+        lambda: Material.OAK.value.insert(0, 3.0),
+    )
+
+
+def test_a_dicts_default_and_the_types_of_its_keys():
+    table = collections.defaultdict(int, {1: 2.0})
+
+    def rekey():
+        table[1.0] = table.pop(1)
+
+    follows(lambda x: (table.copy()["new"], list(table)), lambda: setattr(table, "default_factory", list), rekey)
+
+
+def test_a_cache_gives_the_object_that_it_holds():
+    source = {"gain": 1.0}
+    settings = functools.cache(lambda name: {name: source[name]})
+    follows(
+        lambda x: x * settings("gain")["gain"],
+        lambda: settings("gain").update(gain=3.0),
+        lambda: source.update(gain=5.0),
+        settings.cache_clear,
+    )
+
+
+def test_print_options():
+    with np.printoptions():
+        follows(
+            lambda x: (f"{np.array([0.123456789])}", repr(np.float64(2.0))),
+            lambda: np.set_printoptions(precision=2),
+            lambda: np.set_printoptions(legacy="1.25"),
+        )
+
+
+def test_what_a_read_makes_anew_belongs_to_the_program():
+    numbers = array.array("d", [1.0, 2.0])
+
+    def f(x, n):
+        total = 0.0
+        for _ in range(n):
+            items = numbers.tolist()
+            items[0] += x
+            total += items[0]
+        return total
+
+    follows(f, lambda: numbers.reverse(), args=(2.0, 3))
+
+
+def test_a_read_through_an_object_that_the_function_changes_is_refused():
+    entries = {"a": 1.0}
+    table = types.MappingProxyType(entries)
+
+    def f(x):
+        entries["a"] = x
+        return table["a"]
+
+    with pytest.raises(lg.UnsupportedError, match="an object that the function changes"):
+        lg.jit(f)(2.0)
+
+
+def test_an_iterator_from_outside_is_refused_and_left_whole():
+    numbers = iter([1.0, 2.0])
+    with pytest.raises(lg.UnsupportedError, match="use it up"):
+        lg.jit(lambda x: x + sum(numbers))(2.0)
+    assert list(numbers) == [1.0, 2.0]
