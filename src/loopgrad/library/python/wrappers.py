@@ -8,15 +8,29 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.staging.objects import stacks
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.models import Model, model, model_finder
+from loopgrad.staging.values.objects import Partial
+from loopgrad.staging.values.requests import NeedsConstant
 
 _CACHE = type(functools.cache(abs))
 
 
 @model_finder
 def _inside_cache(function: Any) -> Any:
-    return function.__wrapped__ if type(function) is _CACHE else None
+    return Partial(Model(_call_cached), (function,)) if type(function) is _CACHE else None
+
+
+def _call_cached(cx: Context, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What a cache holds may be an object that has been changed since, so the cache is asked where it can be."""
+    given = (*args, *kwargs.values())
+    if cx.can_read(*given):
+        return cx.read(cache, *args, **kwargs)
+    result = cx.call(cache.__wrapped__, *args, **kwargs)
+    if any(stacks.mutable_parts(result)):
+        cx.need(NeedsConstant(given))
+    return result
 
 
 def _unchanged(cx: Context, function: Any, /) -> Any:

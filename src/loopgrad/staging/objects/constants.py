@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextvars
 import decimal
 import enum
-import functools
 import operator
 import sys
 import types
@@ -143,13 +142,6 @@ class RealKind(Kind):
             return super().forward(cx, call)
         if method := self.special(cx, function, "__call__"):
             return call._replace(function=method)
-        if isinstance(function, functools._lru_cache_wrapper):
-            is_known = cx.can_read(*call.args, *call.kwargs.values())
-            return (
-                Call(_READ, (function, *call.args), call.kwargs)
-                if is_known
-                else call._replace(function=function.__wrapped__)
-            )
         translated = cx.held(function.__wrapped__ if type(function) is type(np.sum) else function)
         return None if translated is function else call._replace(function=translated)
 
@@ -192,9 +184,6 @@ class RealKind(Kind):
 
     def layout(self, cx: Context, value: Any) -> Any:
         return Knowns((value,)) if value is None or type(value) is str else None
-
-
-_READ = Model(lambda cx, function, /, *args, **kwargs: cx.read(function, *args, **kwargs))
 
 
 def _fixed_attribute(cx: Context, owner: Any, name: str) -> Any:

@@ -156,6 +156,8 @@ class InstanceKind(MutableKind, ContainerKind, Passable):
             not origins.is_plain_class(type(thing))
             or isinstance(thing, (Intrinsic, Unbound))
             or origins.is_immutable(thing)
+            # The standard library's mappings, such as `os.environ`, are read by CPython.
+            or (isinstance(thing, Mapping) and origins.is_standard(type(thing)))
         ):
             return False
         return kind_of(thing) is kind_of(None) and not (callable(thing) and find_model(thing))
