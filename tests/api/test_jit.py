@@ -258,7 +258,7 @@ shell.run_cell("print(lg.jit(lambda x: half(x) + 1, backend='reference')(3.0))")
         (lambda: lg.jit(3), TypeError, "only a function"),
         (lambda: lg.jit(scaled, static_argnums=("x",)), ValueError, "static_argnums"),
         (lambda: lg.jit(offset)(np.array(["a"])), lg.UnsupportedError, "dtype <U1"),
-        (lambda: lg.jit(offset)(types.MappingProxyType({})), lg.UnsupportedError, "mappingproxy"),
+        (lambda: lg.jit(offset)(types.MappingProxyType({})), TypeError, "mappingproxy"),
     ],
 )
 def test_bad_input_is_named(make, error, message):

@@ -65,6 +65,8 @@ def _texts(filename: str, module_globals: dict[str, Any] | None) -> Iterator[str
     yield "".join(linecache.getlines(filename, module_globals))
     linecache.checkcache(filename)
     yield "".join(linecache.getlines(filename, module_globals))
+    if filename.startswith("<frozen "):
+        yield "".join(linecache.getlines((module_globals or {}).get("__file__", "")))
     if filename == "<string>" and sys.argv[:1] == ["-c"]:
         yield sys.orig_argv[-len(sys.argv)]
 

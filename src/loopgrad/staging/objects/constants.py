@@ -25,7 +25,7 @@ from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Joiner
-from loopgrad.staging.protocol.kinds import Call, Kind, Operator, serves
+from loopgrad.staging.protocol.kinds import Call, Kind, Operator, kind_of, serves
 from loopgrad.staging.protocol.models import Intrinsic, Model, find_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Known, Structure
@@ -122,7 +122,7 @@ class RealKind(Kind):
     def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
         if cx.can_read(left, right):
             return operations.fold(cx, op, left, right)
-        return operations.by_special_methods(cx, op, left, right, lookup.special)
+        return operations.by_special_methods(cx, op, left, right, _standard_special)
 
     def inplace(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
         if hasattr(type(left), f"__i{op.__name__.rstrip('_')}__"):
@@ -142,7 +142,7 @@ class RealKind(Kind):
             return super().forward(cx, call)
         if method := self.special(cx, function, "__call__"):
             return call._replace(function=method)
-        translated = cx.held(function.__wrapped__ if type(function) is type(np.sum) else function)
+        translated = cx.held(call.function.__wrapped__ if type(function) is type(np.sum) else function)
         return None if translated is function else call._replace(function=translated)
 
     def has_positions(self, value: Any) -> bool:
@@ -184,6 +184,11 @@ class RealKind(Kind):
 
     def layout(self, cx: Context, value: Any) -> Any:
         return Knowns((value,)) if value is None or type(value) is str else None
+
+
+def _standard_special(cx: Context, owner: Any, name: str) -> Any:
+    """A special method of a real object, where one of the standard library's classes has it in Python."""
+    return lookup.special(cx, owner, name) if isinstance(kind_of(owner), RealKind) else None
 
 
 def _fixed_attribute(cx: Context, owner: Any, name: str) -> Any:
