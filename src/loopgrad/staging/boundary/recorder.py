@@ -20,7 +20,8 @@ from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.guards import Place, are_same, as_tuple
 from loopgrad.staging.boundary.inputs import number_dtype
 from loopgrad.staging.protocol.kinds import kind_of
-from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.arrays import Array, Scalar
+from loopgrad.staging.values.objects import TaggedUnion
 from loopgrad.staging.values.requests import NeedsConstant
 
 # What a read may have looked into is searched so far for objects that the function has changed.
@@ -103,6 +104,8 @@ class Recorder:
         """What CPython would have in place of a staged value, unless that depends on the data."""
         boundary, value = self.boundary, self.cx.usable(value)
         kind = kind_of(value)
+        if type(value) in (Scalar, TaggedUnion):
+            return None
         if issubclass(kind.python_type(value), (tuple, list, dict)) and (found := kind.members(value)):
             parts: Any = [self._operand(part) for part in found.parts]
             if None in parts:
