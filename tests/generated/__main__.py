@@ -42,7 +42,7 @@ def _serve(connection: Connection, options: argparse.Namespace) -> None:
     while True:
         case, backend = connection.recv()
         verifier.after_every_step = case.seed % options.verified_every == 0
-        effort = toolchain.PLAIN if case.seed % options.optimized_every else None
+        effort = toolchain.HASTY if case.seed % options.optimized_every else None
         runtime.object_code = functools.partial(object_code, effort=effort)
         signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
         try:
