@@ -10,12 +10,16 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.errors import UnsupportedError
+from loopgrad.nesting import deep_stack
 from loopgrad.staging.boundary import effects
 from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, Place
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import PathEnded
+from loopgrad.staging.control.refusals import Reported
 from loopgrad.staging.hints import Hints
+from loopgrad.staging.interpreter import obstacles
 from loopgrad.staging.interpreter.exceptions import Raise
 from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.policy import Choice, Granted, Policy, Restage
@@ -36,7 +40,7 @@ class Program:
     changes: Changes
     # The inputs that the call changes, and whose memory the backend may therefore use.
     donated: tuple[int, ...]
-    # Which loops were unrolled and which inputs made constants, and why.
+    # Which loops were unrolled and which inputs made constants, and why, and which refusals were postponed.
     choices: tuple[Choice, ...]
 
 
@@ -52,6 +56,7 @@ class Request:
     bake: bool = False
 
 
+@deep_stack()
 def stage(request: Request, hints: Hints) -> Program:
     """Each attempt ends in a program, in a refusal, or in a request that is granted for the next."""
     granted: Granted = {}
@@ -62,6 +67,13 @@ def stage(request: Request, hints: Hints) -> Program:
                 return _stage_once(stager, request)
         except Restage:
             continue
+        except UnsupportedError as refusal:
+            obstacles.note(stager.obstacles, refusal)
+        except Exception:
+            # Skipping a statement may leave a state that no program has.
+            if not stager.obstacles:
+                raise
+        raise obstacles.all_of(list(stager.obstacles.values()))
 
 
 def _stage_once(stager: Stager, request: Request) -> Program:
@@ -73,6 +85,8 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     args, kwargs = _arguments(stager, request)
     stager.locate(None)
     stager.paths.run(lambda: stager.call(request.function, *args, **kwargs))
+    if stager.obstacles:
+        raise Reported
     stager.locate(start)
     snapshot = Snapshot(stager, stager.boundary.positions)
     try:
@@ -85,9 +99,10 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     stager.graph.body.results = tuple(snapshot.leaves)
     effects.guard_identities(stager.boundary)
     donated = _donated(stager, changes)
-    return Program(
-        stager.graph, stager.boundary.guards, result, result_count, changes, donated, stager.policy.choices()
-    )
+    postponed = (Choice(each.source, "refused", f"if it is reached: {each.why}") for each in stager.postponed.values())
+    by_line = {(str(each.source), each.why): each for each in postponed}
+    choices = (*stager.policy.choices(), *by_line.values())
+    return Program(stager.graph, stager.boundary.guards, result, result_count, changes, donated, choices)
 
 
 def _ignores_or_warns() -> bool:

@@ -1,24 +1,39 @@
-"""The first lines of a refusal: the file, the line and the calls that led there, with the source marked."""
+"""Refusals, and their first lines: the file, the line and the calls that led there, with the source marked."""
 
 from __future__ import annotations
 
 import ast
-import itertools
 import linecache
 import traceback
 from collections.abc import Iterator
 
 from loopgrad import ir
 from loopgrad.errors import UnsupportedError
+from loopgrad.staging.values.objects import Conflict
 
-MOST_CALLERS = 4
+# Of a long chain of calls, so many are shown at each end.
+SHOWN_CALLERS = 3
+# The value of a variable whose assignment was refused.
+SKIPPED = Conflict("", "")
+
+
+class Refusal(UnsupportedError):
+    def __init__(self, where: str, source: ir.Source | None, why: str, way_out: str = "") -> None:
+        super().__init__(f"{where}{why}\n{way_out}".rstrip())
+        self.source, self.why = source, why
+
+
+class Reported(UnsupportedError):
+    """Something cannot be staged because of a refusal that has been noted already."""
 
 
 def describe_place(source: ir.Source | None, node: ast.AST | None) -> str:
     if source is None:
         return ""
     heading = f"{source}, in {source.function}"
-    if callers := [f"{caller.function}, {caller}" for caller in itertools.islice(_callers(source), MOST_CALLERS)]:
+    if callers := [f"{caller.function}, {caller}" for caller in _callers(source)]:
+        if len(callers) > 2 * SHOWN_CALLERS:
+            callers[SHOWN_CALLERS:-SHOWN_CALLERS] = ["..."]
         heading += f" (called from {'; from '.join(callers)})"
     line = linecache.getline(source.file, source.line).rstrip()
     if not line:
@@ -44,4 +59,4 @@ def explain_fault(where: str, fault: Exception) -> None:
     *_, (frame, _) = traceback.walk_tb(fault.__traceback__)
     if frame.f_globals.get("__name__", "").startswith(("loopgrad.staging", "loopgrad.library", "loopgrad.ops")):
         why = f"This could not be compiled ({type(fault).__name__}: {fault})."
-        raise UnsupportedError(f"{where}{why}\nWrite it in another way, and please report this.") from fault
+        raise Refusal(where, ir.current_source(), why, "Write it in another way, and please report this.") from fault

@@ -6,10 +6,9 @@ import ast
 from typing import Any, NoReturn
 
 from loopgrad import ir
-from loopgrad.errors import UnsupportedError
 from loopgrad.ir.builder import cursor
-from loopgrad.staging.control.paths import Paths
-from loopgrad.staging.control.refusals import describe_place
+from loopgrad.staging.control.paths import Path, Paths
+from loopgrad.staging.control.refusals import SKIPPED, Refusal, Reported, describe_place
 from loopgrad.staging.policy import Policy
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import kind_of
@@ -29,6 +28,9 @@ class State(Context):
         # The facts of the loops that wait for the running generators to yield, and what each loop last carried.
         self.consumers: list[Any] = []
         self.answers: dict[Any, Any] = {}
+        # The refusals that stop the compilation, and those that wait until their paths are taken.
+        self.obstacles: dict[Any, Refusal] = {}
+        self.postponed: dict[Any, Refusal] = {}
 
     def locate(self, source: ir.Source | None) -> None:
         cursor.source = source
@@ -50,9 +52,14 @@ class State(Context):
         return snapshot.leaves
 
     def refuse(self, why: str, way_out: str) -> NoReturn:
-        """A branch that is never taken need not be staged, so the tests that lead here are asked for first."""
-        self.need(*(NeedsConstant(guard) for guard in self.paths.current.guards() if guard.dtype == ir.BOOL))
-        raise UnsupportedError(f"{self.where()}{why}\n{way_out}")
+        """Where it cannot be postponed, the tests that lead here are asked for first: the branch may be never taken."""
+        if self.bake:
+            self.need(*(NeedsConstant(guard) for guard in self.paths.current.guards() if guard.dtype == ir.BOOL))
+        raise Refusal(self.where(), cursor.source, why, way_out)
+
+    def can_postpone(self, path: Path) -> bool:
+        """Whether a refusal can wait until the path is taken. An export has no means to raise it."""
+        return not self.bake and any(guard.dtype == ir.BOOL for guard in path.guards())
 
     def options(self, union: TaggedUnion) -> list[tuple[int, Any]]:
         return self.paths.options(union)
@@ -62,6 +69,8 @@ class State(Context):
         if kind is TaggedUnion:
             options = self.paths.options(value)
             return self.usable(options[0][1]) if len(options) == 1 else value
+        if value is SKIPPED:
+            raise Reported
         if kind is Conflict:
             self.need(*map(NeedsConstant, value.causes))
             self.refuse(value.why, value.way_out)

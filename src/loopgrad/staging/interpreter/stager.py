@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from loopgrad import ir
+from loopgrad.errors import UnsupportedError
 from loopgrad.ir.builder import cursor
 from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.recorder import Recorder
@@ -20,7 +21,7 @@ from loopgrad.staging.control.recursion import Recursion
 from loopgrad.staging.control.refusals import explain_fault
 from loopgrad.staging.control.state import State
 from loopgrad.staging.hints import Hints
-from loopgrad.staging.interpreter import calls, exceptions
+from loopgrad.staging.interpreter import calls, exceptions, obstacles
 from loopgrad.staging.objects import conversions, results
 from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.policy import Policy
@@ -83,11 +84,17 @@ class Stager(State):
         root = self.paths.current
         for node in body:
             self.mark(node)
+            start, region = self.paths.current, cursor.region
             try:
-                SYNTAX.get(type(node), _unsupported)(self, node)
-            except (AttributeError, AssertionError, LookupError, TypeError) as fault:
-                explain_fault(self.where(), fault)
-                raise
+                try:
+                    SYNTAX.get(type(node), _unsupported)(self, node)
+                except (AttributeError, AssertionError, LookupError, TypeError) as fault:
+                    explain_fault(self.where(), fault)
+                    raise
+            except UnsupportedError as refusal:
+                if region is not start.region:
+                    raise
+                obstacles.get_past(self, start, node, refusal)
             if self.paths.current is not root:
                 branches.flatten(self, root)
 
@@ -98,10 +105,12 @@ class Stager(State):
         return operations.truth(self, value)
 
     def branch(self, pred: Any, then: Callable[[], Any], otherwise: Callable[[], Any], live: Live | None = None) -> Any:
+        if isinstance(pred, ir.Value):
+            then, otherwise = obstacles.postponing(self, then), obstacles.postponing(self, otherwise)
         return branches.branch(self, pred, then, otherwise, live)
 
     def split(self, value: Any, use: Callable[[Any], Any]) -> Any:
-        return branches.split(self, value, use)
+        return branches.split(self, value, obstacles.postponing(self, use) if type(value) is TaggedUnion else use)
 
     def for_each_option(self, use: Callable[..., Any], *values: Any) -> Any:
         settled = [self.usable(value) for value in values]
