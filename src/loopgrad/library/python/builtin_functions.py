@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import operator
 from typing import TYPE_CHECKING, Any
@@ -12,8 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import prelude
-from loopgrad.staging.objects import dicts, lists, sequences, stacks, strings
-from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects import lists, sequences, stacks, strings
 from loopgrad.staging.objects.iterators import Combined
 from loopgrad.staging.objects.layouts import List, Numbers
 from loopgrad.staging.objects.ranges import Range
@@ -93,25 +91,6 @@ def _list(cx: Context, iterable: Any = (), /) -> List:
 @model(tuple)
 def _tuple(cx: Context, iterable: Any = (), /) -> tuple[Any, ...]:
     return tuple(sequences.items_of(cx, iterable))
-
-
-@model(dict)
-def _dict(cx: Context, source: Any = (), /, **more: Any) -> Dict:
-    return Dict(dicts.entries_of(cx, source) | more)
-
-
-@model(collections.OrderedDict)
-def _ordered_dict(cx: Context, source: Any = (), /, **more: Any) -> Dict:
-    return Dict(dicts.entries_of(cx, source) | more, None, collections.OrderedDict)
-
-
-@model(collections.defaultdict)
-def _defaultdict(cx: Context, factory: Any = None, source: Any = (), /) -> Dict:
-    if not is_known(factory):
-        cx.refuse(
-            "The factory of a `defaultdict` has to be a class, such as `float`.", "Use `dict.get` with a default."
-        )
-    return Dict(dicts.entries_of(cx, source), None, collections.defaultdict, factory)
 
 
 @model(slice, settles=False)

@@ -55,9 +55,3 @@ def set_name(name: Any, target: Any, value: Any) -> None:
     else:
         with contextlib.suppress(AttributeError):
             plain(target, name)
-
-
-def refill(target: Any, value: Any) -> None:
-    """Give a dict or a set new contents."""
-    target.clear()
-    target.update(value)

@@ -3,6 +3,7 @@
 from loopgrad.staging.objects import (  # noqa: F401
     classes,
     constants,
+    dict_subclasses,
     dicts,
     exceptions,
     functions,

@@ -121,6 +121,10 @@ class Kind:
         cx.need(NeedsConstant(value))
         cx.refuse(f"The truth of this `{self.type_name(value)}` is not known to compiled code.", "Test it outside.")
 
+    def splits_key(self, owner: Any) -> bool:
+        """Whether `getitem` and `setitem` need the tagged unions in a key to have been split."""
+        return True
+
     def getitem(self, cx: Context, owner: Any, key: Any) -> Any:
         unsupported(cx, "[]", owner)
 

@@ -186,12 +186,19 @@ def contains(cx: Context, container: Any, item: Any) -> Flag:
     return truth(cx, cx.for_each_option(settled, container))
 
 
+def _with_key(cx: Context, use: Callable[[Any, Any], Any], owner: Any, key: Any) -> Any:
+    def settled(owner: Any) -> Any:
+        return settle(cx, lambda key: use(owner, key), key) if kind_of(owner).splits_key(owner) else use(owner, key)
+
+    return cx.for_each_option(settled, owner)
+
+
 def getitem(cx: Context, owner: Any, key: Any) -> Any:
     def settled(owner: Any, key: Any) -> Any:
         method = special(cx, owner, "__getitem__")
         return cx.call(method, key) if method else kind_of(owner).getitem(cx, owner, key)
 
-    return settle(cx, lambda key: cx.for_each_option(settled, owner, key), key)
+    return _with_key(cx, settled, owner, key)
 
 
 def setitem(cx: Context, owner: Any, key: Any, value: Any) -> None:
@@ -203,7 +210,7 @@ def setitem(cx: Context, owner: Any, key: Any, value: Any) -> None:
         else:
             kind_of(owner).setitem(cx, owner, key, value)
 
-    settle(cx, lambda key: cx.for_each_option(settled, owner, key), key)
+    _with_key(cx, settled, owner, key)
 
 
 def fold(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:

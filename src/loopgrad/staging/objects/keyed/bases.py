@@ -101,6 +101,9 @@ class KeyedKind(MutableKind, Passable):
     def truth(self, cx: Context, value: Keyed) -> Flag:
         return truth(self.length(cx, value))
 
+    def splits_key(self, owner: Keyed) -> bool:
+        return False
+
     def contains(self, cx: Context, container: Keyed, item: Any) -> Any:
         return entries.look_up(cx, container, item, lambda entry: True, lambda: False)
 
@@ -156,8 +159,9 @@ class KeyedKind(MutableKind, Passable):
     def write_back(self, boundary: Boundary, staged: Keyed, thing: Any, place: Place) -> None:
         @functools.cache
         def position_of_copy() -> int:
-            copy, token = thing.copy(), object()
-            boundary.adopt(copy, place._replace(code=f"{place.code}.copy()"), token)
+            copy, token = dict.copy if self.has_values else set.copy, object()
+            code = boundary.guards.let(f"{boundary.guards.name(copy)}({place.code})")
+            boundary.adopt(copy(thing), place._replace(code=code), token)
             return boundary.positions.pop(token)
 
         boundary.write_back(staged, place, self, name=position_of_copy)
@@ -166,18 +170,6 @@ class KeyedKind(MutableKind, Passable):
 def are_plain_keys(keys: Iterable[Any]) -> bool:
     """Whether they can stay the objects that they are."""
     return all(are_constants(key) and key == key for key in keys)
-
-
-def guard_keys(boundary: Boundary, thing: Any, place: Place) -> None:
-    """`1`, `1.0` and `True` are equal, but a program can tell them apart."""
-    guards, own = boundary.guards, list(thing)
-    guards.require(f"list({place.code}) == {guards.name(own)}")
-    if not all(type(key) is str for key in own):
-        guards.require(f"{guards.name(_types)}({place.code}) == {guards.name(_types(own))}")
-
-
-def _types(keys: Iterable[Any]) -> list[Any]:
-    return [(type(key), _types(key)) if isinstance(key, tuple) else type(key) for key in keys]
 
 
 def copied(cx: Context, holder: Keyed) -> Any:

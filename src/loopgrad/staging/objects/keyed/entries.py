@@ -16,6 +16,7 @@ from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import is_known, type_name
+from loopgrad.staging.values import dims
 from loopgrad.staging.values.heap import Box
 from loopgrad.staging.values.objects import TaggedUnion, is_number
 from loopgrad.staging.values.requests import NeedsConstant
@@ -144,7 +145,7 @@ def _is_one_of_many(key: Any) -> bool:
 def look_up(cx: Context, holder: Keyed, key: Any, found: Callable[[Entry], Any], absent: Callable[[], Any]) -> Any:
     def in_table(table: Table, key: Any) -> Any:
         position = table.find(cx, key)
-        return cx.branch(position >= 0, lambda: found(Entry(cx, holder, table, position)), absent)
+        return cx.branch(position >= 0, lambda: found(Entry(cx, holder, table, dims.greatest(position, 0))), absent)
 
     def among_known(entries: Entries, key: Any) -> Any:
         def entry(known: Any) -> Any:

@@ -1,6 +1,8 @@
 """The methods of dicts and sets that are clearest in the Python that staging understands."""
 
-from collections.abc import Iterable
+import operator
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from loopgrad.staging.origins import register_prelude
@@ -74,3 +76,87 @@ def are_equal_sets(first: set[Any], second: set[Any]) -> bool:
 
 def is_proper_subset(first: set[Any], second: set[Any]) -> bool:
     return len(first) < len(second) and is_superset(second, first)
+
+
+def put_pairs(target: dict[Any, Any], pairs: Iterable[tuple[Any, Any]]) -> None:
+    for key, value in pairs:
+        dict.__setitem__(target, key, value)
+
+
+def put_mapping(target: dict[Any, Any], source: Any) -> None:
+    for key in source.keys():  # noqa: SIM118
+        dict.__setitem__(target, key, source[key])
+
+
+def from_keys(target: dict[Any, Any], keys: Iterable[Any], value: Any) -> dict[Any, Any]:
+    for key in keys:
+        target[key] = value
+    return target
+
+
+def are_equal_dicts(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return len(first) == len(second) and all(key in second and second[key] == value for key, value in first.items())
+
+
+def _are_equal_in_order(first: dict[Any, Any], second: dict[Any, Any]) -> bool:
+    return are_equal_dicts(first, second) and list(first) == list(second)
+
+
+def _are_equal_counts(first: Counter[Any], second: Counter[Any]) -> bool:
+    return all(second[key] == n for key, n in first.items()) and all(first[key] == n for key, n in second.items())
+
+
+EQUALITIES: dict[type, Any] = {OrderedDict: _are_equal_in_order, Counter: _are_equal_counts}
+
+
+def _tally(counts: Counter[Any], combine: Callable[[Any, Any], Any], source: Any) -> None:
+    if isinstance(source, Mapping):
+        for key, times in source.items():
+            counts[key] = combine(counts[key], times)
+    elif source is not None:
+        for key in source:
+            counts[key] = combine(counts[key], 1)
+
+
+def count(counts: Counter[Any], source: Any = None, /, **more: Any) -> None:
+    _tally(counts, operator.add, source)
+    _tally(counts, operator.add, more)
+
+
+def discount(counts: Counter[Any], source: Any = None, /, **more: Any) -> None:
+    _tally(counts, operator.sub, source)
+    _tally(counts, operator.sub, more)
+
+
+def total(counts: Counter[Any]) -> Any:
+    return sum(counts.values())
+
+
+def most_common(counts: Counter[Any], n: int | None = None) -> list[tuple[Any, Any]]:
+    ranked = sorted(counts.items(), key=operator.itemgetter(1), reverse=True)
+    return ranked if n is None else ranked[: max(n, 0)]
+
+
+def elements(counts: Counter[Any]) -> Iterable[Any]:
+    return (key for key, times in counts.items() for _ in range(times))
+
+
+def combine_counts(result: Counter[Any], combine: Callable[[Any, Any], Any], first: Any, second: Any) -> Counter[Any]:
+    for key in first:
+        _keep_positive(result, key, combine(first[key], second[key]))
+    for key in second:
+        if key not in first:
+            _keep_positive(result, key, combine(0, second[key]))
+    return result
+
+
+def _keep_positive(counts: Counter[Any], key: Any, times: Any) -> None:
+    if times > 0:
+        counts[key] = times
+
+
+def attribute_if_any(hook: Callable[[str], Any], name: str) -> Any:
+    try:
+        return hook(name)
+    except AttributeError:
+        return NotImplemented

@@ -27,7 +27,7 @@ from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.kinds import Operator, are_constants, class_of, kind_of, serves
-from loopgrad.staging.protocol.models import Model, model
+from loopgrad.staging.protocol.models import Model, model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Group, Structure, TreeDef
 from loopgrad.staging.values import dims, host
@@ -262,6 +262,7 @@ class SetKind(bases.KeyedKind):
     priority = 2
     is_complete = True
     has_values = False
+    write = staticmethod(_write_changes)
     methods: ClassVar = {name: Model(method) for name, method in (_READERS | _WRITERS).items()}
 
     def attribute(self, cx: Context, owner: Set, name: str) -> Any:
@@ -342,12 +343,10 @@ class SetKind(bases.KeyedKind):
         boundary.adopt(thing, place, staged)
         staged.value = self.loaded_table(boundary, thing, place)
         if staged.value is None:
-            bases.guard_keys(boundary, thing, place)
+            boundary.constants(tuple(thing), place.within(f"tuple({place.code})", "keys"))
             staged.value = dict.fromkeys(thing)
         self.write_back(boundary, staged, thing, place)
         return staged
-
-    write = staticmethod(_write_changes)
 
 
 @model(prelude.in_any_order)
@@ -357,3 +356,5 @@ def _in_any_order(cx: Context, items: Any) -> Any:
 
 model(set)(functools.partial(new_set, set))
 model(frozenset)(functools.partial(new_set, frozenset))
+for _name, _method in SetKind.methods.items():
+    register_model(vars(set)[_name], _method)

@@ -21,6 +21,7 @@ from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.objects import Record, TaggedUnion
 from loopgrad.staging.values.scalars import as_index
 
+MOST_NAMES = 64
 SET_OPERATORS = (operator.and_, operator.or_, operator.sub, operator.xor, *operations.COMPARISONS)
 
 
@@ -73,6 +74,9 @@ class KnownWalk(_Walk):
         self.keys, self.values = sequences.Items(cx, order), sequences.Items(cx, tuple(map(self.first.get, order)))
 
     def is_uniform(self) -> bool:
+        """A few strings are names, which serve best where they are known."""
+        if self.count <= MOST_NAMES and all(type(key) is str for key in self.first):
+            return False
         return self.keys.is_uniform() and (self.part == "keys" or self.values.is_uniform())
 
     def item(self, position: ir.Dim) -> Any:
@@ -92,7 +96,7 @@ class TableWalk(_Walk):
 
     def item(self, position: ir.Dim) -> Any:
         self.finish()
-        position = position if self.order is None else ops.read(self.order, [position])
+        position = position if self.order is None else dims.greatest(ops.read(self.order, [position]), 0)
         table = self.cx.contents(self.holder)
         entry = Entry(self.cx, self.holder, table, position)
         key = entry.key()
