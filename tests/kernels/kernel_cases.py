@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import ir, protos
-from loopgrad.tf import kernels
+from loopgrad.tf import kernels, strings
 
 ANSWERS = Path(__file__).with_name("answers.npz")
 f32, f64, i32, i64, c128 = map(np.dtype, ("f4", "f8", "i4", "i8", "c16"))
@@ -39,7 +39,7 @@ class Case(NamedTuple):
         graph, inputs, arguments = ir.new_graph(self.op), [], []
         with ir.inside(graph.body):
             for x in self.flat_inputs:
-                is_data, array = isinstance(x, np.ndarray), as_tensor(x)
+                is_data, array = isinstance(x, np.ndarray), as_held(as_tensor(x))
                 if is_data or free_constants:
                     arguments.append(array)
                     inputs.append(ir.parameter(array.dtype, [None] * x.ndim if free_axes and is_data else array.shape))
@@ -47,6 +47,10 @@ class Case(NamedTuple):
                     inputs.append(ir.constant(array))
             graph.body.results = tuple(kernels.apply(self.op, inputs, self.attrs, "node")[: self.outputs])
         return graph, arguments
+
+
+def as_held(array: np.ndarray) -> np.ndarray:
+    return strings.encode(array, lasting=True) if array.dtype == object else array
 
 
 def as_tensor(x: Any) -> np.ndarray:
@@ -467,6 +471,7 @@ def randomness() -> None:
         case("StatelessRandomUniformIntV2", [5], *state, 1, ints(-4, dtype), ints(1000, dtype))
         case("StatelessRandomUniformFullInt", [3], seed, dtype=dtype)
         case("StatelessRandomUniformFullIntV2", [3], *state, 1, dtype=dtype)
+    case("StatelessShuffle", x(9, 2), *state, 1, differentiated=None)
     case("StatelessMultinomial", x(1, 4), 9, seed)
 
 

@@ -40,7 +40,7 @@ def test_it_raises_where_tensorflow_does(name):
 
 def has_finite_slopes(name):
     slopes = ANSWERED[name].slopes
-    return slopes and all(np.isfinite(x).all() for x in [*slopes, *CASES[name].data])
+    return slopes and all(np.isfinite(x).all() for x in [*slopes, *CASES[name].data] if x.dtype != object)
 
 
 @pytest.mark.parametrize("name", list(filter(has_finite_slopes, ANSWERED)))
@@ -62,11 +62,12 @@ def test_native_code_gives_the_answer(name):
 
 def test_every_kernel_has_an_answer():
     assert {*ANSWERED, *REJECTED} == set(CASES), "run record_answers.py"
-    assert set(kernels.KERNELS) - {CASES[name].op for name in ANSWERED} == {"XlaClusterOutput"}, "only XLA runs that"
+    unanswered = set(kernels.KERNELS) - {CASES[name].op for name in ANSWERED}
+    assert {op for op in unanswered if not op.startswith("Xla")} == set(), "only XLA runs those"
 
 
-@pytest.mark.parametrize("op", kernels.KERNELS)
+@pytest.mark.parametrize("op", NAMES)
 def test_outputs_have_tensorflows_names(op):
     _, outputs = NAMES[op]
     if len(outputs) > 1:
-        assert list(kernels.OUTPUT_NAMES[op][: len(outputs)]) == outputs
+        assert [name.partition("*")[0] for name in kernels.OUTPUT_NAMES[op][: len(outputs)]] == outputs

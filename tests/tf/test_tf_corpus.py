@@ -8,8 +8,8 @@ from loopgrad.dataflow.lifting import NotLiftable
 from loopgrad.tf import programs
 from loopgrad.tf.reading import find_model_file, read_model
 
-# Their lists hold lists or handles, which the IR cannot carry round a loop.
-NOT_LIFTED = ["nested_loop_gradient_v2", "nested_map_gradient_v1", "nested_map_gradient_v2"]
+# Its stack holds the handles of TensorArrays, which the IR cannot carry round a loop.
+NOT_LIFTED = ["nested_map_gradient_v1"]
 LIFTED = [name for name in CASES if name not in NOT_LIFTED]
 COMPILED = [
     "cond_in_while",

@@ -37,7 +37,7 @@ def test_checkpoints_are_read_and_written_as_tensorflow_does(tensorflow, tmp_pat
     assert copy.get_tensor("added").tolist() == [0, 1, 2]
     for key in theirs.get_variable_to_shape_map():
         assert np.array_equal(copy.get_tensor(key), theirs.get_tensor(key))
-        assert not ours.has_numbers(key) or np.array_equal(ours.read(key), theirs.get_tensor(key))
+        assert not ours.has(key) or np.array_equal(ours.read(key), np.array(theirs.get_tensor(key), object))
 
 
 def test_tensorflow_serves_a_model_that_was_run_and_saved(tensorflow, tmp_path):

@@ -22,6 +22,7 @@ _REFERENCE_OFFSET = 100  # DT_FLOAT_REF is DT_FLOAT + 100, and so on
 _STORAGE: dict[str, tuple[np.dtype, str]] = {
     "DT_FLOAT": (np.dtype(np.float32), "float_val"),
     "DT_DOUBLE": (np.dtype(np.float64), "double_val"),
+    "DT_BFLOAT16": (np.dtype(np.float32), "half_val"),
     "DT_HALF": (np.dtype(np.float16), "half_val"),
     "DT_COMPLEX64": (np.dtype(np.complex64), "scomplex_val"),
     "DT_COMPLEX128": (np.dtype(np.complex128), "dcomplex_val"),
@@ -36,7 +37,7 @@ _STORAGE: dict[str, tuple[np.dtype, str]] = {
     "DT_BOOL": (np.dtype(np.bool_), "bool_val"),
     "DT_STRING": (np.dtype(object), "string_val"),
 }
-_NUMBERS = {dtype: _DATA_TYPES.values_by_name[name].number for name, (dtype, _) in _STORAGE.items()}
+_NUMBERS = {dtype: _DATA_TYPES.values_by_name[name].number for name, (dtype, _) in reversed(_STORAGE.items())}
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,29 @@ class DataType:
 
     @property
     def numpy(self) -> np.dtype:
-        """Strings are `object`, and each is `bytes`."""
+        """Strings are `object`, and each is `bytes`. bfloat16 is held in float32."""
         if not self.has_numpy:
             raise ValueError(f"NumPy has no element type for {self.name}")
         return _STORAGE[self.name][0]
+
+    def from_bytes(self, data: bytes | memoryview, shape: tuple[int, ...]) -> np.ndarray:
+        """Numbers as they are stored, little-endian. The array may be read-only."""
+        dtype = self.numpy
+        stored = np.dtype({"DT_BOOL": "u1", "DT_BFLOAT16": "<u2"}.get(self.name, dtype.newbyteorder("<")))
+        if min(shape, default=0) < 0 or math.prod(shape) * stored.itemsize != len(data):
+            raise ValueError(f"a {dtype} tensor of shape {shape} has {len(data)} bytes")
+        array = np.frombuffer(data, stored).reshape(shape)
+        return _from_bfloat16(array) if self.name == "DT_BFLOAT16" else np.require(array, dtype, ["ALIGNED"])
+
+    def to_bytes(self, array: np.ndarray) -> bytes:
+        if self.name == "DT_BFLOAT16":
+            bits = np.atleast_1d(array).view(np.uint32)
+            array = np.where(np.isnan(array), 0x7FC0, bits + 0x7FFF + (bits >> 16 & 1) >> 16).astype(np.uint16)
+        return array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
+def _from_bfloat16(bits: np.ndarray) -> np.ndarray:
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32)
 
 
 @dataclass(frozen=True)
@@ -104,7 +124,7 @@ def to_tensor_proto(value: ArrayLike) -> Message:
     elif array.size == 1 and array.dtype.kind in "biuf" and array.dtype != np.float16:
         getattr(proto, _STORAGE[data_type.name][1]).append(array.item())  # readable in a text file
     else:
-        proto.tensor_content = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
+        proto.tensor_content = data_type.to_bytes(array)
     return proto
 
 
@@ -115,12 +135,11 @@ def from_tensor_proto(proto: Message, max_bytes: int = MAX_TENSOR_BYTES) -> np.n
     shape = _checked_shape(proto.tensor_shape, dtype, max_bytes)
     size = math.prod(shape)
     if (content := proto.tensor_content) and data_type.name != "DT_STRING":
-        if len(content) != size * dtype.itemsize:
-            raise ValueError(f"a {dtype} tensor of shape {shape} has {len(content)} bytes of content")
-        if dtype == np.bool_:
-            return np.frombuffer(content, np.uint8).astype(bool).reshape(shape)
-        return np.frombuffer(content, dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(shape)
-    listed = _listed_values(getattr(proto, _STORAGE[data_type.name][1]), dtype)[:size]
+        return data_type.from_bytes(content, shape)
+    values = getattr(proto, _STORAGE[data_type.name][1])
+    listed = (_from_bfloat16(np.array(values)) if data_type.name == "DT_BFLOAT16" else _listed_values(values, dtype))[
+        :size
+    ]
     if len(listed) == size:
         return listed.reshape(shape)
     last = listed[-1] if len(listed) else b"" if data_type.name == "DT_STRING" else 0

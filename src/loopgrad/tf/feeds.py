@@ -14,6 +14,7 @@ from loopgrad.dataflow import DataflowError, Node, Tensor
 _TYPE_ATTRIBUTES = ("dtype", "DstT", "out_type", "output_type", "Tparams", "Tout", "T", "Tidx")
 _PREDICATES = ("Equal", "NotEqual", "Less", "Greater", "Logical", "IsNan", "IsInf", "IsFinite", "InTopK", "All", "Any")
 _COUNTS = {"Shape": "i4", "Size": "i4", "Rank": "i4", "ArgMax": "i8", "ArgMin": "i8", "Where": "i8"}
+_STRING_MAKERS = ("AsString", "StringLower", "StringUpper", "StringStrip", "StringJoin", "ReduceJoin", "Substr")
 _SHAPED = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault", "Variable", "VariableV2", "VarHandleOp")
 _STRINGS = np.dtype(object)
 
@@ -47,6 +48,8 @@ def declared_type(tensor: Tensor) -> Declared:
 
 def _declared_dtype(tensor: Tensor) -> np.dtype | None:
     node = tensor.node
+    if node.op in _STRING_MAKERS and tensor.index == 0:
+        return _STRINGS
     if node.op.startswith(_PREDICATES):
         return np.dtype(bool)
     if node.op in _COUNTS and "out_type" not in node.attrs and "output_type" not in node.attrs:
@@ -82,10 +85,14 @@ def fitted(value: Any, name: str, declared: Declared) -> np.ndarray:
     dtype = declared.dtype if declared.dtype is not None else array.dtype.newbyteorder("=")
     if not declared.fits(array.shape):
         raise DataflowError(f"{name!r} expects {declared}, and is fed an array of shape {array.shape}")
+    if declared.dtype is None and dtype.kind in "SUO":
+        dtype = _STRINGS
     if array.dtype == dtype and dtype.kind in "biufc":
         return np.asarray(array, order="C")
     if dtype == _STRINGS:
-        return array.astype(object)
+        return _as_bytes(value, name, declared)
+    if array.dtype.name == "bfloat16":
+        array = array.astype(np.float32)
     if array.dtype.kind not in "biufc" or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise DataflowError(f"{name!r} expects {declared}, and is fed {_described(value, array)}")
     with np.errstate(all="ignore"):
@@ -93,6 +100,16 @@ def fitted(value: Any, name: str, declared: Declared) -> np.ndarray:
     if dtype.kind in "biu" and not np.array_equal(converted, array):
         raise DataflowError(f"{name!r} expects {declared}, and is fed {array.dtype} values that {dtype} cannot hold")
     return converted
+
+
+def _as_bytes(value: Any, name: str, declared: Declared) -> np.ndarray:
+    """It goes round NumPy's own dtypes for text, which drop a zero at the end."""
+    array = np.array(value.numpy() if hasattr(value, "numpy") else value, object)
+    for index, item in np.ndenumerate(array):
+        if not isinstance(item, str | bytes):
+            raise DataflowError(f"{name!r} expects {declared}, and is fed {type(item).__name__}")
+        array[index] = item.encode(errors="surrogateescape") if isinstance(item, str) else bytes(item)
+    return array
 
 
 def _as_array(value: Any, name: str, declared: Declared) -> np.ndarray:

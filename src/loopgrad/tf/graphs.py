@@ -16,7 +16,7 @@ from loopgrad.dataflow import CondContext, DataflowError, Graph, Node, Tensor, W
 from loopgrad.dataflow.contexts import ControlFlowContext
 from loopgrad.dataflow.recovery import recover
 from loopgrad.tf import functional
-from loopgrad.tf.interpreter.registry import has_outputs, output_names
+from loopgrad.tf.interpreter.registry import first_output, has_outputs, output_names
 from loopgrad.tf.validation import FUNCTION_ATTRIBUTES, check_graph, check_outputs
 
 COLLECTIONS: dict[str, tuple[type[ControlFlowContext], Any]] = {
@@ -175,7 +175,9 @@ class Library:
 
     def _first_index(self, node: Node, output: str) -> int:
         definition = self.definitions.get(node.op)
-        names = [arg.name for arg in definition.signature.output_arg] if definition else output_names(node.op)
+        if definition is None:
+            return first_output(node, output)
+        names = [arg.name for arg in definition.signature.output_arg]
         return names.index(output) if output in names else 0
 
 

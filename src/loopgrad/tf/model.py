@@ -20,10 +20,10 @@ from loopgrad.tf.endpoints import Endpoints
 from loopgrad.tf.errors import naming
 from loopgrad.tf.feeds import forget_legacy_scalars
 from loopgrad.tf.interpreter import MissingOps
-from loopgrad.tf.programs import Differentiator, Outcome, Runner
+from loopgrad.tf.programs import Differentiator, Runner
 from loopgrad.tf.reading import find_model_file, read_model
 from loopgrad.tf.signatures import Signature, read_signatures
-from loopgrad.tf.tracing import Request, Source
+from loopgrad.tf.tracing import Outcome, Request, Source
 from loopgrad.tf.validation import check_size
 from loopgrad.tf.weights import Variables, Weights, has_variables
 from loopgrad.tf.writing import MODEL_FILES, has_collections
@@ -58,8 +58,7 @@ class Model:
             self.graph = graphs.from_meta_graph(meta, str(file))
             if 0 < meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_SHAPES:
                 forget_legacy_scalars([node for node in self.graph.nodes.values() if node.op == "Placeholder"])
-            library = self.graph.library
-            self._source = Source(self.graph, library, Weights(self.graph, library, meta, checkpoint))
+            self._source = Source(self.graph, Weights(self.graph, self.graph.library, meta, checkpoint), file.parent)
             self.signatures: Mapping[str, Signature] = read_signatures(meta, self.run, self._source)
         self._endpoints = Endpoints(self.graph, self.signatures)
         self._runners: dict[Any, Runner] = {}

@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -22,15 +22,13 @@ from loopgrad.errors import UnsupportedError
 from loopgrad.tf import fallback
 from loopgrad.tf.interpreter.variables import variable_name
 from loopgrad.tf.kernels import UnsupportedKernel
-from loopgrad.tf.tracing import Request, Source, Traced, is_text
+from loopgrad.tf.tracing import Outcome, Request, Source, Traced
 from loopgrad.tf.weights import is_variable
 
 FIXED_PROGRAMS = 2
 KEPT_PROGRAMS = 64
 
 Types: TypeAlias = tuple[ir.Type, ...]
-# The results, and the new contents of the variables that were written.
-Outcome: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 
 
 class NotLiftedWarning(RuntimeWarning):
@@ -55,13 +53,15 @@ class Runner:
         self._lock = threading.Lock()
 
     def __call__(self, feeds: Sequence[np.ndarray]) -> Outcome:
+        return self.source.call(self._run, self.request, feeds)
+
+    def _run(self, feeds: Sequence[np.ndarray]) -> Outcome:
         types = tuple([ir.Type(feed.dtype, feed.shape) for feed in feeds])
         with self._lock:
             program = self._programs[types] if types in self._programs else self._prepare(types)
         if program is None:
             return fallback.execute(self.source, self.request, feeds)
-        arguments = [feed for feed in feeds if not is_text(feed.dtype)]
-        results = program.run(*arguments, *map(self.source.initial, program.traced.read))
+        results = program.run(*feeds, *map(self.source.initial, program.traced.read))
         count = len(results) - len(program.traced.written)
         return results[:count], dict(zip(program.traced.written, results[count:], strict=True))
 
@@ -122,8 +122,7 @@ class Differentiator(Runner):
         request = self.request._replace(fetches=(*self.request.fetches, *variables))
         graph, read, _ = source.trace(request, types[: len(fed)], nudges)
         graph.body.results = graph.outputs[: len(self.request.fetches)]
-        numeric = [tensor for tensor, each in zip(fed, types, strict=False) if not is_text(each.dtype)]
-        inputs: dict[Tensor | str, ir.Value] = dict(zip([*numeric, *nudges, *read], graph.inputs, strict=True))
+        inputs: dict[Tensor | str, ir.Value] = dict(zip([*fed, *nudges, *read], graph.inputs, strict=True))
         sources = [inputs.get(variable_name(each.node) if each in variables else each) for each in self.wrt]
         pairs = zip([*self.request.fetches, *self.wrt], [*graph.outputs, *sources], strict=True)
         values = [_differentiable(tensor, value) for tensor, value in pairs]

@@ -75,7 +75,7 @@ def save(graph: Graph, path: PathLike) -> None:
             f"the context {graph.context.name!r} is still open" if graph.context else "the graph is empty"
         )
     path = Path(path)
-    plain = _plain(graph, lambda variable: None)
+    plain = _plain(graph, lambda variable, default: None)
     meta = _described(plain, has_collections(path))
     if graph.outputs:
         fed = graph.inputs or [node.output() for node in graph.nodes.values() if node.op == "Placeholder"]
@@ -99,7 +99,7 @@ def edited(saved: protos.Message, source: Source, is_edited: bool, with_contexts
     return changed
 
 
-def _plain(graph: Graph, initial: Callable[[str], Any]) -> Graph:
+def _plain(graph: Graph, initial: Callable[[str, Any], Any]) -> Graph:
     if all(node.kernel is None for node in graph.nodes.values()):
         return graph
     from loopgrad.tf.exporting.kernels import without_kernels

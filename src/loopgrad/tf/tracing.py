@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,17 +13,23 @@ from loopgrad import ir, passes
 from loopgrad.dataflow import Graph, Node, Tensor
 from loopgrad.dataflow.frames import all_sources
 from loopgrad.dataflow.graph import reachable
-from loopgrad.dataflow.lifting import Plan, plan
 from loopgrad.errors import UnsupportedError
-from loopgrad.tf import kernels
-from loopgrad.tf.graphs import Library
+from loopgrad.tf import kernels, strings
+from loopgrad.tf.graphs import StoredGraph
 from loopgrad.tf.interpreter import Interpreter, is_supported
+from loopgrad.tf.interpreter.core import Context
+from loopgrad.tf.interpreter.eager import Eager
 from loopgrad.tf.interpreter.passing import RANDOM_STATE
-from loopgrad.tf.interpreter.values import NO_VALUE, Text
+from loopgrad.tf.interpreter.registry import holds_strings
+from loopgrad.tf.interpreter.values import NO_VALUE, Missing
+from loopgrad.tf.kernels import bfloat16
+from loopgrad.tf.tables import Tables
 from loopgrad.tf.weights import Weights
 
 _NEVER_RUN = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _FILE_WORDS = ("File", "Save", "Restore", "Checkpoint", "Reader", "SummaryWriter", "RecordDataset")
+# The results, and the new contents of the variables that were written.
+Outcome: TypeAlias = tuple[Sequence[Any], dict[str, Any]]
 
 
 class Request(NamedTuple):
@@ -41,19 +48,43 @@ class Traced(NamedTuple):
     written: list[str]
 
 
-@dataclass(eq=False)
 class Source:
-    """All of a model that running it needs."""
+    """All of a model that running it needs. `folder` is where its file lies."""
 
-    graph: Graph
-    library: Library
-    weights: Weights
+    def __init__(self, graph: StoredGraph, weights: Weights, folder: Path) -> None:
+        self.graph, self.library, self.weights = graph, graph.library, weights
+        self.tables = Tables(graph, weights, self.eager)
+        self._context = Context(self.library, graph.meta, folder, self.tables.why_empty)
 
-    def initial(self, variable: str) -> np.ndarray | None:
-        return kernels.random_state() if variable == RANDOM_STATE else self.weights.values.get(variable)
+    def initial(self, variable: str, default: np.ndarray | None = None) -> np.ndarray | None:
+        """What a variable holds, as a program takes it."""
+        if variable == RANDOM_STATE:
+            return kernels.random_state()
+        if is_hidden(variable):
+            return self.tables.get(variable, default)
+        value = self.weights.values.get(variable)
+        return strings.encode(value) if value is not None and is_text(value.dtype) else value
 
-    def plan(self, request: Request) -> Plan:
-        return plan(self.graph, request.fetches, request.fed, request.targets)
+    def eager(self) -> Interpreter:
+        def supply(variable: str, default: np.ndarray | None) -> ir.Value | None:
+            value = self.initial(variable, default)
+            return None if value is None else ir.constant(value)
+
+        return Eager(self._context, supply)
+
+    def call(
+        self, run: Callable[[Sequence[np.ndarray]], Outcome], request: Request, feeds: Sequence[np.ndarray]
+    ) -> Outcome:
+        """`run(feeds)`, for a program that knows strings by their ids. The changes to tables are kept here."""
+        with strings.during_run():
+            results, written = run([strings.encode(feed) if is_text(feed.dtype) else feed for feed in feeds])
+            pairs = itertools.zip_longest(results, request.fetches[: len(results)])
+            results = [strings.for_user(x) if holds_strings(tensor, x) else x for x, tensor in pairs]
+            self.tables.update({name: written.pop(name) for name in list(written) if is_hidden(name)})
+            for name in written.keys() & self.weights.nodes.keys():
+                if holds_strings(self.weights.nodes[name].output(), written[name]):
+                    written[name] = strings.decode(written[name])
+        return results, written
 
     def trace(
         self,
@@ -66,20 +97,25 @@ class Source:
         """`types` are those of the feeds. If `frozen`, variables are constants, and their changes are no results."""
         graph, read = ir.new_graph("model"), []
 
-        def supply(variable: str) -> ir.Value | None:
-            value = self.initial(variable)
+        def supply(variable: str, default: np.ndarray | None) -> ir.Value | None:
+            value = self.initial(variable, default)
             if value is None:
                 return None
             read.append(variable)
+            # A table may grow between two calls of one program.
+            shape = (None, *value.shape[1:]) if is_hidden(variable) and variable != RANDOM_STATE else value.shape
             with ir.inside(graph.body):
-                return ir.constant(value) if frozen else ir.parameter(value.dtype, value.shape, variable)
+                return ir.constant(value) if frozen else ir.parameter(value.dtype, shape, variable)
 
-        interpreter = Interpreter(self.library, supply)
+        interpreter = Interpreter(self._context, supply)
         with ir.inside(graph.body):
             feeds = {tensor: _parameter(tensor, each) for tensor, each in zip(request.fed, types, strict=True)}
             interpreter.nudges = {tensor: ir.parameter(*each) for tensor, each in (nudges or {}).items()}
-            values = interpreter.run(self.plan(request), feeds)
+            values = interpreter.evaluate(self.graph, request.fetches, request.targets, feeds)
             results = [interpreter.array(value, each.name) for value, each in zip(values, request.fetches, strict=True)]
+        for tensor, result in zip(request.fetches, results, strict=True):
+            if frozen and holds_strings(tensor, result):
+                raise _no_strings(tensor)
         changed = changed_variables(interpreter)
         graph.body.results = (*results, *(() if frozen else changed.values()))
         return Traced(passes.prune(graph), read, list(changed))
@@ -127,8 +163,26 @@ def is_text(dtype: np.dtype) -> bool:
     return dtype.kind == "O"
 
 
-def _parameter(tensor: Tensor, type_: ir.Type) -> ir.Value | Text:
-    return Text(tensor.name, ["?"]) if is_text(type_.dtype) else ir.parameter(*type_, name=tensor.name)
+def is_hidden(variable: str) -> bool:
+    """Tables and the like are kept under names that no variable can have."""
+    return variable.startswith("<")
+
+
+def fed_value(tensor: Tensor, value: ir.Value) -> ir.Value:
+    return bfloat16.rounded(value) if bfloat16.is_result(tensor.node.attrs) else value
+
+
+def _parameter(tensor: Tensor, type_: ir.Type) -> ir.Value | Missing:
+    if is_text(type_.dtype):
+        return Missing(_no_strings(tensor))
+    return fed_value(tensor, ir.parameter(*type_, name=tensor.name))
+
+
+def _no_strings(tensor: Tensor) -> UnsupportedError:
+    return UnsupportedError(
+        f"{tensor.name!r} holds strings, so it can be fed and fetched, but cannot be an end of a converted graph. "
+        "Convert the part between tensors of numbers"
+    )
 
 
 def _unfed(node: Node, fed: Sequence[Tensor]) -> list[Node]:

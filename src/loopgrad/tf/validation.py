@@ -12,7 +12,7 @@ from loopgrad.dataflow.lifting.liveness import SWITCHES, check_control_node
 from loopgrad.protos.tensors import MAX_RANK
 from loopgrad.tf import limits
 
-FUNCTION_ATTRIBUTES = ("f", "cond", "body", "then_branch", "else_branch")
+FUNCTION_ATTRIBUTES = ("f", "cond", "body", "then_branch", "else_branch", "predicate", "dataset_factory")
 
 
 def check_graph(graph: Graph) -> None:

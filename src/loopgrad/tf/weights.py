@@ -42,9 +42,11 @@ class Weights:
         self._places = _places(graph, library, meta, checkpoint) if self.nodes else {}
         for name, node in self.nodes.items():
             place = self._places.setdefault(name, _Place(name))
-            if checkpoint.has_numbers(place.key):
+            if checkpoint.has(place.key):
                 self.values[name] = self._read(node, place)
-        if checkpoint and self.nodes and not self.values:
+        # The variable that holds an asset's path is in no checkpoint.
+        expected = any(declared_type(node.output()).dtype not in (None, object) for node in self.nodes.values())
+        if checkpoint and expected and not self.values:
             raise DataflowError(f"the checkpoint {checkpoint.prefix} holds none of its variables")
         self._stored = dict(self.values)
 
@@ -63,7 +65,7 @@ class Weights:
         """The one that was loaded, with all that it holds, brought up to date."""
         for name in sorted(name for name, value in self.values.items() if value is not self._stored.get(name)):
             key, region = self._places[name]
-            is_part = region and self._checkpoint.has_numbers(key)
+            is_part = region and self._checkpoint.has(key)
             self._checkpoint.write(key if is_part or not region else name, region if is_part else (), self.values[name])
         self._stored = dict(self.values)
         return self._checkpoint
@@ -136,13 +138,25 @@ class Variables(MutableMapping[str, np.ndarray]):
 
 def _places(graph: Graph, library: Library, meta: protos.Message, checkpoint: Checkpoint) -> dict[str, _Place]:
     """The model's own restore op says best which key fills which variable. It is read, and never run."""
-    restore = graph.nodes.get(meta.saver_def.restore_op_name.partition(":")[0])
-    nodes = reachable([restore], all_sources) if restore else list(graph.nodes.values())
     places = {name: _Place(key) for name, key in checkpoint.keys_by_variable_name().items()}
-    for variable, place in reversed(list(_restored(nodes, library, {}))):
-        if is_variable(variable) and (checkpoint.has_numbers(place.key) or not checkpoint):
+    for variable, place in reversed(list(_restored(_restoring(graph, meta), library, {}))):
+        if is_variable(variable) and (checkpoint.has(place.key) or not checkpoint):
             places[variable_name(variable)] = place
     return places
+
+
+def restored_tables(graph: Graph, library: Library, meta: protos.Message) -> dict[Node, tuple[str, ...]]:
+    """Where a checkpoint keeps the keys and the values of each mutable table."""
+    found: dict[Node, tuple[str, ...]] = {}
+    for node, place in _restored(_restoring(graph, meta), library, {}):
+        if "Table" in node.op and len(found.get(node, ())) < 2:
+            found[node] = (*found.get(node, ()), place.key)
+    return found
+
+
+def _restoring(graph: Graph, meta: protos.Message) -> list[Node]:
+    restore = graph.nodes.get(meta.saver_def.restore_op_name.partition(":")[0])
+    return reachable([restore], all_sources) if restore else list(graph.nodes.values())
 
 
 def _restored(nodes: list[Node], library: Library, bound: Mapping[Tensor, Tensor]) -> Iterator[tuple[Node, _Place]]:
@@ -152,10 +166,11 @@ def _restored(nodes: list[Node], library: Library, bound: Mapping[Tensor, Tensor
         return bound.get(tensor, tensor)
 
     for node in nodes:
-        if node.op in ("Assign", "AssignVariableOp") and len(node.inputs) == 2:
-            variable, value = map(origin, node.inputs)
-            if value.node.op == "RestoreV2" and (place := _place(value)):
-                yield variable.node, place
+        if node.op in ("Assign", "AssignVariableOp", "LookupTableImport", "LookupTableImportV2") and node.inputs:
+            variable, *values = map(origin, node.inputs)
+            for value in values:
+                if value.node.op == "RestoreV2" and (place := _place(value)):
+                    yield variable.node, place
         elif node.op == "StatefulPartitionedCall" and "restore" in getattr(node.attrs.get("f"), "name", ""):
             function = library.called_by(node)["f"]
             arguments = dict(zip(function.inputs, map(origin, node.inputs), strict=False))

@@ -16,7 +16,7 @@ from loopgrad import protos
 from loopgrad.errors import GraphFileError
 from loopgrad.files import PathLike
 from loopgrad.tf.checkpoints.checksum import masked_crc32c
-from loopgrad.tf.checkpoints.table import Cursor, read_table, write_table
+from loopgrad.tf.checkpoints.table import Cursor, read_table, varint, write_table
 from loopgrad.tf.sources import blaming, read_bytes, reject_other_formats
 
 Region = tuple[slice, ...]  # the part of a tensor that a partitioned variable holds; () is all of it
@@ -32,9 +32,14 @@ class _Record:
     data: bytes | memoryview
 
     @staticmethod
-    def of(array: np.ndarray) -> "_Record":
-        data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-        entry = protos.BundleEntryProto(dtype=protos.DataType.of(array.dtype).number, crc32c=masked_crc32c(data))
+    def of(array: np.ndarray, data_type: protos.DataType) -> "_Record":
+        if array.dtype == object:  # the lengths, their checksum, and the strings
+            lengths = np.array([len(text) for text in array.flat], "<u4")
+            rest = masked_crc32c(lengths.tobytes()).to_bytes(4, "little") + b"".join(array.flat)
+            data, covered = b"".join(map(varint, lengths.tolist())) + rest, lengths.tobytes() + rest
+        else:
+            data = covered = data_type.to_bytes(array)
+        entry = protos.BundleEntryProto(dtype=data_type.number, crc32c=masked_crc32c(covered))
         protos.set_shape(entry.shape, protos.Shape(array.shape))
         return _Record(entry, data)
 
@@ -64,15 +69,16 @@ class _Record:
         return masked_crc32c(covered) == self.entry.crc32c
 
     def array(self) -> np.ndarray:
-        dtype = self.dtype.numpy
-        if min(self.shape, default=0) < 0 or math.prod(self.shape) * dtype.itemsize != len(self.data):
-            raise ValueError(f"a {dtype} tensor of shape {self.shape} has {len(self.data)} bytes")
-        stored = np.uint8 if dtype == np.bool_ else dtype.newbyteorder("<")
-        return np.require(np.frombuffer(self.data, stored), dtype, ["ALIGNED"]).reshape(self.shape)
+        if self.dtype.name != "DT_STRING":
+            return self.dtype.from_bytes(self.data, self.shape)
+        cursor = Cursor(self.data)
+        lengths = [cursor.varint() for _ in range(math.prod(self.shape))]
+        cursor.take(4)  # the checksum of the lengths
+        return np.array([bytes(cursor.take(length)) for length in lengths], object).reshape(self.shape)
 
 
 class Checkpoint:
-    """Tensors by key. Records that loopgrad cannot use, such as strings, are kept as they are."""
+    """Tensors by key. Records that loopgrad cannot use, such as variants, are kept as they are."""
 
     def __init__(self, prefix: Path | None = None, records: dict[bytes, _Record] | None = None) -> None:
         self.prefix = prefix
@@ -93,9 +99,10 @@ class Checkpoint:
     def __bool__(self) -> bool:
         return bool(self._records)
 
-    def has_numbers(self, key: str) -> bool:
+    def has(self, key: str) -> bool:
+        """Whether it holds numbers or strings under this key."""
         record = self._records.get(_encoded(key))
-        return record is not None and record.dtype.has_numpy and record.dtype.name != "DT_STRING"
+        return record is not None and record.dtype.has_numpy
 
     def read(self, key: str) -> np.ndarray:
         """The whole tensor, put together if it was saved in parts. It may be read-only."""
@@ -126,17 +133,17 @@ class Checkpoint:
         if old := self._records.get(_encoded(key)):
             for part in old.entry.slices:
                 self._records.pop(_part_key(_encoded(key), part), None)
-        self._records[_encoded(key)] = _Record.of(value)
+        keeps_type = old and old.dtype.has_numpy and old.dtype.numpy == value.dtype  # as for bfloat16
+        self._records[_encoded(key)] = _Record.of(
+            value, old.dtype if old and keeps_type else protos.DataType.of(value.dtype)
+        )
 
     def keys_by_variable_name(self) -> dict[str, str]:
         """A TensorFlow 2 key follows the object graph, which also records the name that each variable had."""
         if _OBJECT_GRAPH_KEY not in self._records:
             return {}
         with blaming(f"{self.prefix}{_INDEX}, in its object graph"):
-            cursor = Cursor(self._records[_OBJECT_GRAPH_KEY].data)
-            length = cursor.varint()
-            cursor.take(4)  # the checksum of the length
-            objects = _parsed(protos.TrackableObjectGraph, bytes(cursor.take(length)))
+            objects = _parsed(protos.TrackableObjectGraph, bytes(self._records[_OBJECT_GRAPH_KEY].array().item()))
         keys: dict[str, list[str]] = {}
         for saved in (saved for node in objects.nodes for saved in node.attributes):
             keys.setdefault(saved.full_name, []).append(saved.checkpoint_key)

@@ -87,10 +87,10 @@ def write_table(entries: Mapping[bytes, bytes]) -> bytes:
         block, restarts = bytearray(), []
         for key, value in sorted(items.items()):
             restarts.append(len(block))
-            block += _varint(0) + _varint(len(key)) + _varint(len(value)) + key + value
+            block += varint(0) + varint(len(key)) + varint(len(value)) + key + value
         restarts = restarts or [0]
         block += b"".join(map(_COUNT.pack, [*restarts, len(restarts)]))
-        handle = _varint(len(out)) + _varint(len(block))
+        handle = varint(len(out)) + varint(len(block))
         out.extend(block + _TRAILER.pack(0, masked_crc32c(bytes(block) + b"\0")))
         return handle
 
@@ -99,7 +99,7 @@ def write_table(entries: Mapping[bytes, bytes]) -> bytes:
     return bytes(out) + handles.ljust(_FOOTER_BYTES - len(MAGIC), b"\0") + MAGIC
 
 
-def _varint(number: int) -> bytes:
+def varint(number: int) -> bytes:
     out = bytearray()
     while number >= 0x80:
         out.append(number & 0x7F | 0x80)

@@ -26,14 +26,14 @@ from loopgrad.errors import UnsupportedError
 from loopgrad.tf import graphs, messages
 from loopgrad.tf.exporting.files import lowering_of
 from loopgrad.tf.feeds import declared_type
-from loopgrad.tf.interpreter import Interpreter
+from loopgrad.tf.interpreter import Context, Interpreter
 from loopgrad.tf.interpreter.values import Variable
 
-Initial = Callable[[str], np.ndarray | None]
+Initial = Callable[[str, np.ndarray | None], np.ndarray | None]
 
 
 def without_kernels(graph: Graph, initial: Initial) -> Graph:
-    """The graph itself if it has none. `initial(name)` gives what a variable holds."""
+    """The graph itself if it has none. `initial(name, default)` gives what a variable holds."""
     kernels = [node for node in graph.nodes.values() if node.kernel is not None and not _is_an_op(node)]
     if not kernels:
         return graph
@@ -100,7 +100,7 @@ class _Survey(Interpreter):
 
     def __init__(self, graph: Graph, initial: Initial, targets: Sequence[Node]) -> None:
         library = graph.library if isinstance(graph, graphs.StoredGraph) else graphs.Library(protos.GraphDef().library)
-        super().__init__(library, self._supply)
+        super().__init__(Context(library, getattr(graph, "meta", None)), self._supply)
         self._initial, self._top = initial, ir.new_graph("survey").body
         self._held: dict[Tensor, list[ir.Value]] = defaultdict(list)
         self._given: dict[Node, list[list[ir.Value]]] = defaultdict(list)
@@ -111,8 +111,8 @@ class _Survey(Interpreter):
             feeds = {tensor: _parameter(tensor) for tensor in fed}
             self.run(plan(graph, [], feeds, targets), feeds)
 
-    def _supply(self, variable: str) -> ir.Value | None:
-        value = self._initial(variable)
+    def _supply(self, variable: str, default: np.ndarray | None) -> ir.Value | None:
+        value = self._initial(variable, default)
         with ir.inside(self._top):
             return None if value is None else ir.parameter(value.dtype, value.shape)
 
@@ -156,7 +156,7 @@ class _Survey(Interpreter):
                 positions.append(position)
                 inputs.append(ir.parameter(values[-1].dtype, _shape(values, lengths)))
                 lengths = dict(zip(_axes(values), inputs[-1].shape, strict=True)) | lengths
-            outputs = Interpreter(self.library, lambda variable: None).compute(node, inputs)
+            outputs = Interpreter(self.context, lambda variable, default: None).compute(node, inputs)
             graph.body.results = tuple(itertools.islice(outputs, len(node.outputs)))
         return graph, positions, self._handles[node]
 

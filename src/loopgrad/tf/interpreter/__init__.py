@@ -4,16 +4,19 @@ Variables, TensorArrays and stacks are cells of the lifter's memory, TensorLists
 """
 
 from loopgrad.tf.interpreter import (  # noqa: F401
+    datasets,
     functions,
     lists,
     messages,
     optimizers,
     optionals,
     passing,
+    tables,
     tensor_arrays,
     variables,
+    variants,
 )
-from loopgrad.tf.interpreter.core import Interpreter, MissingOps
+from loopgrad.tf.interpreter.core import Context, Interpreter, MissingOps
 from loopgrad.tf.interpreter.registry import is_supported
 
-__all__ = ["Interpreter", "MissingOps", "is_supported"]
+__all__ = ["Context", "Interpreter", "MissingOps", "is_supported"]

@@ -30,8 +30,21 @@ from loopgrad.tf.interpreter.packing import Packed, Pattern, common
 from loopgrad.tf.kernels import KernelError, arrays, sizes
 
 
-def _outer(pattern: Pattern, is_outer: IsOuter) -> Pattern:
-    return tuple(length if length is not None and is_outer(length) else None for length in pattern)
+def outer_part(pattern: Any, is_outer: IsOuter) -> Any:
+    return pattern and tuple(length if length is not None and is_outer(length) else None for length in pattern)
+
+
+def is_known(pattern: Pattern | None) -> bool:
+    return pattern is not None and None not in pattern
+
+
+def is_every_position(indices: Value, length: Dim) -> bool:
+    """TensorFlow stacks and unstacks by gathering and scattering at a range."""
+    if indices.shape != (length,):
+        return False
+    if indices.is_const:
+        return np.array_equal(indices.const, np.arange(indices.const.size))
+    return bool((indices.made_by(ops.convert) or [indices])[0].made_by(ops.iota))
 
 
 class Items(Composite):
@@ -58,6 +71,11 @@ class Items(Composite):
     @abstractmethod
     def stacked(self) -> Stacked: ...
 
+    @property
+    def is_written(self) -> Value | None:
+        """A bool for each item, where one that was never written may have another shape than the rest."""
+        return None
+
     def pushed(self, item: Any) -> Items:
         return self.resized(ir.as_dim(self.length + 1)).written(self.length, item)
 
@@ -83,10 +101,14 @@ class Items(Composite):
         return arranging.flatten(rows, 0, 2), ops.full(rows.shape[:1], ir.as_value(rows.shape[1], ir.INDEX))
 
     def ragged(self) -> Ragged:
-        return Ragged(Packed.of_rows(self.stacked().rows))
+        return Ragged(Packed.of_rows(self.stacked().rows, self.is_written))
 
     def boxed(self) -> Boxed:
-        return Boxed(self.dtype, tuple(map(self.read, range(_constant(self.length)))), self.element)
+        mask = self.is_written
+        flags = mask.const if mask is not None and mask.is_const else [True] * _constant(self.length)
+        return Boxed(
+            self.dtype, tuple(self.read(k) if flag else UNDEFINED for k, flag in enumerate(flags)), self.element
+        )
 
     def __str__(self) -> str:
         return "a list"
@@ -115,14 +137,18 @@ class Blank(Items):
             return self
         if not isinstance(item, Value) or ir.current_region() is None:
             return self.boxed().written(position, item)
-        return Stacked(ops.zeros((self.length, *item.shape), item.dtype)).written(position, item)
+        return self._as_rows(item.shape, item.dtype).written(position, item)
+
+    def _as_rows(self, element: ir.Shape, dtype: np.dtype) -> Stacked:
+        mask = None if is_known(self.element) else ops.zeros([self.length], ir.BOOL)
+        return Stacked(ops.zeros((self.length, *element), dtype), mask)
 
     def pushed(self, item: Any) -> Items:
         is_first = self.length == 0 and isinstance(item, Value) and ir.current_region() is not None
         return Repeated(item, 1) if is_first else super().pushed(item)
 
     def scattered(self, positions: Value, rows: Value) -> Items:
-        return Stacked(ops.zeros((self.length, *rows.shape[1:]), rows.dtype)).scattered(positions, rows)
+        return self._as_rows(rows.shape[1:], rows.dtype).scattered(positions, rows)
 
     def resized(self, length: Dim) -> Items:
         return self if length == self.length else dataclasses.replace(self, length=length)
@@ -142,8 +168,8 @@ class Blank(Items):
         return [self.length, *(n for n in self.element or () if n is not None)]
 
     def form(self, is_outer: IsOuter) -> Form:
-        hint = None if self.element is None else _outer(self.element, is_outer)
-        return ItemsForm(None, is_empty=self.length == 0, blank=Blank(self.dtype, 0, hint))
+        blank = Blank(self.dtype, 0, outer_part(self.element, is_outer))
+        return ItemsForm(None, is_empty=self.length == 0, is_masked=not is_known(self.element), blank=blank)
 
 
 class _Typed(Items):
@@ -152,7 +178,7 @@ class _Typed(Items):
     element: Pattern
 
     def form(self, is_outer: IsOuter) -> ItemsForm:
-        return ItemsForm(_outer(self.element, is_outer), self.dtype)
+        return ItemsForm(outer_part(self.element, is_outer), self.dtype)
 
     def _fits(self, item: Any) -> bool:
         return isinstance(item, Value) and item.dtype == self.dtype and item.ndim == len(self.element)
@@ -196,44 +222,63 @@ class Repeated(_Typed):
 
 
 class Stacked(_Typed):
-    def __init__(self, rows: Value) -> None:
+    """It has a mask only if the list was made without a whole shape for its items. Little ever reads that."""
+
+    def __init__(self, rows: Value, mask: Value | None = None) -> None:
         self.rows, self.length, self.dtype, self.element = rows, rows.shape[0], rows.dtype, rows.shape[1:]
+        self.mask = mask
+
+    @property
+    def is_written(self) -> Value | None:
+        return self.mask
+
+    def _with(self, rows: Value, change: Callable[[Value], Value]) -> Stacked:
+        return Stacked(rows, None if self.mask is None else change(self.mask))
 
     def read(self, position: Dim) -> Value:
         return ops.read(self.rows, [position])
 
     def written(self, position: Dim, item: Any) -> Items:
         if self._fits(item) and item.shape == self.element:
-            return Stacked(ops.update(self.rows, [position], item))
+            return self._with(ops.update(self.rows, [position], item), lambda mask: ops.update(mask, [position], True))
         return self.ragged().written(position, item) if item is not UNDEFINED else self
 
     def pushed(self, item: Any) -> Items:
-        is_row = self._fits(item) and item.shape == self.element
-        return Stacked(ops.append(self.rows, item)) if is_row else super().pushed(item)
+        if self._fits(item) and item.shape == self.element:
+            return self._with(ops.append(self.rows, item), lambda mask: ops.append(mask, True))
+        return super().pushed(item)
 
     def scattered(self, positions: Value, rows: Value) -> Items:
-        return Stacked(
-            ops.scatter(self.rows, [positions], arrays.conform(rows, (*positions.shape, *self.rows.shape[1:])))
-        )
+        rows = ops.scatter(self.rows, [positions], arrays.conform(rows, (*positions.shape, *self.rows.shape[1:])))
+        return self._with(rows, lambda mask: ops.scatter(mask, [positions], True))
 
     def resized(self, length: Dim) -> Items:
-        return self if length == self.length else Stacked(_with_rows(self.rows, length))
+        if length == self.length:
+            return self
+        return self._with(_with_rows(self.rows, length), lambda mask: _with_rows(mask, length))
 
     def mapped(self, function: Callable[[Value], Value]) -> Items:
-        return Stacked(function(self.rows))
+        return Stacked(function(self.rows), self.mask)
 
     def stacked(self) -> Stacked:
         return self
 
     @property
     def arrays(self) -> Sequence[Dim]:
-        return [self.rows]
+        return ir.values_in((self.rows, self.mask))
+
+    def form(self, is_outer: IsOuter) -> ItemsForm:
+        return dataclasses.replace(super().form(is_outer), is_masked=self.mask is not None)
 
 
 class Ragged(_Typed):
     def __init__(self, packed: Packed) -> None:
         self.packed, self.element = packed, packed.element
         self.length, self.dtype = packed.table.shape[0], packed.flat.dtype
+
+    @property
+    def is_written(self) -> Value:
+        return self.packed.is_written
 
     def read(self, position: Dim) -> Value:
         return self.packed.read(position)
@@ -272,6 +317,10 @@ class Boxed(Items):
     def __init__(self, dtype: np.dtype | None, items: tuple[Any, ...], element: Pattern | None) -> None:
         self.dtype, self.items, self.length, self.element = dtype, items, len(items), element
 
+    @property
+    def is_written(self) -> Value:
+        return ir.constant([item is not UNDEFINED for item in self.items], ir.BOOL)
+
     def read(self, position: Dim) -> Any:
         item = self.items[_constant(position)]
         if item is not UNDEFINED or self.dtype is None:
@@ -298,12 +347,12 @@ class Boxed(Items):
     def stacked(self) -> Stacked:
         if not self.items:
             return Blank(self.dtype, 0, self.element).stacked()
-        return Stacked(ops.pack(arrays.alike(self.boxed().items)))
+        return Stacked(ops.pack(arrays.alike([self.read(k) for k in range(len(self.items))])))
 
     def concatenated(self) -> tuple[Value, Value]:
         if not self.items:
             return super().concatenated()
-        items = self.boxed().items
+        items = [self.read(k) for k in range(len(self.items))]
         parts = [arrays.conform(item, (item.shape[0], *items[0].shape[1:])) for item in items]
         return ops.concatenate(parts), sizes.from_dims([item.shape[0] for item in items], ir.INDEX)
 
@@ -312,7 +361,7 @@ class Boxed(Items):
         return [array for item in self.items for array in arrays_in(item)]
 
     def form(self, is_outer: IsOuter) -> Form:
-        raise NotLiftable("a loop or a branch changes a list that holds lists, handles, or arrays of several ranks")
+        raise NotLiftable("a loop or a branch changes a list that holds handles or arrays of several ranks")
 
 
 def mapped(value: Any, function: Callable[[Value], Value]) -> Any:
@@ -324,7 +373,7 @@ def mapped(value: Any, function: Callable[[Value], Value]) -> Any:
 
 def _constant(n: Dim) -> int:
     if not isinstance(n, int):
-        raise NotLiftable("a list that holds lists, handles, or arrays of several ranks is used at varying positions")
+        raise NotLiftable("a list that holds handles or arrays of several ranks is used at varying positions")
     return n
 
 
@@ -346,6 +395,7 @@ class ItemsForm(Form):
     dtype: np.dtype | None = None
     repeated: Value | None = None
     is_empty: bool = False
+    is_masked: bool = False
     blank: Blank = field(default=Blank(None, 0), compare=False)
 
     def joined(self, other: Form) -> Form | None:
@@ -353,12 +403,13 @@ class ItemsForm(Form):
             return None
         if self.is_empty or other.is_empty:
             return other if self.is_empty else self
+        is_masked = self.is_masked or other.is_masked
         if self.element is None or other.element is None:
-            return dataclasses.replace(other if self.element is None else self, repeated=None)
+            return dataclasses.replace(other if self.element is None else self, repeated=None, is_masked=is_masked)
         if self.dtype != other.dtype or len(self.element) != len(other.element):
             return None
         repeated = self.repeated if self.repeated is other.repeated else None
-        return ItemsForm(common(self.element, other.element), self.dtype, repeated)
+        return ItemsForm(common(self.element, other.element), self.dtype, repeated, is_masked=is_masked)
 
     def parts(self, value: Items) -> Sequence[Value]:
         if self.is_empty:
@@ -366,7 +417,11 @@ class ItemsForm(Form):
         if self.element is None or self.repeated is not None:
             return [ir.as_value(value.length, ir.INDEX)]
         if None not in self.element:
-            return [(Blank(self.dtype, value.length, self.element) if type(value) is Blank else value).stacked().rows]
+            rows = (Blank(self.dtype, value.length, self.element) if type(value) is Blank else value).stacked().rows
+            if not self.is_masked:
+                return [rows]
+            mask = value.is_written
+            return [rows, ops.full(rows.shape[:1], type(value) is not Blank) if mask is None else mask]
         if type(value) is Blank:
             return [ops.zeros([0], np.dtype(self.dtype)), ops.zeros([value.length, 1 + len(self.element)], ir.INDEX)]
         packed = value.ragged().packed
@@ -377,7 +432,9 @@ class ItemsForm(Form):
             return self.blank.resized(0 if self.is_empty else ir.as_dim(next(parts)))
         if self.repeated is not None:
             return Repeated(self.repeated, ir.as_dim(next(parts)))
-        return Ragged(Packed(next(parts), next(parts), self.element)) if None in self.element else Stacked(next(parts))
+        if None in self.element:
+            return Ragged(Packed(next(parts), next(parts), self.element))
+        return Stacked(next(parts), next(parts) if self.is_masked else None)
 
     def __str__(self) -> str:
         return f"a list of {self.dtype} of rank {len(self.element)}" if self.element is not None else "a list"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,17 +13,18 @@ from loopgrad.dataflow import Node
 from loopgrad.dataflow.lifting import UNDEFINED, NotLiftable, Record
 from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
-from loopgrad.tf.interpreter.columns import Columns
+from loopgrad.tf.interpreter.columns import ready_for, rewritten
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, Stacked, mapped
+from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, Stacked, is_every_position, is_known, mapped
 from loopgrad.tf.interpreter.packing import Packed, Pattern
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.interpreter.values import Missing
+from loopgrad.tf.interpreter.variants import Variants
 from loopgrad.tf.kernels import KernelError, arrays, require, sizes
 
 
 def numeric(data_type: protos.DataType) -> np.dtype | None:
-    return data_type.numpy if data_type.has_numpy else None
+    return kernels.held_as(data_type) if data_type.has_numpy else None
 
 
 def expecting(items: Items, pattern: Pattern | None) -> Items:
@@ -43,34 +45,41 @@ def grown_to_hold(items: Items, indices: Value) -> Items:
 
 
 def gathered(items: Items, indices: Value) -> Value:
-    if _is_every_position(indices, items.length):
+    if is_every_position(indices, items.length):
         return items.stacked().rows
     return items.gathered(arrays.checked_positions(indices, items.length))
 
 
 def scattered(items: Items, indices: Value, rows: Value) -> Items:
     rows = arrays.conform(rows, (*indices.shape, *rows.shape[1:]))
-    if _is_every_position(indices, items.length):
+    if is_every_position(indices, items.length):
         return Stacked(rows)
     return items.scattered(arrays.checked_positions(indices, items.length), rows)
 
 
-def _is_every_position(indices: Value, length: Dim) -> bool:
-    """TensorFlow stacks and unstacks by gathering and scattering at a range."""
-    if indices.shape != (length,):
-        return False
-    if indices.is_const:
-        return np.array_equal(indices.const, np.arange(indices.const.size))
-    return bool((indices.made_by(ops.convert) or [indices])[0].made_by(ops.iota))
+def read_or_zeros(items: Items, positions: Any, pattern: Pattern | None, read: Callable[[Items], Any]) -> Any:
+    """`read(items)`, unless nothing was written at the positions. Then the op's own `pattern` shapes the zeros."""
+    items = expecting(items, pattern)
+    if not is_known(pattern) or pattern == items.element or items.dtype is None or items.is_written is None:
+        return read(items)
+    positions, dtype = ir.as_value(positions, ir.INDEX), items.dtype
+    shape = [*positions.shape, *(arrays.larger(n, 0) for n in pattern or () if n is not None)]
+    if items.element is not None and len(items.element) != len(pattern or ()):
+        return read(items)
+    is_written = ops.reduce(ops.gather(items.is_written, [positions]), "max")
+    [result] = ir.cond(is_written, lambda: [read(items)], lambda: [ops.zeros(shape, dtype)])
+    return (
+        kernels.conform(result, shape) if all(ir.bounds(n)[0] >= 0 for n in pattern or () if n is not None) else result
+    )
 
 
-def popped(items: Items) -> tuple[Items, Any]:
+def popped(items: Items, pattern: Pattern | None = None) -> tuple[Items, Any]:
     require(ir.as_value(items.length) > 0, "there is nothing to pop")
     if items.length == 0:
         raise KernelError("there is nothing to pop")
     last = ir.as_dim(items.length - 1)
-    item = items.read(last)
-    return items.cut(last), item
+    item = read_or_zeros(items, last, pattern, lambda items: items.read(last))
+    return expecting(items, pattern).cut(last), item
 
 
 def total(a: Any, b: Any) -> Any:
@@ -80,18 +89,23 @@ def total(a: Any, b: Any) -> Any:
     if isinstance(a, Record):
         return Record({key: total(a.get(key, UNDEFINED), b.get(key, UNDEFINED)) for key in a | b})
     if isinstance(a, Value):
-        return a + kernels.conform(b, a.shape)
+        return a | b if a.dtype == ir.BOOL else a + kernels.conform(b, a.shape)
+    if isinstance(a, Variants):
+        return a.like([total(*pair) for pair in zip(a.each(), b.each(), strict=True)])
     if isinstance(a, Boxed) or isinstance(b, Boxed):
         left, right = (each.items if isinstance(each, Boxed) else each.boxed().items for each in (a, b))
         return Boxed(a.dtype, tuple(total(*pair) for pair in zip(left, right, strict=True)), a.element)
-    if isinstance(a, Ragged) or isinstance(b, Ragged):
-        if ir.current_region() is not None:
-            raise NotLiftable("it adds lists whose items differ in shape")
-        return total(a.boxed(), b.boxed())
-    return Stacked(total(a.stacked().rows, b.stacked().rows))
+    if a.dtype is None:
+        return rewritten(a.length, lambda k: total(a.read(k), b.read(k)), Blank(None, a.length))
+    masks = [each.is_written for each in (a, b) if each.is_written is not None]
+    if isinstance(a, Ragged) or isinstance(b, Ragged) or (masks and a.element != b.element):
+        return Ragged(a.ragged().packed.plus(b.ragged().packed))
+    return Stacked(total(a.stacked().rows, b.stacked().rows), total(*masks) if len(masks) == 2 else None)
 
 
 def zeros_like(value: Any) -> Any:
+    if isinstance(value, Variants):
+        return Variants(zeros_like(value.items), value.which)
     return mapped(value, lambda x: ops.zeros(x.shape, x.dtype))
 
 
@@ -117,12 +131,14 @@ def reserve(run: Interpreter, node: Node, shape: Value, length: Value) -> list[A
 
 
 @meaning("TensorListFromTensor")
-def from_tensor(run: Interpreter, node: Node, rows: Value, shape: Value) -> list[Any]:
-    return [Stacked(rows)]
+def from_tensor(run: Interpreter, node: Node, rows: Any, shape: Value) -> list[Any]:
+    return [rows.as_list() if isinstance(rows, Variants) else Stacked(rows)]
 
 
 @meaning("TensorListStack")
 def stack(run: Interpreter, node: Node, items: Items, shape: Value) -> list[Any]:
+    if not node.attrs["element_dtype"].has_numpy:
+        return [Variants(items)]
     rows = expecting(items, _pattern(shape)).stacked().rows
     count = node.attrs.get("num_elements", -1)
     return [rows if count < 0 else kernels.conform(rows, (count, *rows.shape[1:]))]
@@ -148,36 +164,36 @@ def resize(run: Interpreter, node: Node, items: Items, length: Value) -> list[An
 
 @meaning("TensorListGetItem")
 def get_item(run: Interpreter, node: Node, items: Items, index: Value, shape: Value | None = None) -> list[Any]:
-    return [expecting(items, _pattern(shape)).read(position_in(items, index))]
+    position = position_in(items, index)
+    return [read_or_zeros(items, position, _pattern(shape), lambda items: items.read(position))]
 
 
 @meaning("TensorListSetItem")
 def set_item(run: Interpreter, node: Node, items: Items, index: Value, item: Any) -> list[Any]:
     if node.attrs.get("resize_if_index_out_of_bounds"):
         items = grown_to_hold(items, index)
-    return [items.written(position_in(items, index), item)]
+    return [ready_for(items, item).written(position_in(items, index), item)]
 
 
 @meaning("TensorListPushBack")
 def push_back(run: Interpreter, node: Node, items: Items, item: Any) -> list[Any]:
-    if ir.current_region() is None:
-        return [items.pushed(item)]
-    if any(isinstance(each, Items) for each in (item.values() if isinstance(item, Record) else [item])):
-        # Nested loops keep such lists for their stored gradient, and the other fetches can do without them.
-        return [Missing(NotLiftable(f"{node.name!r} keeps lists in a list"))]
-    if isinstance(item, Record) and isinstance(items, Blank):
-        items = Columns(items.length, {})
-    return [items.pushed(item)]
+    try:
+        return [ready_for(items, item).pushed(item)]
+    except NotLiftable as reason:  # Loops keep such lists for their stored gradient, which other fetches do without.
+        return [Missing(reason)]
 
 
 @meaning("TensorListPopBack", outputs=("output_handle", "tensor"))
 def pop_back(run: Interpreter, node: Node, items: Items, shape: Value | None = None) -> list[Any]:
-    return list(popped(expecting(items, _pattern(shape))))
+    return list(popped(items, _pattern(shape)))
 
 
 @meaning("TensorListGather")
 def gather(run: Interpreter, node: Node, items: Items, indices: Value, shape: Value | None = None) -> list[Any]:
-    return [gathered(expecting(items, _pattern(shape)), indices)]
+    positions = arrays.checked_positions(indices, items.length)
+    if not node.attrs["element_dtype"].has_numpy:
+        return [Variants(items, positions)]
+    return [read_or_zeros(items, positions, _pattern(shape), lambda items: gathered(items, indices))]
 
 
 @meaning("TensorListScatter", "TensorListScatterV2")
@@ -192,8 +208,21 @@ def scatter_into(run: Interpreter, node: Node, items: Items, rows: Value, indice
 
 
 @meaning("TensorListConcat", "TensorListConcatV2", outputs=("tensor", "lengths"))
-def concat(run: Interpreter, node: Node, items: Items, shape: Value | None = None, *leading: Value) -> list[Any]:
-    return list(concatenated(expecting(items, _pattern(shape))))
+def concat(run: Interpreter, node: Node, items: Items, shape: Value | None = None, leading: Any = None) -> list[Any]:
+    """A gradient says in `leading` how long the items are that it never wrote."""
+    items = expecting(items, _pattern(shape))
+    if leading is None or leading.shape == (0,) or (items.is_written is None and not isinstance(items, Blank)):
+        return list(concatenated(items))
+    leading = kernels.conform(arrays.as_positions(leading), [items.length])
+    if isinstance(items, Blank):
+        whole = items.element and (ir.as_dim(ops.reduce(leading, "sum")), *items.element[1:])
+        return [Blank(items.dtype, 1, whole).read(0), leading]
+    if isinstance(items, Boxed):
+        like = next((item.shape for item in items.items if item is not UNDEFINED), _pattern(shape)) or ()
+        blanks = [Blank(items.dtype, 1, (n, *like[1:])) for n in kernels.dims(leading)]
+        filled = (blank.read(0) if item is UNDEFINED else item for item, blank in zip(items.items, blanks, strict=True))
+        return list(Boxed(items.dtype, tuple(filled), items.element).concatenated())
+    return list(items.ragged().packed.concatenated(leading))
 
 
 def concatenated(items: Items) -> tuple[Value, Value]:
@@ -215,9 +244,3 @@ def add_n(run: Interpreter, node: Node, *lists: Any) -> list[Any]:
 @meaning("ZerosLike")
 def zeros(run: Interpreter, node: Node, items: Any) -> list[Any]:
     return [zeros_like(items)]
-
-
-@meaning("Shape")
-def shape_of_handle(run: Interpreter, node: Node, value: Any) -> list[Any]:
-    """A list and a handle are scalars."""
-    return kernels.apply("Shape", [ir.constant(0)], node.attrs, node.name)

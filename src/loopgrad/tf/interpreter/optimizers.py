@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopgrad import ops
+from loopgrad import ir, ops
 from loopgrad.dataflow import Node
 from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
@@ -49,7 +49,11 @@ def _distinct_positions(indices: Value, length: Dim) -> Value:
     """TensorFlow's optimizers add up the slopes of a repeated row before they take a step."""
     positions = arrays.checked_positions(indices, length)
     counts = ops.scatter_add(ops.zeros([length], positions.dtype), [positions], 1)
-    kernels.require(ops.gather(counts, [positions]) < 2, "loopgrad needs the rows that it updates to be distinct")
+    failure = ops.Failure(kernels.UnsupportedKernel, "loopgrad needs the rows that an optimizer updates to be distinct")
+    is_distinct = ops.reduce(counts < 2, "min")
+    if ir.current_region() is None and not is_distinct.const:
+        raise failure.error(())
+    ops.check(is_distinct, failure)
     return positions
 
 

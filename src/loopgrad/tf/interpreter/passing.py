@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopgrad import ir, ops, protos
+from loopgrad.arrays import arranging
 from loopgrad.dataflow import DataflowError, Node
 from loopgrad.dataflow.lifting import UNDEFINED
 from loopgrad.tf import kernels
@@ -12,11 +13,17 @@ from loopgrad.tf.feeds import declared_type
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.items import mapped
 from loopgrad.tf.interpreter.registry import meaning
-from loopgrad.tf.interpreter.values import Missing, Text
-from loopgrad.tf.kernels import UnsupportedKernel
+from loopgrad.tf.interpreter.values import Missing
+from loopgrad.tf.interpreter.variables import variable_of
+from loopgrad.tf.kernels import UnsupportedKernel, randomness
 
 # The state of the random ops goes by a name that no variable can have.
 RANDOM_STATE = "<random state>"
+_GENERATOR_OPS = {
+    "StatefulStandardNormalV2": "StatelessRandomNormalV2",
+    "StatefulTruncatedNormal": "StatelessTruncatedNormalV2",
+    **{f"Stateful{name}": f"StatelessRandom{name}V2" for name in ("Uniform", "UniformInt", "UniformFullInt")},
+}
 
 
 @meaning("Const", "HostConst")
@@ -26,13 +33,7 @@ def constant(run: Interpreter, node: Node) -> list[Any]:
         return [
             Missing(UnsupportedKernel(f"{node.name!r} is a {data_type.name}, which loopgrad does not compute with"))
         ]
-    return [as_lifted(node.attrs["value"], node.name)]
-
-
-def as_lifted(array: Any, name: str) -> ir.Value | Text:
-    if array.dtype.kind != "O":
-        return ir.constant(array)
-    return Text(name, [" ".join(item.decode(errors="replace") for item in array.flat[:100])])
+    return [run.constant(node.attrs["value"])]
 
 
 @meaning("Placeholder", "PlaceholderV2")
@@ -77,3 +78,24 @@ def draw(run: Interpreter, node: Node, *inputs: ir.Value) -> list[Any]:
     state = run.variable(RANDOM_STATE)
     result, run.memory[state] = kernels.draw(node.op, inputs, node.attrs, node.name, run.memory[state])
     return [result]
+
+
+@meaning("RngReadAndSkip")
+def read_and_skip(run: Interpreter, node: Node, target: Any, algorithm: ir.Value, count: ir.Value) -> list[Any]:
+    """A `tf.random.Generator` keeps Philox's counter and key in a variable."""
+    state = run.array(target, node.name)
+    run.memory[variable_of(target)] = randomness.advanced(state, algorithm, count)
+    return [kernels.conform(state, [3])]
+
+
+@meaning("RngSkip", outputs=None)
+def skip(run: Interpreter, node: Node, *inputs: Any) -> list[Any]:
+    read_and_skip(run, node, *inputs)
+    return []
+
+
+@meaning(*_GENERATOR_OPS)
+def draw_from(run: Interpreter, node: Node, target: Any, algorithm: ir.Value, shape: Any, *limits: Any) -> list[Any]:
+    [state] = read_and_skip(run, node, target, algorithm, ir.as_value(ops.size(kernels.dims(shape)), ir.INDEX))
+    key, counter = (arranging.part(ops.convert(state, randomness.WORDS), 0, *span) for span in ((2, 1), (0, 2)))
+    return kernels.apply(_GENERATOR_OPS[node.op], [shape, key, counter, algorithm, *limits], node.attrs, node.name)

@@ -7,7 +7,7 @@ from typing import Any
 
 from loopgrad import ir, ops, protos
 from loopgrad.dataflow import Node
-from loopgrad.dataflow.lifting import Cell, NotLiftable
+from loopgrad.dataflow.lifting import Cell
 from loopgrad.ir import Value
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter import lists
@@ -52,8 +52,6 @@ def gradient(run: Interpreter, node: Node, array: TensorArray, flow: Value) -> l
     if source not in array.gradients:
         array.gradients[source] = TensorArray(node.name, Blank(forward.dtype, 0), array.region, adds=True)
     slopes = array.gradients[source]
-    if isinstance(forward, Ragged) and ir.current_region() is not None:
-        raise NotLiftable("it takes the gradient of a TensorArray whose items differ in shape")
     before = run.memory[slopes]
     run.memory[slopes] = lists.zeros_like(forward) if isinstance(before, Blank) else before.resized(forward.length)
     return [slopes, FLOW]
@@ -103,8 +101,7 @@ def scatter(run: Interpreter, node: Node, array: TensorArray, indices: Value, ro
             ops.scatter_add(items.rows, [arrays.checked_positions(indices, items.length)], rows)
         )
     elif array.adds and not isinstance(items, Blank):
-        for row, index in enumerate(kernels.elements(indices)):
-            write(run, node, array, index, ops.read(rows, [row]), flow)
+        run.memory[array] = lists.total(items, lists.scattered(Blank(items.dtype, items.length), indices, rows))
     else:
         run.memory[array] = lists.scattered(items, indices, rows)
     return [FLOW]
@@ -124,8 +121,7 @@ def concat(run: Interpreter, node: Node, array: TensorArray, flow: Value) -> lis
 @meaning(*_versions("Split"))
 def split(run: Interpreter, node: Node, array: TensorArray, x: Value, lengths: Value, flow: Value) -> list[Any]:
     parts, before = Ragged(Packed.split(x, lengths)), run.memory[array]
-    addend = parts.stacked() if array.adds and isinstance(before, Stacked) else parts
-    run.memory[array] = lists.total(before, addend) if array.adds else parts
+    run.memory[array] = lists.total(before, parts) if array.adds else parts
     return [FLOW]
 
 

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from loopgrad import ir
+from loopgrad.dataflow import Node
 from loopgrad.dataflow.lifting import Cell, Memory, Unknown
 from loopgrad.errors import LoopgradError, UnsupportedError
-from loopgrad.tf.kernels import KernelError
+from loopgrad.tf.kernels import KernelError, UnsupportedKernel
+
+# The shared name with which TensorFlow asks for a variable that is not shared.
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 @dataclass(eq=False)
@@ -19,15 +23,32 @@ class Missing(Unknown):
 
 
 class Text(Missing):
-    """Strings, which can be printed and no more. `pieces` are the words, and the arrays to show between them."""
+    """A message, which can be printed and no more. `pieces` are the words, and the arrays to show between them."""
 
     def __init__(self, name: str, pieces: Sequence[str | ir.Value]) -> None:
-        super().__init__(UnsupportedError(f"{name!r} holds strings, and loopgrad computes only with numbers"))
+        super().__init__(UnsupportedError(f"{name!r} formats a message, which loopgrad can only print"))
         self.pieces = pieces
         self.arrays = [piece for piece in pieces if isinstance(piece, ir.Value)]
 
     def blurred(self) -> Missing:
         return Missing(self.error)
+
+
+class Unranked(Missing):
+    """A sum along axes whose number depends on the data. A gradient reshapes it next, which needs only `elements`."""
+
+    def __init__(self, name: str, elements: ir.Value) -> None:
+        super().__init__(UnsupportedKernel(f"the rank of {name!r} depends on the data"))
+        self.elements, self.arrays = elements, [elements]
+
+    def blurred(self) -> Missing:
+        return Missing(self.error)
+
+
+def variable_name(node: Node) -> str:
+    """Nodes with one shared name are one variable."""
+    shared = node.attrs.get("shared_name")
+    return shared if isinstance(shared, str) and shared not in ("", _ANONYMOUS) else node.name
 
 
 class Variable(Cell):

@@ -5,27 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loopgrad import ir, ops
+from loopgrad import ir, ops, protos
 from loopgrad.dataflow import Node
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.registry import meaning
-from loopgrad.tf.interpreter.values import NO_VALUE, Reference, Variable
-from loopgrad.tf.kernels import KernelError, arrays, gathering
+from loopgrad.tf.interpreter.values import NO_VALUE, Missing, Reference, Variable, variable_name
+from loopgrad.tf.kernels import KernelError, UnsupportedKernel, arrays, bfloat16, gathering
 
 REFERENCE_OPS, RESOURCE_OPS = ("Variable", "VariableV2"), ("VarHandleOp",)
-# The shared name with which TensorFlow asks for a variable that is not shared.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-
-
-def variable_name(node: Node) -> str:
-    """Nodes with one shared name are one variable."""
-    shared = node.attrs.get("shared_name")
-    return shared if isinstance(shared, str) and shared not in ("", _ANONYMOUS) else node.name
 
 
 @meaning(*RESOURCE_OPS)
 def handle(run: Interpreter, node: Node) -> list[Any]:
+    if isinstance(stated := node.attrs.get("dtype"), protos.DataType) and not stated.has_numpy:
+        return [Missing(UnsupportedKernel(f"loopgrad has no variables of {stated.name}, as {node.name!r} is"))]
     return [run.variable(variable_name(node))]
 
 
@@ -36,6 +30,8 @@ def reference(run: Interpreter, node: Node) -> list[Any]:
 
 
 def variable_of(target: Any) -> Variable:
+    if isinstance(target, Missing):
+        raise target.error
     variable = target.variable if isinstance(target, Reference) else target
     if not isinstance(variable, Variable):
         raise KernelError("it changes something that is not a variable, or a variable that is fed")
@@ -91,7 +87,8 @@ def _updates(reference_op: str, resource_op: str, updated: Callable[..., ir.Valu
 
     @writes(reference_op, resource_op)
     def update(run: Interpreter, node: Node, *inputs: Any) -> None:
-        run.memory[inputs[0]] = updated(node, *(run.array(value, node.name) for value in inputs))
+        value = updated(node, *(run.array(value, node.name) for value in inputs))
+        run.memory[inputs[0]] = bfloat16.rounded(value) if bfloat16.is_result(node.attrs) else value
 
 
 def _by_kernel(op: str) -> Callable[..., ir.Value]:

@@ -3,27 +3,37 @@
 from loopgrad.tf.kernels import (  # noqa: F401  Importing a family registers its kernels.
     activations,
     arithmetic,
+    bits,
     blocks,
     contraction,
     convolution,
+    crosses,
+    ctc,
+    detection,
+    examples,
     gathering,
     images,
     linalg,
     normalization,
     ordering,
     quantising,
+    ragged,
     randomness,
     recurrent,
     reductions,
+    sequences,
     shapes,
     slicing,
+    sparse,
     spectral,
+    text,
+    unicode,
 )
-from loopgrad.tf.kernels.application import apply
+from loopgrad.tf.kernels.application import apply, recorded_or_run
 from loopgrad.tf.kernels.arrays import conform
 from loopgrad.tf.kernels.draws import RANDOM_OPS, draw, random_state
-from loopgrad.tf.kernels.registry import KERNELS, OUTPUT_NAMES, KernelError, UnsupportedKernel, require
-from loopgrad.tf.kernels.sizes import dim, dims, elements, from_dim, from_dims
+from loopgrad.tf.kernels.registry import KERNELS, OUTPUT_NAMES, KernelError, UnsupportedKernel, held_as, require
+from loopgrad.tf.kernels.sizes import dim, dims, elements, from_dim, from_dims, has_varying_size
 
 __all__ = [
     "KERNELS",
@@ -39,6 +49,9 @@ __all__ = [
     "elements",
     "from_dim",
     "from_dims",
+    "has_varying_size",
+    "held_as",
     "random_state",
+    "recorded_or_run",
     "require",
 ]

@@ -22,6 +22,7 @@ RANDOM_OPS = {
     "RandomStandardNormal": ("StatelessRandomNormal", 1),
     "TruncatedNormal": ("StatelessTruncatedNormal", 1),
     "Multinomial": ("StatelessMultinomial", 2),
+    "RandomShuffle": ("StatelessShuffle", 1),
 }
 
 
@@ -33,5 +34,6 @@ def random_state() -> np.ndarray:
 def draw(op: str, inputs: Sequence[Value], attrs: Mapping[str, Any], name: str, state: Value) -> tuple[Value, Value]:
     """Record one of `RANDOM_OPS`, and give its output and the next state."""
     stateless, position = RANDOM_OPS[op]
-    [result] = apply(stateless, [*inputs[:position], state, *inputs[position:]], attrs, name)
+    seed = apply("StatelessRandomGetKeyCounterAlg", [state]) if op == "RandomShuffle" else [state]
+    [result] = apply(stateless, [*inputs[:position], *seed, *inputs[position:]], attrs, name)
     return result, ops.accumulate(state, [1], 1)

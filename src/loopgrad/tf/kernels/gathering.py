@@ -9,10 +9,9 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import coordinate, flatten, move_axis, on_axis, take
-from loopgrad.arrays.matrices import conjugate
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arithmetic
-from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger, leading
+from loopgrad.tf.kernels.arrays import as_positions, checked_positions, conform, larger
 from loopgrad.tf.kernels.registry import (
     KernelError,
     UnsupportedKernel,
@@ -21,8 +20,7 @@ from loopgrad.tf.kernels.registry import (
     require_few,
     require_least_rank,
 )
-from loopgrad.tf.kernels.shapes import reshape
-from loopgrad.tf.kernels.sizes import axis_of, from_dims, lengths
+from loopgrad.tf.kernels.sizes import axis_of, lengths
 
 Combine = Callable[[Value, Value], Value]
 
@@ -43,7 +41,7 @@ def gather(x: Value, indices: Value, which: Value | int = 0, *, batch_dims: int 
     )
 
 
-def _columns(indices: Value, shape: Sequence[Dim]) -> list[Value]:
+def columns_of(indices: Value, shape: Sequence[Dim]) -> list[Value]:
     """The positions along each leading axis of `shape`, from indices whose last axis lists them."""
     require_least_rank(indices, 1)
     depth = indices.shape[-1]
@@ -56,12 +54,12 @@ def _columns(indices: Value, shape: Sequence[Dim]) -> list[Value]:
 
 @kernel("GatherNd")
 def gather_nd(x: Value, indices: Value) -> Value:
-    positions = _columns(indices, x.shape)
+    positions = columns_of(indices, x.shape)
     return ops.gather(x, positions) if positions else ops.broadcast(x, (*indices.shape[:-1], *x.shape))
 
 
 def _scatter_nd(write: Callable[..., Value], x: Value, indices: Value, updates: Value) -> Value:
-    positions = _columns(indices, x.shape)
+    positions = columns_of(indices, x.shape)
     return write(x, positions, conform(updates, (*indices.shape[:-1], *x.shape[len(positions) :])))
 
 
@@ -98,30 +96,6 @@ def scatter_nd(indices: Value, updates: Value, shape: Value) -> Value:
     return _scatter_nd(ops.scatter_add, ops.zeros(lengths(shape), updates.dtype), indices, updates)
 
 
-@kernel("SparseToDense")
-def sparse_to_dense(indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    dense = ops.full(lengths(shape), default)
-    indices = indices if indices.ndim == 2 else ops.reshape(indices, (ops.size(indices.shape), 1))
-    return ops.scatter(
-        dense, _columns(indices, dense.shape), conform(values, indices.shape[:1]) if values.shape else values
-    )
-
-
-@kernel("SparseTensorDenseMatMul")
-def sparse_matmul(
-    indices: Value, values: Value, shape: Value, dense: Value, *, adjoint_a: bool = False, adjoint_b: bool = False
-) -> Value:
-    turn = -1 if adjoint_a else 1
-    (rows, inner), (row, column) = (
-        lengths(shape)[::turn],
-        _columns(conform(indices, (*values.shape, 2)), lengths(shape))[::turn],
-    )
-    dense = conjugate(ops.transpose(dense)) if adjoint_b else dense
-    picked = ops.gather(conform(dense, (inner, dense.shape[-1])), [column])
-    weights = leading(conjugate(values) if adjoint_a else values, picked.shape)
-    return ops.scatter_add(ops.zeros((rows, dense.shape[-1]), dense.dtype), [row], weights * picked)
-
-
 @kernel("DynamicStitch", "ParallelDynamicStitch")
 def dynamic_stitch(*inputs: Value) -> Value:
     indices, parts = inputs[: len(inputs) // 2], inputs[len(inputs) // 2 :]
@@ -149,24 +123,16 @@ def dynamic_partition(x: Value, partitions: Value, *, num_partitions: int) -> li
 @kernel("Where")
 def where(x: Value) -> Value:
     found = ops.nonzero(flatten(ops.convert(x, np.bool_)))
-    return move_axis(_unravelled(found, x.shape), 0, 1)
+    return move_axis(unravelled(found, x.shape), 0, 1)
 
 
 @kernel("UnravelIndex")
 def unravel_index(indices: Value, shape: Value) -> Value:
     sizes = lengths(shape)
-    return ops.convert(_unravelled(checked_positions(indices, ops.size(sizes)), sizes), indices.dtype)
+    return ops.convert(unravelled(checked_positions(indices, ops.size(sizes)), sizes), indices.dtype)
 
 
-@kernel("SparseReshape", outputs=("output_indices", "output_shape"))
-def sparse_reshape(indices: Value, old: Value, new: Value) -> list[Value]:
-    before = lengths(old)
-    after = reshape(ops.zeros(before), new).shape
-    flat = sum(column * ops.size(before[axis + 1 :]) for axis, column in enumerate(_columns(indices, before)))
-    return [ops.transpose(_unravelled(ir.as_value(flat), after)), from_dims(after, ir.INDEX)]
-
-
-def _unravelled(flat: Value, shape: Sequence[Dim]) -> Value:
+def unravelled(flat: Value, shape: Sequence[Dim]) -> Value:
     if len(shape) < 2:
         return ops.broadcast(flat, (len(shape), *flat.shape))
     return ops.pack([flat // ops.size(shape[axis + 1 :]) % n for axis, n in enumerate(shape)])

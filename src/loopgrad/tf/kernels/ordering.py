@@ -85,26 +85,6 @@ def unique_along(x: Value, axis: Value, *, out_idx: np.dtype = INT32) -> list[Va
     return unique(x, out_idx=out_idx)
 
 
-@kernel("CTCGreedyDecoder", outputs=("decoded_indices", "decoded_values", "decoded_shape", "log_probability"))
-def greedy_labels(logits: Value, steps: Value, *, merge_repeated: bool = False, blank_index: int = -1) -> list[Value]:
-    """The best class at each step of each sequence, without the blanks, as a sparse matrix."""
-    require_rank(logits, 3)
-    time, batch, classes = logits.shape
-    require(classes > 0, "there is no class to choose")
-    best, shape = ops.transpose(ops.arg_extreme(logits, "max", 2)), (batch, time)
-    is_running = arranging.coordinate(shape, 1) < leading(arrays.checked_positions(steps, time + 1), shape)
-    is_kept = is_running & ops.ne(best, blank_index % classes)
-    if merge_repeated:
-        is_kept &= ops.ne(best, arranging.part(arranging.pad(best, [(0, 0), (1, 0)], -1), 1, 0, time))
-    kept, counts = [ops.nonzero(arranging.flatten(is_kept))], ops.cumsum(ops.convert(is_kept, ir.INDEX), 1)
-    rows, columns, labels = (
-        ops.gather(arranging.flatten(x), kept) for x in (arranging.coordinate(shape, 0), counts - 1, best)
-    )
-    cost = ops.reduce(ops.select(is_running, -ops.transpose(ops.reduce(logits, "max", [2])), 0), "sum", [1])
-    extent = ops.pack([ir.as_value(batch, ir.INDEX), ops.maximum(ops.reduce(counts, "max"), 0)])
-    return [ops.transpose(ops.pack([rows, columns])), labels, extent, ops.reshape(cost, (batch, 1))]
-
-
 @kernel("ListDiff", outputs=("out", "idx"))
 def list_diff(x: Value, y: Value, *, out_idx: np.dtype = INT32) -> list[Value]:
     require_rank(x, 1)

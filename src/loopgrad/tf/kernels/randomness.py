@@ -137,10 +137,40 @@ def _from_seed(sample: Callable[..., Value], position: int, *inputs: Value, **se
     return sample(_seeded(inputs[position]), *inputs[:position], *inputs[position + 1 :], **settings)
 
 
+def _require_philox(algorithm: Value) -> None:
+    is_philox = arrays.equal(dim(algorithm), PHILOX) | arrays.equal(dim(algorithm), AUTOMATIC)
+    failure = ops.Failure(UnsupportedKernel, "loopgrad draws random numbers only by Philox")
+    if is_philox.is_const and not is_philox.const:
+        raise failure.error(())
+    ops.check(is_philox, failure)
+
+
+def advanced(state: Value, algorithm: Value, count: Value) -> Value:
+    """A generator's counter and key, after so many samples."""
+    _require_philox(algorithm)
+    low, high, key = elements(ops.convert(arrays.conform(state, [3]), WORDS))
+    moved = low + ops.convert(ops.reshape(count, ()), WORDS) * RESERVED_WORDS
+    return ops.convert(ops.pack([moved, high + ops.convert(moved < low, WORDS), key]), state.dtype)
+
+
+def _shuffled(stream: Stream, x: Value) -> Value:
+    """By Fisher and Yates's method, from the front."""
+    if not x.shape:
+        return x
+    n = x.shape[0]
+    words = ops.convert(stream.samples(n, np.dtype(np.uint32), _bits), ir.INDEX)
+
+    def swap(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        [order], other = carry, k + ops.read(words, [k]) % (n - k)
+        first, second = ops.read(order, [k]), ops.read(order, [other])
+        return True, [ops.update(ops.update(order, [k], second), [other], first)]
+
+    return ops.gather(x, ir.loop(swap, [ops.iota(n)], count=n - 1).final)
+
+
 def _from_counter(sample: Callable[..., Value], shape: Value, *inputs: Value, **settings: Any) -> Value:
     key, counter, algorithm, *limits = inputs
-    is_philox = arrays.equal(dim(algorithm), PHILOX) | arrays.equal(dim(algorithm), AUTOMATIC)
-    ops.check(is_philox, ops.Failure(UnsupportedKernel, "loopgrad draws random numbers only by Philox"))
+    _require_philox(algorithm)
     return sample(
         Stream(*elements(arrays.conform(key, [1])), *elements(arrays.conform(counter, [2]))), shape, *limits, **settings
     )
@@ -156,6 +186,7 @@ SAMPLERS: dict[str, Callable[..., Value]] = {
 for _name, _sample in SAMPLERS.items():
     kernel(f"Stateless{_name}", settings=["dtype"])(functools.partial(_from_seed, _sample, 1))
     kernel(f"Stateless{_name}V2", settings=["dtype"])(functools.partial(_from_counter, _sample))
+kernel("StatelessShuffle")(functools.partial(_from_counter, _shuffled))
 kernel("StatelessMultinomial", settings=["output_dtype"])(functools.partial(_from_seed, _multinomial, 2))
 
 

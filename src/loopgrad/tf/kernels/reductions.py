@@ -17,7 +17,7 @@ from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, larger, leading
 from loopgrad.tf.kernels.gathering import gather, scatter_with
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
-from loopgrad.tf.kernels.sizes import COMBINERS, INT32, axis_of, dim, elements, length, static
+from loopgrad.tf.kernels.sizes import INT32, axis_of, dim, elements, has_varying_size, length, static
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
@@ -35,7 +35,23 @@ def _by(kind: str) -> Callable[[Value, Sequence[int]], Value]:
     return lambda x, axes: ops.reduce(x, kind, axes)
 
 
+def _along_some_axes(combine: Callable[..., Value], x: Value, which: Value) -> Value:
+    """Along the axes that the data choose, as those along which an operand was broadcast."""
+    chosen = (which.made_by(ops.convert) or [which])[0].made_by(ops.nonzero)
+    flags = elements(chosen[0]) if chosen and chosen[0].shape == (x.ndim,) else None
+    axes = arrays.checked_positions(ops.select(which < 0, which + x.ndim, which), x.ndim) if flags is None else which
+    for axis in range(x.ndim):
+
+        def reduced(x: Value = x, axis: int = axis) -> list[Value]:
+            return [ops.reshape(combine(x, [axis]), arranging.replaced(x.shape, axis, 1))]
+
+        [x] = ir.cond(flags[axis] if flags else ops.reduce(ops.eq(axes, axis), "max"), reduced, lambda x=x: [x])  # type: ignore[misc]
+    return x
+
+
 def _reduction(combine: Callable[..., Value], x: Value, which: Value, *, keep_dims: bool = False) -> Value:
+    if keep_dims and has_varying_size(which):
+        return _along_some_axes(combine, x, which)
     axes = sorted({axis_of(axis, x.ndim) for axis in static(which, "axes")})
     result = combine(x, axes)
     return ops.reshape(result, [1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keep_dims else result
@@ -87,14 +103,18 @@ kernel("Cumprod")(functools.partial(_running, functools.partial(scan, ops.mul), 
 kernel("CumulativeLogsumexp")(functools.partial(_running, functools.partial(scan, special.logaddexp), -np.inf))
 
 
-def _segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:
+def segments(kind: str, x: Value, ids: Value, count: Dim) -> Value:
     """Combine the rows that have the same id. A row whose id is negative is left out."""
     ids = conform(arrays.as_positions(ids), x.shape[: ids.ndim])
     require(ids < count, "a segment's id is not below {}", count)
     # Rows that are left out go to one more segment, which is then cut off.
     places = [ops.select(ids < 0, count, ids)]
     start = ops.full((count + 1, *x.shape[ids.ndim :]), _of_no_rows(kind, x.dtype))
-    combined = ops.scatter_add(start, places, x) if kind == "sum" else scatter_with(COMBINERS[kind], start, places, x)
+    combined = (
+        ops.scatter_add(start, places, x)
+        if kind == "sum"
+        else scatter_with(ops.combiner(kind, x.dtype), start, places, x)
+    )
     return arranging.part(combined, 0, 0, count)
 
 
@@ -104,7 +124,7 @@ def _of_no_rows(kind: str, dtype: np.dtype) -> np.generic:
 
 
 def _unsorted_segments(kind: str, x: Value, ids: Value, count: Value) -> Value:
-    return _segments(kind, x, ids, length(dim(count)))
+    return segments(kind, x, ids, length(dim(count)))
 
 
 def _sorted_segments(kind: str, x: Value, ids: Value, given: Value | None = None) -> Value:
@@ -114,12 +134,12 @@ def _sorted_segments(kind: str, x: Value, ids: Value, given: Value | None = None
     require(arranging.part(ids, 0, 0, steps) <= arranging.part(ids, 0, 1, steps), "the segments' ids are not in order")
     count = larger(ops.reduce(ids, "max"), -1) + 1 if given is None else length(dim(given))
     if kind in ("sum", "prod"):
-        return _segments(kind, x, ids, count)
-    sizes = _segments("sum", ops.full(ids.shape, 1, ir.INDEX), ids, count)
+        return segments(kind, x, ids, count)
+    sizes = segments("sum", ops.full(ids.shape, 1, ir.INDEX), ids, count)
     if kind in ("max", "min"):
-        combined = _segments(kind, x, ids, count)
+        combined = segments(kind, x, ids, count)
         return ops.select(leading(sizes > 0, combined.shape), combined, 0)
-    totals, divisors = _segments("sum", x, ids, count), ops.convert(ops.maximum(sizes, 1), x.dtype)
+    totals, divisors = segments("sum", x, ids, count), ops.convert(ops.maximum(sizes, 1), x.dtype)
     return arithmetic.divide(totals, leading(divisors if kind == "mean" else ops.sqrt(divisors), totals.shape))
 
 
@@ -130,7 +150,7 @@ def _sparse_segments(kind: str, x: Value, indices: Value, ids: Value, given: Val
 def _sparse_segments_grad(kind: str, dy: Value, indices: Value, ids: Value, rows: Value) -> Value:
     shares = gather(dy, ids)
     if kind != "sum":
-        sizes = gather(_segments("sum", ops.full(ids.shape, 1, dy.dtype), ids, dy.shape[0]), ids)
+        sizes = gather(segments("sum", ops.full(ids.shape, 1, dy.dtype), ids, dy.shape[0]), ids)
         shares = shares / leading(sizes if kind == "mean" else ops.sqrt(sizes), shares.shape)
     return _unsorted_segments("sum", shares, indices, rows)
 
@@ -155,19 +175,28 @@ for _name in ("Sum", "Mean", "SqrtN"):
     )
 
 
-def _bincount(by_row: bool, x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+def counted(
+    x: Value, size: Value, weights: Value, is_binary: bool, rows: Value | int = 0, batch: Sequence[Dim] = ()
+) -> Value:
+    """How often each value below `size` is in each row of a batch. `rows` has every value's."""
     bins, ids = length(dim(size)), arrays.as_positions(x)
     require(ids >= 0, "a value to count is negative")
     ones = ops.full(x.shape, 1, weights.dtype)
-    [weights] = ir.cond(ops.size(weights.shape) > 0, lambda: [arrays.reshaped(weights, x.shape)], lambda: [ones])
-    rows = x.shape[:1] if by_row and x.ndim == 2 else ()
-    places = ids + arranging.coordinate(x.shape, 0) * bins if rows else ids
-    counts = _segments("sum", weights, ops.select(ids < bins, places, -1), ops.size([*rows, bins]))
-    return ops.reshape(ops.convert(ops.ne(counts, 0), counts.dtype) if binary_output else counts, [*rows, bins])
+    is_weighted = ops.and_(ops.size(weights.shape) > 0, not is_binary)
+    [weights] = ir.cond(is_weighted, lambda: [arrays.reshaped(weights, x.shape)], lambda: [ones])
+    counts = segments("sum", weights, ops.select(ids < bins, ids + rows * bins, -1), ops.size([*batch, bins]))
+    return ops.reshape(ops.convert(ops.ne(counts, 0), counts.dtype) if is_binary else counts, [*batch, bins])
 
 
-kernel("Bincount")(functools.partial(_bincount, False))
-kernel("DenseBincount")(functools.partial(_bincount, True))
+@kernel("Bincount")
+def bincount(x: Value, size: Value, weights: Value) -> Value:
+    return counted(x, size, weights, False)
+
+
+@kernel("DenseBincount")
+def bincount_by_row(x: Value, size: Value, weights: Value, *, binary_output: bool = False) -> Value:
+    by_row = (arranging.coordinate(x.shape, 0), x.shape[:1]) if x.ndim == 2 else ()
+    return counted(x, size, weights, binary_output, *by_row)
 
 
 @kernel("HistogramFixedWidth")

@@ -13,10 +13,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from loopgrad import ir, ops
+import numpy as np
+
+from loopgrad import autodiff, ir, ops, protos
 from loopgrad.errors import LoopgradError, UnsupportedError
 from loopgrad.ir import Value
-from loopgrad.tf import limits
+from loopgrad.tf import limits, strings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -37,6 +39,7 @@ class Kernel:
 
 KERNELS: dict[str, Kernel] = {}
 # A function's body refers to an output by name. An op that is not here has one output, or one list of them.
+# "values*N" is a list, whose length the attribute N gives.
 OUTPUT_NAMES: dict[str, tuple[str, ...]] = {}
 # The node whose kernel is being recorded, for the messages of its checks.
 current_node: ContextVar[str] = ContextVar("current_node", default="")
@@ -56,6 +59,24 @@ def kernel(
         return function
 
     return register
+
+
+def held_as(data_type: protos.DataType) -> np.dtype:
+    """The dtype that stands for one of TensorFlow's in a graph."""
+    if not data_type.has_numpy:
+        raise UnsupportedKernel(f"loopgrad does not compute with {data_type.name}")
+    return strings.IDS if data_type.numpy == strings.OBJECTS else data_type.numpy
+
+
+def as_bytes(attribute: str) -> bytes:
+    return attribute.encode(errors="surrogateescape")
+
+
+def pulled_back(function: Callable[[Value], Value], x: Value, dy: Value) -> Value:
+    """The gradient op of a kernel, derived from the kernel itself."""
+    [y], pullback = autodiff.vjp(ir.trace(lambda x: [function(x)], [x.type]), [x])
+    require(ops.eq(ops.size(dy.shape), ops.size(y.shape)), "a cotangent of the shape {} is not {}", dy.shape, y.shape)
+    return pullback([ops.reshape(dy, y.shape)])[0]
 
 
 def require(ok: Any, message: str, *details: Any) -> None:

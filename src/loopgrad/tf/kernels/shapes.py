@@ -189,13 +189,17 @@ def broadcast_gradient_args(first: Value, second: Value) -> list[Value]:
     results = []
     for shape in shapes:
         padded = [1] * (len(whole) - len(shape)) + shape
-        for m, n in zip(padded, whole, strict=True):
-            if m != 1:
-                message = "a stored gradient broadcasts along an axis whose length depends on the data"
-                ops.check(equal(m, n), ops.Failure(UnsupportedKernel, message))
-        axes = [] if shapes[0] == shapes[1] else [axis for axis, n in enumerate(padded) if n == 1]
-        results.append(from_dims(axes, first.dtype))
+        flags = [_is_repeated(m, n) for m, n in zip(padded, whole, strict=True)]
+        if all(flag.is_const for flag in flags):
+            axes = [] if shapes[0] == shapes[1] else [axis for axis, flag in enumerate(flags) if flag.const]
+            results.append(from_dims(axes, first.dtype))
+        else:
+            results.append(ops.convert(ops.nonzero(ops.pack(flags)), first.dtype))
     return results
+
+
+def _is_repeated(m: Dim, n: Dim) -> Value:
+    return ir.constant(m == 1) if isinstance(m, int) or m == n else equal(m, 1) & ~equal(n, 1)
 
 
 @kernel("Tile")

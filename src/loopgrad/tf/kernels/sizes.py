@@ -29,7 +29,6 @@ _ON_LENGTHS = {
     *(ops.add, ops.sub, ops.neg, ops.mul, ops.floordiv, ops.mod, ops.minimum, ops.maximum, ops.absolute),
     *(ops.eq, ops.ne, ops.lt, ops.le, ops.gt, ops.ge, ops.select, ops.convert),
 }
-COMBINERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum}
 # The conversions that lose nothing, because TensorFlow's lengths fit in int32. A user's own cast may wrap.
 _narrowed: weakref.WeakSet[Value] = weakref.WeakSet()
 
@@ -65,6 +64,10 @@ def static(x: Value, what: str) -> list[int]:
     if len(known) < len(found):
         raise UnsupportedKernel(f"its {what} must be constant, and not depend on the data")
     return known
+
+
+def has_varying_size(x: Any) -> bool:
+    return isinstance(x, Value) and ir.static_size(x.shape) is None
 
 
 def axis_of(axis: Value | int, rank: int) -> int:
@@ -154,7 +157,9 @@ def _evaluate(op: ir.Op, scalars_of: Callable[[Value], np.ndarray]) -> np.ndarra
         scalars = list(scalars_of(first).flat)
         if op.result.shape or not scalars:
             return None
-        return _objects([functools.reduce(lambda a, b: _scalar_op(COMBINERS[op.args[1]], (a, b)), scalars)], ())
+        return _objects(
+            [functools.reduce(lambda a, b: _scalar_op(ops.combiner(op.args[1], first.dtype), (a, b)), scalars)], ()
+        )
     if any(not value.is_const for value in ir.values_in(op.args[1:])):
         return None
     try:

@@ -181,3 +181,34 @@ def mirror_pad_grad(dy: Value, paddings: Value, *, mode: str) -> Value:
         summed = ops.scatter_add(ops.zeros((n, *rows.shape[1:]), dy.dtype), [_mirrored(n, before, after, mode)], rows)
         dy = arranging.move_axis(summed, 0, axis)
     return dy
+
+
+def _clamped(x: Value, starts: Value, sizes: Sequence[Dim]) -> list[Span]:
+    """XLA moves a slice that would stick out back inside."""
+    index = []
+    for n, start, size in zip(x.shape, dims(starts), sizes, strict=True):
+        require(size <= n, "{} elements do not fit in {}", size, n)
+        index.append(Span(larger(smaller(start, n - size), 0), 1, size))
+    return index
+
+
+@kernel("XlaDynamicSlice")
+def dynamic_slice(x: Value, starts: Value, sizes: Value) -> Value:
+    return ops.read(x, _clamped(x, starts, lengths(sizes)))
+
+
+@kernel("XlaDynamicUpdateSlice")
+def dynamic_update_slice(x: Value, values: Value, starts: Value) -> Value:
+    return ops.update(x, _clamped(x, starts, values.shape), values)
+
+
+@kernel("XlaPad")
+def pad_and_spread(x: Value, fill: Value, before: Value, after: Value, between: Value) -> Value:
+    """A negative width cuts elements off."""
+    shape, placed, kept = [], [], []
+    for n, low, high, gap in zip(x.shape, dims(before), dims(after), lengths(between), strict=True):
+        spread = n + larger(n - 1, 0) * gap
+        shape.append(larger(low, 0) + spread + larger(high, 0))
+        placed.append(Span(larger(low, 0), gap + 1, n))
+        kept.append(Span(larger(-low, 0), 1, length(low + spread + high)))
+    return ops.read(ops.update(ops.full(shape, fill), placed, x), kept)
