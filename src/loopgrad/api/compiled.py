@@ -6,6 +6,7 @@ import functools
 import sys
 import threading
 import types
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
@@ -17,6 +18,8 @@ from loopgrad.staging.program import parameter_names
 
 # The oldest compilations of a function are dropped beyond this many.
 MOST_ENTRIES = 64
+# A call is compiled so often before it is given up, if what it reads keeps changing meanwhile.
+MOST_TRIES = 8
 
 
 class _Compiler:
@@ -53,7 +56,7 @@ class Compiled(staging.Intrinsic):
         return self._compile_and_call(args, kwargs, entries)
 
     def _compile_and_call(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...], is_last_try: bool = False
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...], tries: int = MOST_TRIES
     ) -> Any:
         with _Compiler.lock:
             entry = None
@@ -63,6 +66,8 @@ class Compiled(staging.Intrinsic):
                 except UnsupportedError as refusal:
                     # The message names the user's lines, which the interpreter's own frames would bury.
                     raise refusal.with_traceback(None) from refusal.__cause__
+                for text, source in program.warnings.items():
+                    warnings.warn_explicit(text, UserWarning, *(source[:2] if source else ("", 0)))
                 entry = dispatch.make_entry(program, self.backend)
                 self._entries = (entry, *tried[: MOST_ENTRIES - 1])
         if entry is None:
@@ -71,10 +76,10 @@ class Compiled(staging.Intrinsic):
         result = entry(args, kwargs)
         if result is not MISS:
             return result
-        if is_last_try:
+        if tries == 1:
             raise programs.changed_while_staged(program)
-        # A first read may fill a cache or import a module, and so change what staging had looked at before.
-        return self._compile_and_call(args, kwargs, self._entries, is_last_try=True)
+        # Another thread, or a first read that filled a cache, has changed what staging had looked at.
+        return self._compile_and_call(args, kwargs, self._entries, tries - 1)
 
     def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> Any:
         return cx.call(self.function, *args, **kwargs)

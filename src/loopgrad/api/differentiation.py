@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging.program import parameter_names
 from loopgrad.staging.protocol.kinds import kind_of, members
 from loopgrad.staging.values import host
 from loopgrad.staging.values.arrays import Array
@@ -44,6 +46,7 @@ class Gradient(Intrinsic):
     def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         positions = chosen_positions(cx, self.argnums, args)
         traced = _traced(cx, function, args, kwargs, positions, lambda result: self._split(cx, result))
+        _warn_of_conditions(cx, function, args, positions, traced)
         results, pullback = autodiff.vjp(
             traced.region,
             traced.inputs,
@@ -66,6 +69,19 @@ class Gradient(Intrinsic):
                 cx.throw(TypeError, ("with has_aux=True, the function has to return a pair: (value, aux)",))
             value = cx.usable(result[0])
         return _real_number(cx, value), result
+
+
+def _warn_of_conditions(cx: Context, function: Any, args: Sequence[Any], positions: list[int], traced: Traced) -> None:
+    """An argument that only decides which way the program goes, as in a bisection, has a slope of zero everywhere."""
+    ends = list(itertools.accumulate((len(inexact_leaves(cx, args[at])) for at in positions), initial=0))
+    groups = list(itertools.starmap(range, itertools.pairwise(ends)))
+    names = parameter_names(kind_of(function).real_function(function))
+    for group, source in autodiff.seen_only_by_conditions(traced.region, groups, traced.outputs).items():
+        at = positions[group]
+        name = f"`{names[at]}`" if at < len(names) else f"argument {at}"
+        why = f"{name} reaches the result only through conditions, such as the one here, so its slope is zero"
+        way_out = "For the slope of a root or a limit, end with a step of Newton's method, or use `fixed_point`"
+        cx.warn(source, f"{source}: {why}. {way_out}.")
 
 
 def _real_number(cx: Context, value: Any) -> Any:
@@ -153,6 +169,8 @@ class Pulled(Intrinsic):
 @dataclass(frozen=True)
 class Jacobian(Intrinsic):
     argnums: Argnums
+    # The slopes of a function that is linear piece by piece depend on its argument only through conditions.
+    is_of_slopes: bool = False
 
     def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         positions = chosen_positions(cx, self.argnums, args)
@@ -162,6 +180,8 @@ class Jacobian(Intrinsic):
                 cx, function, args, kwargs, positions, lambda each: whole(trees.regular(cx, each, "jacobian"))
             )
             region = traced.differentiated()
+        if not self.is_of_slopes:
+            _warn_of_conditions(cx, function, args, positions, traced)
         if any(value.dtype.kind == "c" for value in (*region.params, *region.results)):
             cx.throw(TypeError, ("a Jacobian is that of real results in real arguments: use `jvp` or `vjp`",))
         chosen = tuple(args[position] for position in positions)
@@ -174,8 +194,8 @@ class Hessian(Intrinsic):
     argnums: Argnums
 
     def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        jacobian = Jacobian(self.argnums)
-        return jacobian.stage(cx, Partial(jacobian, (function,)), *args, **kwargs)
+        slopes = Partial(Jacobian(self.argnums), (function,))
+        return Jacobian(self.argnums, is_of_slopes=True).stage(cx, slopes, *args, **kwargs)
 
 
 def _filled(cx: Context, tree: Any, blocks: Sequence[Value | Any]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 from loopgrad import backends, passes, staging
 from loopgrad.api import programs
+from loopgrad.staging.boundary.changes import ArrayWriter
 from loopgrad.staging.boundary.guards import as_tuple
 from loopgrad.staging.protocol import structure
 from loopgrad.staging.values.scalars import PYTHON_TYPES
@@ -38,9 +39,10 @@ def make_entry(program: staging.Program, backend: str) -> Entry:
 def _direct_ending(program: staging.Program) -> list[str]:
     """Lines that do the work of `finish`, where the result is simple and only arrays have changed."""
     result, changes = _expression(program, program.result, set()), program.changes.changes
-    if result is None or not all(isinstance(change.value, structure.Elements) for change in changes):
+    if result is None or not all(isinstance(change.write, ArrayWriter) for change in changes):
         return []
-    targets = {change.value.leaf: program.guards.objects[change.position] for change in changes}  # type: ignore[attr-defined]
+    guards, by_leaf = program.guards, {change.value.leaf: change for change in changes}  # type: ignore[attr-defined]
+    targets = {leaf: guards.objects[change.position] for leaf, change in by_leaf.items()}
     arrays = [leaf for leaf, value in enumerate(program.graph.outputs) if value.ndim]
     apart = [
         f"outputs[{leaf}] is not outputs[{own}] and outputs[{leaf}] is not {target}"
@@ -48,14 +50,12 @@ def _direct_ending(program: staging.Program) -> list[str]:
         for leaf in arrays
         if leaf != own
     ]
-    return [
-        f"if {' and '.join([*apart, *(f'{target}.flags.writeable' for target in targets.values())]) or True}:",
-        *(
-            f"    if outputs[{leaf}] is not {target}: {target}[...] = outputs[{leaf}]"
-            for leaf, target in targets.items()
-        ),
-        f"    return {result}",
-    ]
+    lines = [f"if {' and '.join(apart) or True}:"]
+    for leaf, change in by_leaf.items():
+        writer, output, copies = guards.name(change.write), f"outputs[{leaf}]", guards.objects[change.before]  # type: ignore[index]
+        is_done = f"{output} is {targets[leaf]} and {writer}.is_in_place"
+        lines.append(f"    if not ({is_done}): {writer}({targets[leaf]}, {output}, {copies})")
+    return [*lines, f"    return {result}"]
 
 
 def _expression(program: staging.Program, part: structure.Structure, seen: set[int]) -> str | None:

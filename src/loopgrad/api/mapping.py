@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
+from loopgrad.api.copies import call_on_copies
 from loopgrad.api.tracing import staged_region
 from loopgrad.ir import Value
 from loopgrad.staging import Context, Intrinsic
@@ -43,8 +44,10 @@ class Vmap(Intrinsic):
 
         def call(index: Value) -> Any:
             rows = [leaf if axis is None else _row(leaf, axis, index) for leaf, axis in zip(leaves, axes, strict=True)]
-            keywords = {name: cx.copy(arg) for name, arg in kwargs.items()}
-            result = cx.call(function, *trees.with_leaves(cx, args, rows), **keywords)
+            given = trees.with_leaves(cx, args, rows), cx.copy(tuple(kwargs.values()))
+            keywords = dict(zip(kwargs, given[1], strict=True))
+            originals = args, tuple(kwargs.values())
+            result = call_on_copies(cx, originals, given, lambda: cx.call(function, *given[0], **keywords))
             return trees.regular(cx, result, "vmap")
 
         element, result = staged_region(cx, lambda params: call(*params), [ir.constant(0)])

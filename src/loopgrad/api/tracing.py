@@ -9,6 +9,7 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.api import trees
+from loopgrad.api.copies import call_on_copies
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Structure
@@ -81,9 +82,17 @@ def trace_call(
     inputs = inexact_leaves(cx, chosen)
 
     def call(params: Sequence[Value]) -> Any:
-        given = dict(zip(positions, with_inexact_leaves(cx, chosen, params), strict=True))
-        copies = [given[position] if position in given else cx.copy(arg) for position, arg in enumerate(args)]
-        return split(cx.call(function, *copies, **{name: cx.copy(arg) for name, arg in kwargs.items()}))
+        others = {position: arg for position, arg in enumerate(args) if position not in positions}
+        moved = with_inexact_leaves(cx, chosen, params)
+        fixed, keywords = cx.copy((tuple(others.values()), tuple(kwargs.values())))
+        given = dict(zip((*positions, *others), (*moved, *fixed), strict=True))
+        result = call_on_copies(
+            cx,
+            (chosen, tuple(others.values()), tuple(kwargs.values())),
+            (moved, fixed, keywords),
+            lambda: cx.call(function, *map(given.get, range(len(args))), **dict(zip(kwargs, keywords, strict=True))),
+        )
+        return split(result)
 
     region, (part, kept) = staged_region(cx, call, inputs)
     with ir.inside(region):

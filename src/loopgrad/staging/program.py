@@ -42,6 +42,7 @@ class Program:
     donated: tuple[int, ...]
     # Which loops were unrolled and which inputs made constants, and why, and which refusals were postponed.
     choices: tuple[Choice, ...]
+    warnings: Mapping[str, ir.Source | None]
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     postponed = (Choice(each.source, "refused", f"if it is reached: {each.why}") for each in stager.postponed.values())
     by_line = {(str(each.source), each.why): each for each in postponed}
     choices = (*stager.policy.choices(), *by_line.values())
-    return Program(stager.graph, stager.boundary.guards, result, result_count, changes, donated, choices)
+    return Program(
+        stager.graph, stager.boundary.guards, result, result_count, changes, donated, choices, stager.warnings
+    )
 
 
 def _ignores_or_warns() -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.library.numpy import attributes, indexing, operands, operators, registry
 from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
-from loopgrad.staging.boundary.changes import Change, RealArrays
+from loopgrad.staging.boundary.changes import ArrayWriter, Change, RealArrays
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.boundary.inputs import is_supported
 from loopgrad.staging.objects.layouts import Arrays, List, Numbers, Stack
@@ -173,22 +173,23 @@ class ArrayKind(_Numeric, Passable):
         staged = Array(boundary.inputs.buffer(thing, place))
         boundary.adopt(thing, place, staged, staged.buffer)
         boundary.write_back(staged.buffer, place, self)
+        writer = ArrayWriter(staged.dtype, thing.flags.c_contiguous and thing.dtype.isnative)
+        target = boundary.targets[staged.buffer]
+        before = functools.cache(lambda: boundary.keep(boundary.inputs.copies(staged.buffer, writer, place)))
+        boundary.targets[staged.buffer] = target._replace(name=writer, before=before)
         return staged
 
     def has_changed(self, boundary: Boundary, target: WriteBackTarget) -> bool:
         return super().has_changed(boundary, target) or boundary.cx.granted(Restored(target.key))
 
     def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
-        return Change(target.position, Elements(snapshot.leaf(Array(target.location).read()), "C"), _write_elements)
+        return Change(
+            target.position, Elements(snapshot.leaf(Array(target.location).read()), "C"), target.name, target.before()
+        )
 
     def arrays(self, boundary: Boundary, target: WriteBackTarget) -> RealArrays:
         position = target.position
         return RealArrays([target.location], boundary.guards.objects[position], [boundary.objects[position]])
-
-
-def _write_elements(real: np.ndarray, new: np.ndarray) -> None:
-    if new is not real and real.flags.writeable:
-        real[...] = new
 
 
 def call_library(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import types
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from loopgrad import ir
 from loopgrad.staging import origins
-from loopgrad.staging.boundary.changes import Change, RealArrays, set_name
+from loopgrad.staging.boundary.changes import Change, PackedItems, RealArrays, set_name
 from loopgrad.staging.boundary.guards import Guards, Place, are_same
 from loopgrad.staging.boundary.inputs import Inputs, number_dtype
 from loopgrad.staging.hints import Hints
@@ -20,12 +21,15 @@ from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Kind, all_kinds
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.values.frames import Namespace, Variable
-from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Location
+from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Location, tick
 from loopgrad.staging.values.objects import Conflict
 
 
 class WriteBackTarget(NamedTuple):
-    """Where a location's value goes after the call: into the object at `position`, as its contents or under `name`."""
+    """Where a location's value goes after the call: into the object at `position`, as its contents or under `name`.
+
+    `before()` has the guards keep what it held when the call began, and gives the position of that.
+    """
 
     kind: Passable
     location: Any
@@ -33,6 +37,7 @@ class WriteBackTarget(NamedTuple):
     position: int
     name: Any
     key: str
+    before: Callable[[], int]
 
 
 class Passable(Kind):
@@ -51,14 +56,16 @@ class Passable(Kind):
 
     def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
         """What to do to the real object at run time."""
-        return Change(target.position, snapshot.of(target.location.value), functools.partial(set_name, target.name))
+        value = snapshot.of(target.location.value)
+        return Change(target.position, value, functools.partial(set_name, target.name), target.before())
 
     def arrays(self, boundary: Boundary, target: WriteBackTarget) -> RealArrays | None:
         """The caller's arrays that the location stands for, which must not overlap others if they are written."""
         return None
 
-    def guard_writes(self, boundary: Boundary, target: WriteBackTarget) -> None:
-        """Guard whatever else the writes to it assumed, once the whole function has been staged."""
+    def packed(self, boundary: Boundary, target: WriteBackTarget) -> PackedItems | None:
+        """What a container came as, if not item by item. Its items must be no other objects if they are written."""
+        return None
 
 
 NAMED = Passable()
@@ -104,6 +111,7 @@ class Boundary:
             _, code, staged = self._translated[id(thing)]
             if code != place.code:
                 self.guards.require(f"{place.code} is {code}")
+                self.cx.heap.found_again[id(staged)] = tick()
             return staged
         loaders = (each for each in all_kinds() if isinstance(each, Passable) and each.accepts(thing))
         loader = max(loaders, key=lambda each: each.priority, default=None)
@@ -139,22 +147,28 @@ class Boundary:
         self._translated[id(thing)] = thing, place.code, staged
         self._places[id(thing)] = thing, place
 
-    def _position(self, thing: Any, place: Place) -> int:
+    def _position(self, thing: Any, code: str) -> int:
         self.objects.append(thing)
-        self.guards.objects.append(place.code)
+        self.guards.objects.append(code)
         return len(self.objects) - 1
 
     def adopt(self, thing: Any, place: Place, staged: Any, location: Any = None) -> None:
         """Note that a staged object stands for a real one."""
         self.remember(thing, place, staged)
-        self.positions[staged if location is None else location] = self._position(thing, place)
+        self.positions[staged if location is None else location] = self._position(thing, place.code)
 
     def write_back(
         self, location: Location, place: Place, kind: Passable = NAMED, position: int | None = None, name: Any = None
     ) -> None:
-        """What the location holds now is what it came with. If that changes, the real object is changed to match."""
+        """What the location holds now is what it came with, from `place`. If that changes, so does the real object."""
         position = self.positions[location] if position is None else position
-        self.targets[location] = WriteBackTarget(kind, location, location.value, position, name, place.key)
+        code = self.guards.name(UNBOUND) if location.value is UNBOUND else place.code
+        before = functools.cache(lambda: self.keep(code))
+        self.targets[location] = WriteBackTarget(kind, location, location.value, position, name, place.key, before)
+
+    def keep(self, code: str) -> int:
+        """The position of something that the guards work out for the writing back."""
+        return self._position(None, self.guards.let(code))
 
     def items(self, items: Any, place: Place) -> tuple[Any, ...]:
         self.guards.require(f"len({place.code}) == {len(items)}")
@@ -166,13 +180,14 @@ class Boundary:
             return self.translate(cell, place)
         variable = Variable(name, None, OUTSIDE)
         self.adopt(cell, place, variable)
+        inside = place._replace(code=f"{place.code}.cell_contents")
         try:
             contents = cell.cell_contents
         except ValueError:
             self.guards.require(f"{place.code} == {self.guards.name(types.CellType())}")
         else:
-            variable.value = self.translate(contents, place._replace(code=f"{place.code}.cell_contents"))
-        self.write_back(variable, place, name="cell_contents")
+            variable.value = self.translate(contents, inside)
+        self.write_back(variable, inside, name="cell_contents")
         return variable
 
     def namespace(self, owner: Any) -> Namespace:
@@ -201,6 +216,6 @@ class Boundary:
         else:
             variable.value = self.translate(value, place)
         if id(owner) not in self._owners:
-            self._owners[id(owner)] = self._position(owner, place._replace(code=self.code_of(owner)))
+            self._owners[id(owner)] = self._position(owner, self.code_of(owner))
         self.write_back(variable, place, NAMED, self._owners[id(owner)], name)
         return variable

@@ -6,14 +6,16 @@ it: names, keys and objects are all held in its namespace.
 
 from __future__ import annotations
 
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 MISS = object()
+# So many arrays are compared pair by pair.
+FEW_ARRAYS = 16
 
 
 class Place(NamedTuple):
@@ -38,7 +40,7 @@ class Guards:
         self.objects: list[str] = []
         self.namespace: dict[str, Any] = {"MISS": MISS, "ascontiguousarray": np.ascontiguousarray}
         self._names: dict[int, str] = {}
-        self._locals = itertools.count()
+        self._locals: dict[str, str] = {}
 
     def name(self, thing: Any) -> str:
         """An expression for this very object."""
@@ -48,11 +50,11 @@ class Guards:
         return self._names[id(thing)]
 
     def let(self, expression: str) -> str:
-        if expression.isidentifier():
-            return expression
-        local = f"v{next(self._locals)}"
-        self.lines[f"{local} = {expression}"] = None
-        return local
+        """A variable for an expression, which is worked out once however often it is asked for."""
+        if not (expression.isidentifier() or expression in self._locals):
+            self._locals[expression] = f"v{len(self._locals)}"
+            self.lines[f"{self._locals[expression]} = {expression}"] = None
+        return self._locals.get(expression, expression)
 
     def require(self, *conditions: str) -> None:
         self.lines[f"if not ({' and '.join(conditions)}): return MISS"] = None
@@ -82,7 +84,15 @@ def are_same(first: Any, second: Any) -> bool:
     if isinstance(first, tuple):
         is_alike = len(first) == len(second)
         return is_alike and (all(map(operator.is_, first, second)) or all(map(are_same, first, second)))
+    if isinstance(first, float | np.floating) and first:
+        return bool(first == second or (first != first and second != second))
     return (isinstance(first, float | complex | np.inexact) or first == second) and repr(first) == repr(second)
+
+
+def are_distinct(written: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether no written object occurs twice."""
+    found = set(map(id, written))
+    return len(found) == len(written) and found.isdisjoint(map(id, others))
 
 
 def are_apart(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bool:
@@ -90,10 +100,20 @@ def are_apart(written: Sequence[np.ndarray], others: Sequence[np.ndarray]) -> bo
     arrays = (*written, *others)
     if all(array.base is None for array in arrays) and len(set(map(id, arrays))) == len(arrays):
         return True
-    return not any(
-        _overlaps_itself(array) or any(_overlap(array, other) for other in arrays[position + 1 :])
-        for position, array in enumerate(written)
-    )
+    if any(map(_overlaps_itself, written)):
+        return False
+    if len(arrays) <= FEW_ARRAYS:
+        return not any(_overlap(array, other) for k, array in enumerate(written) for other in arrays[k + 1 :])
+    # Only arrays whose spans of addresses meet can overlap, and in order of their starts those are neighbours.
+    spans = sorted((*byte_bounds(array), position) for position, array in enumerate(arrays) if array.size)
+    reaching: list[tuple[int, int]] = []
+    for start, end, position in spans:
+        reaching = [(other_end, other) for other_end, other in reaching if other_end > start]
+        for _, other in reaching:
+            if min(position, other) < len(written) and _overlap(arrays[position], arrays[other]):
+                return False
+        reaching.append((end, position))
+    return True
 
 
 def _overlap(first: np.ndarray, second: np.ndarray) -> bool:

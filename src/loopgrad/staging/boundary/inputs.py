@@ -12,6 +12,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir.builder import SMALL_CONSTANT
+from loopgrad.staging.boundary.changes import ArrayWriter
 from loopgrad.staging.boundary.guards import Guards, Place, are_same
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.policy import Policy
@@ -97,6 +98,14 @@ class Inputs:
             guards.require(f"not {code}.flags.writeable")
         self.heap.register(buffer, OUTSIDE)
         return buffer
+
+    def copies(self, buffer: Buffer, writer: ArrayWriter, place: Place) -> str:
+        """Code for the copies that the writing back of an array needs. If there are any, one of them is the input."""
+        guards, own = self.guards, self.guards.name(writer)
+        code = guards.let(f"None if {own}.is_in_place else {own}.copies({place.code})")
+        if (position := self.positions.get(buffer)) is not None:
+            guards.inputs[position] = f"({code}[1] if {code} else {guards.inputs[position]})"
+        return code
 
     def _shape(self, shape: tuple[int, ...], place: Place) -> list[ir.Dim | None]:
         """Lengths that vary and are equal now are taken to stay equal, but one of 0 or 1 to stay as it is."""

@@ -73,7 +73,7 @@ class Recorder:
 
     def _record(self, function: Any, operands: list[_Operand], place: Place) -> Callable[[], Any]:
         cx, guards, boundary = self.cx, self.guards, self.boundary
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(record=True):
             first, second = (_outcome(function, *(each.real for each in operands)) for _ in range(2))
         if type(first) is _Raising:
             again = ", ".join([boundary.code_of(function), *(each.code for each in operands)])

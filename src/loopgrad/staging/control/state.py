@@ -14,7 +14,7 @@ from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.values.arrays import Buffer
-from loopgrad.staging.values.heap import OUTSIDE, Box, Clobber, Clobbered, Heap
+from loopgrad.staging.values.heap import OUTSIDE, Box, Clobber, Clobbered, Heap, tick
 from loopgrad.staging.values.objects import Conflict, TaggedUnion
 from loopgrad.staging.values.requests import Decision, ExactJoin, KeptIdentities, Need, NeedsConstant
 
@@ -22,6 +22,7 @@ from loopgrad.staging.values.requests import Decision, ExactJoin, KeptIdentities
 class State(Context):
     def __init__(self, name: str, policy: Policy, bake: bool) -> None:
         self.graph, self.policy, self.bake = ir.new_graph(name), policy, bake
+        self.warnings: dict[str, ir.Source | None] = {}
         self.heap, self.paths = Heap(), Paths(self.graph.body)
         # The user's syntax that was last reached, for messages.
         self.node: ast.AST | None = None
@@ -37,6 +38,9 @@ class State(Context):
 
     def where(self) -> str:
         return describe_place(cursor.source, self.node)
+
+    def warn(self, source: ir.Source | None, text: str) -> None:
+        self.warnings[text] = source
 
     def granted(self, decision: Decision) -> bool:
         return decision in self.policy.granted
@@ -85,6 +89,7 @@ class State(Context):
         if box.born == OUTSIDE:
             self.heap.written_outside.setdefault(box, cursor.source)
         self._clobber_aliases(box)
+        self.heap.last_written[box] = cursor.source
         self.paths.write(box, value)
 
     def set_field(self, owner: Any, name: str, value: Any) -> None:
@@ -97,6 +102,7 @@ class State(Context):
     def reading(self, buffer: Buffer) -> None:
         if type(buffer.value) is Clobbered:
             self._refuse_clobbered(buffer.value.clobber)
+        self.heap.last_read[buffer] = tick()
         if self.heap.born(buffer) == OUTSIDE:
             self.heap.read_outside.add(buffer)
 
@@ -105,6 +111,7 @@ class State(Context):
         if self.heap.born(buffer) == OUTSIDE:
             self.heap.written_outside.setdefault(buffer, cursor.source)
         self._clobber_aliases(buffer)
+        self.heap.last_written[buffer] = cursor.source
         self.paths.will_write(buffer)
 
     def may_share(self, first: Buffer, second: Buffer) -> None:
@@ -129,6 +136,7 @@ class State(Context):
                 if type(old := location.value) is not Clobbered:
                     kept = (old.dtype, old.shape) if type(old) is ir.Value else ()
                     self.paths.write(location, Clobbered(clobber, *kept))
+                    self.heap.last_written[location] = cursor.source
 
     def _refuse_clobbered(self, clobber: Clobber) -> NoReturn:
         """The two objects may yet be told apart: by their joins, by their list, or once it is known who is who."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,17 +13,17 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.staging import prelude
 from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
-from loopgrad.staging.boundary.changes import Change, RealArrays
+from loopgrad.staging.boundary.changes import Change, PackedItems, RealArrays, write_elements, write_items
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects import conversions, layouts, packing, sequences, stacks
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
-from loopgrad.staging.objects.layouts import Arrays, Columns, List, Lists, Numbers, Role, Stack
+from loopgrad.staging.objects.layouts import Arrays, Columns, Layout, List, Lists, Numbers, Role, Stack
 from loopgrad.staging.policy import SHORT_SEQUENCE
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Members, Operator, first_of, is_known, serves
+from loopgrad.staging.protocol.kinds import Members, Operator, first_of, has_positions, is_known, serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Structure, TreeDef
@@ -101,8 +102,8 @@ def _store(cx: Context, target: List, position: ir.Dim, value: Any) -> None:
 
 def _splice(cx: Context, target: List, key: Any, value: Any) -> None:
     """Assignment to a slice, and `del`."""
-    contents = _own_contents(cx, target)
     new = () if value is UNBOUND else cx.contents(sequences.as_list(cx, value))
+    contents = _own_contents(cx, target)
     if isinstance(contents, tuple) and isinstance(new, tuple) and is_known(key):
         items = list(contents)
         cx.evaluated(*((operator.delitem, items, key) if value is UNBOUND else (operator.setitem, items, key, new)))
@@ -128,6 +129,9 @@ def append(cx: Context, target: List, item: Any) -> None:
 
 
 def extend(cx: Context, target: List, items: Any) -> None:
+    if not has_positions(cx.usable(items)):
+        # What gives its items one by one may look at the list in between.
+        return cx.call(prelude.append_each, target, items)
     contents, more = _own_contents(cx, target), sequences.as_list(cx, items)
     if contents == ():
         cx.store(target, more.value)
@@ -308,19 +312,21 @@ class ListKind(MutableKind, ContainerKind, Passable):
     def load(self, boundary: Boundary, thing: list[Any], place: Place) -> List:
         staged = List(UNBOUND, OUTSIDE)
         boundary.adopt(thing, place, staged)
-        staged.value = _packed(boundary, thing, place) or boundary.items(thing, place)
-        boundary.write_back(staged, place, self)
+        # Another thread may change the list at any moment, so it is looked at only once.
+        items, copied = thing[:], place._replace(code=boundary.guards.let(f"{place.code}[:]"))
+        staged.value, before = _packed(boundary, items, copied) or (boundary.items(items, copied), copied.code)
+        boundary.write_back(staged, place._replace(code=before), self)
         return staged
 
     def has_changed(self, boundary: Boundary, target: WriteBackTarget) -> bool:
         return super().has_changed(boundary, target) or _has_written_columns(boundary, target)
 
     def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
-        keeps_items = type(target.first) is Stack and target.first.layout.has_identity
-        if keeps_items and target.location.value is not target.first:
+        layout = target.first.layout if type(target.first) is Stack else None
+        if layout and layout.has_identity and target.location.value is not target.first:
             snapshot.cx.need(ItemsApart(target.key))
-        contents = self.flatten_contents(snapshot, target.location)
-        return Change(target.position, contents, _write_into_items if keeps_items else _write_items)
+        write = functools.partial(_write_packed, layout) if layout else write_items
+        return Change(target.position, self.flatten_contents(snapshot, target.location), write, target.before())
 
     def arrays(self, boundary: Boundary, target: WriteBackTarget) -> RealArrays | None:
         if not (type(target.first) is Stack and isinstance(target.first.layout, Arrays)):
@@ -328,16 +334,16 @@ class ListKind(MutableKind, ContainerKind, Passable):
         buffers = [column.buffer for column in target.first.columns]
         return RealArrays(buffers, f"*{boundary.guards.objects[target.position]}", boundary.objects[target.position])
 
-    def guard_writes(self, boundary: Boundary, target: WriteBackTarget) -> None:
-        if _has_written_columns(boundary, target) and target.first.layout.has_identity:
-            items, code = boundary.objects[target.position], boundary.guards.objects[target.position]
-            if len(set(map(id, items))) < len(items):
-                boundary.cx.need(ItemsApart(target.key))
-            boundary.guards.require(f"len(set(map(id, {code}))) == len({code})")
+    def packed(self, boundary: Boundary, target: WriteBackTarget) -> PackedItems | None:
+        if type(target.first) is not Stack:
+            return None
+        items = boundary.objects[target.position] if target.first.layout.has_identity else ()
+        buffers = [column.buffer for column in target.first.columns]
+        return PackedItems(buffers, items, boundary.guards.objects[target.position], ItemsApart(target.key))
 
 
-def _packed(boundary: Boundary, items: list[Any], place: Place) -> Stack | None:
-    """A caller's list as inputs of any length, unless it is better taken item by item."""
+def _packed(boundary: Boundary, items: list[Any], place: Place) -> tuple[Stack, str] | None:
+    """A caller's list as inputs of any length, and their code, unless it is better taken item by item."""
     cx, inputs, guards, apart = boundary.cx, boundary.inputs, boundary.guards, ItemsApart(place.key)
     widens = cx.granted(WideInnerLists())
     packed = None if cx.granted(apart) else packing.pack(items, widens)
@@ -351,7 +357,7 @@ def _packed(boundary: Boundary, items: list[Any], place: Place) -> Stack | None:
     code = guards.let(f"{guards.name(packing.columns_in)}({guards.name(layout)}, {place.code}, {widens})")
     guards.require(code)
     columns = [inputs.column(each, place.within(f"{code}[{k}]", k), apart) for k, each in enumerate(packed[1])]
-    return Stack(layout, tuple(columns), is_filled=True)
+    return Stack(layout, tuple(columns), is_filled=True), code
 
 
 def _has_written_columns(boundary: Boundary, target: WriteBackTarget) -> bool:
@@ -359,10 +365,10 @@ def _has_written_columns(boundary: Boundary, target: WriteBackTarget) -> bool:
     return type(first) is Stack and any(each.buffer.value not in boundary.graph.inputs for each in first.columns)
 
 
-def _write_items(real: list[Any], items: list[Any]) -> None:
-    real[:] = items
-
-
-def _write_into_items(real: list[Any], items: list[Any]) -> None:
-    for old, new in zip(real, items, strict=True):
-        old[:] = new
+def _write_packed(layout: Layout, real: list[Any], items: list[Any], columns: list[np.ndarray]) -> None:
+    """Mutable items stay the objects that they are."""
+    before = layout.unpack(iter(columns))
+    if not layout.has_identity:
+        return write_items(real, items, before)
+    for item, new, old in zip(real, items, before, strict=False):
+        (write_elements if isinstance(layout, Arrays) else write_items)(item, new, old)

@@ -23,6 +23,9 @@ class Context(Host, Protocol):
     def is_returning(self) -> bool:
         """Whether the result of the whole function is being worked out."""
 
+    def warn(self, source: ir.Source | None, text: str) -> None:
+        """Tell the user, once the function has been compiled, of something that is probably not what they meant."""
+
     def granted(self, decision: Decision) -> bool:
         """Whether an earlier `need` asked for this."""
 

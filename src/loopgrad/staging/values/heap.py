@@ -76,8 +76,14 @@ class Heap:
         self._aliases: defaultdict[Any, dict[Any, None]] = defaultdict(dict)
         # For each object that stands for several, where it was made, and the values that decide which it is.
         self.join_sites: dict[Any, tuple[ir.Source | None, tuple[ir.Value, ...]]] = {}
+        # When and where each location was last read or written, whoever owns it.
+        self.last_read: dict[Buffer, int] = {}
+        self.last_written: dict[Location, ir.Source | None] = {}
+        # When each object from outside, by `id`, was last come upon by a second way.
+        self.found_again: dict[int, int] = {}
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
+        self.written_in_copy: dict[Location, ir.Source | None] = {}
         self.compared_identities = False
         # Real objects, by `id`: those that each call makes anew, and those that CPython may change while a call runs.
         self.transient: dict[int, Any] = {}

@@ -1,0 +1,64 @@
+"""A transformed function is given copies of its arguments. This keeps it from seeing that they have been parted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+from loopgrad import ir
+from loopgrad.staging import Context
+from loopgrad.staging.objects import stacks
+from loopgrad.staging.protocol.kinds import kind_of
+from loopgrad.staging.values.arrays import Buffer
+from loopgrad.staging.values.heap import OUTSIDE, tick
+
+
+def call_on_copies(cx: Context, originals: Any, copies: Any, call: Callable[[], Any]) -> Any:
+    """`call()`, in which a change to a copy is refused if CPython would have shown it through another name."""
+    heap, since = cx.heap, tick()
+    pairs = dict(zip(stacks.mutable_parts(copies), stacks.mutable_parts(originals), strict=False))
+    _link(cx, pairs)
+    result = call()
+    for copy, original in pairs.items():
+        for name, location in _locations(copy).items():
+            if location not in heap.last_written:
+                continue
+            source = heap.last_written[location]
+            if _is_used(cx, original, since):
+                with ir.located(source):
+                    cx.refuse(
+                        "This changes an argument that the function also reaches in another way, such as a global. "
+                        "A transformed function is given copies, so the change would not be seen there.",
+                        "Use only the argument, or pass a `.copy()`.",
+                    )
+            own = original if type(original) is Buffer else kind_of(original).field(original, name)
+            # It may itself be the copy that an outer transform made.
+            heap.last_written[own] = source
+            if heap.born(original) == OUTSIDE:
+                heap.written_in_copy[own] = source
+    return result
+
+
+def _link(cx: Context, pairs: dict[Any, Any]) -> None:
+    """Copies may alias where their originals are, or may be, the same."""
+    copies_of = defaultdict(list)
+    for copy, original in pairs.items():
+        copies_of[original].append(copy)
+    for copy, original in pairs.items():
+        aliases = cx.heap.aliases(original)
+        for other in (original, *aliases):
+            for twin in copies_of.get(other, ()):
+                if twin is not copy or other in aliases:
+                    cx.heap.link(copy, twin)
+
+
+def _locations(thing: Any) -> dict[Any, Any]:
+    return {None: thing} if type(thing) is Buffer else dict(kind_of(thing).fields(thing))
+
+
+def _is_used(cx: Context, original: Any, since: int) -> bool:
+    heap = cx.heap
+    if type(original) is Buffer:
+        return any(heap.last_read.get(each, OUTSIDE) > since for each in (original, *heap.aliases(original)))
+    return heap.found_again.get(id(original), OUTSIDE) > since

@@ -1,0 +1,212 @@
+"""Objects that the caller's side shares: among the arguments, with the globals, and with other threads."""
+
+import contextlib
+import copy
+import io
+import types
+import warnings
+
+import numpy as np
+import pytest
+from corpora import assert_same
+from cpython_oracle import assert_matches_cpython, ramp
+
+import loopgrad as lg
+
+
+def prefix_sums(source, target):
+    for i in range(1, len(source)):
+        target[i] = source[i - 1] + source[i]
+    return target[-1]
+
+
+def smooth_rows(old, new):
+    for i in range(len(new)):
+        for j in range(1, len(new[i])):
+            new[i][j] = old[i][j - 1] + old[i][j]
+    return new[-1][-1]
+
+
+def write_then_read(grid, row):
+    row[0] = 9.0
+    return grid[0][0]
+
+
+def read_after_writing_the_grid(grid, row):
+    grid[0][0] = 9.0
+    return row[0]
+
+
+NUMBERS, GRID, ARRAYS = [1.0, 2.0, 3.0], [[1.0, 2.0], [3.0, 4.0]], list(map(np.copy, ramp(6, 2)))
+
+
+@pytest.mark.parametrize(
+    ("f", "first", "second"),
+    [
+        (prefix_sums, NUMBERS, NUMBERS),
+        (smooth_rows, GRID, list(GRID)),
+        (smooth_rows, [GRID[0], GRID[1]], [GRID[1], GRID[1]]),
+        (write_then_read, GRID, GRID[0]),
+        (write_then_read, ARRAYS, ARRAYS[0]),
+        (read_after_writing_the_grid, GRID, GRID[0]),
+        (read_after_writing_the_grid, ARRAYS, ARRAYS[0]),
+    ],
+)
+def test_which_arguments_are_one_object_is_checked_on_each_call(f, first, second):
+    compiled = lg.jit(f, backend="reference")
+    for args in ((copy.deepcopy(first), copy.deepcopy(second)), (first, second)):
+        assert_matches_cpython(compiled, f, args)
+
+
+def scaled_part(scale, field, part):
+    part[0] *= scale
+    return field[0] + field[1]
+
+
+@pytest.mark.parametrize("make", [np.array, list])
+def test_a_gradient_keeps_what_its_other_arguments_share(make):
+    compiled, field = lg.value_and_grad(scaled_part, backend="reference"), make([1.0, 2.0])
+    assert compiled(3.0, field, field.copy()) == (3.0, 0.0)
+    assert compiled(3.0, field, field) == (5.0, 1.0)
+    assert list(field) == [1.0, 2.0]
+
+
+@pytest.mark.parametrize("transform", [lambda f: lg.grad(f, 1), lg.jacobian, lambda f: lambda *a: lg.check_grad(f, *a)])
+def test_a_change_through_a_view_among_a_transforms_arguments_is_refused(transform):
+    compiled, field = transform(scaled_part), ramp(3)
+    compiled(3.0, field, ramp(2))
+    with pytest.raises(lg.UnsupportedError, match="overlaps another"):
+        compiled(3.0, field, field[:2])
+
+
+def test_a_change_to_an_argument_that_is_differentiated_and_passed_twice_is_refused():
+    def inside(field):
+        return lg.grad(scaled_part)(3.0, field, field[:2])
+
+    field = ramp(3)
+    for call in (lambda: lg.grad(scaled_part, 1)(3.0, field, field), lambda: lg.jit(inside)(field)):
+        with pytest.raises(lg.UnsupportedError, match=r"part\[0\] \*= scale"):
+            call()
+
+
+@pytest.mark.parametrize("make", [np.array, list])
+def test_a_change_to_a_gradients_argument_that_is_also_a_global_is_refused(make):
+    shared = make([1.0, 2.0])
+
+    def f(scale, part):
+        part[0] *= scale
+        return shared[0] * scale
+
+    compiled = lg.grad(f, backend="reference")
+    assert compiled(3.0, shared.copy()) == 1.0
+    with pytest.raises(lg.UnsupportedError, match="also reaches in another way"):
+        compiled(3.0, shared)
+
+
+def while_another_writes(f, args, write, backend):
+    """Each `print` in the function stands for a moment at which another thread runs `write`."""
+
+    class Stream(io.StringIO):
+        def write(self, text):
+            if text == "now":
+                write()
+
+    compiled = lg.jit(f, backend=backend)
+    with contextlib.redirect_stdout(io.StringIO()):
+        compiled(*copy.deepcopy(args))
+    with contextlib.redirect_stdout(Stream()):
+        compiled(*args)
+
+
+def fill(table, at):
+    old = table.copy()
+    table[at] = 1.0
+    print("now")
+    return old
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        np.zeros((3, 2)),
+        np.zeros((3, 2), order="F"),
+        np.full(6, np.nan)[::2],
+        np.zeros(3, complex),
+        np.zeros(3, ">f4"),
+        [0.0] * 3,
+        [float("nan")] * 3,
+        [None] * 3,
+        [0, 0.0, -0.0],
+    ],
+    ids=repr,
+)
+def test_only_the_items_that_changed_are_written(backend, table):
+    table, expected = copy.deepcopy(table), copy.deepcopy(table)
+    expected[0], expected[2] = 1.0, 7.0
+    while_another_writes(fill, (table, 0), lambda: table.__setitem__(2, 7.0), backend)
+    assert_same(table, expected)
+
+
+@pytest.mark.parametrize("rows", [[[0.0, 0.0] for _ in range(6)], [np.zeros(2) for _ in range(6)]])
+def test_only_the_items_of_inner_sequences_that_changed_are_written(rows):
+    def f(rows, at):
+        rows[at][0] = 1.0
+        print("now")
+
+    while_another_writes(f, (rows, 0), lambda: rows[1].__setitem__(0, 7.0), "reference")
+    assert [row[0] for row in rows[:3]] == [1.0, 7.0, 0.0]
+
+
+@pytest.mark.parametrize("start", [[], [0.5], ["text", 0.5]])
+def test_an_append_keeps_those_of_another_thread(start):
+    def f(results):
+        results.append(1.0)
+        print("now")
+
+    results = list(start)
+    while_another_writes(f, (results,), lambda: results.append(7.0), "reference")
+    assert results == [*start, 7.0, 1.0]
+
+
+def test_an_attribute_is_not_written_by_a_branch_that_is_not_taken():
+    def f(record, x):
+        if x > record.best:
+            record.best = x
+        print("now")
+
+    record = types.SimpleNamespace(best=2.0)
+    while_another_writes(f, (record, 1.0), lambda: setattr(record, "best", 7.0), "reference")
+    assert record.best == 7.0
+
+
+def test_a_list_is_extended_by_an_iterator_that_reads_it(backend):
+    def f(steps):
+        totals = [0.0]
+        totals.extend(totals[-1] + step for step in steps)
+        totals += map(lambda step: len(totals) * step, steps)  # noqa: C417
+        return totals
+
+    assert_matches_cpython(lg.jit(f, backend=backend), f, (ramp(3),))
+
+
+def root_by_bisection(a, shift):
+    low, high = 0.0, 10.0
+    while high - low > 1e-6:
+        middle = (low + high) / 2
+        low, high = (middle, high) if middle * middle < a else (low, middle)
+    return low + shift
+
+
+@pytest.mark.parametrize("transform", [lg.grad, lg.jacobian])
+def test_an_argument_that_only_conditions_see_is_named_with_the_line(transform):
+    line = root_by_bisection.__code__.co_firstlineno + 4
+    with pytest.warns(UserWarning, match=f"test_sharing.py:{line}: `a` reaches the result only through conditions"):
+        assert transform(root_by_bisection, (0, 1))(4.0, 1.0) == (0.0, 1.0)
+
+
+def test_a_slope_that_is_zero_only_here_or_in_the_second_order_gives_no_warning():
+    def ramped(x):
+        return x if x > 0 else 0.0
+
+    with warnings.catch_warnings(action="error"):
+        assert (lg.grad(ramped)(-1.0), lg.hessian(ramped)(1.0), lg.grad(root_by_bisection, 1)(4.0, 1.0)) == (0, 0, 1)
