@@ -14,6 +14,7 @@ from loopgrad.autodiff.sweeps.forward import Forward
 from loopgrad.autodiff.sweeps.nans import Watcher
 from loopgrad.autodiff.sweeps.plan import Reversal, trips_of
 from loopgrad.autodiff.sweeps.residuals import Residuals
+from loopgrad.autodiff.sweeps.rewinding import undone
 from loopgrad.ir import Loop, Op, Region, Value
 
 
@@ -30,7 +31,7 @@ class Backward:
         self.forward, self.plan, self.tape = forward, forward.plan, forward.tape
         self.linearization, self.cotangents, self.state = cotangents.linearization, cotangents, cotangents.state
         self.watcher = watcher
-        self.primal = Residuals(forward)
+        self.primal = Residuals(forward, self.state)
 
     def slot(self, tangent: Value) -> Slot:
         watch = self.watcher.check_cotangent if self.watcher else lambda cotangent: None
@@ -38,11 +39,11 @@ class Backward:
 
     def reverse(self, region: Region, seeds: Sequence[tuple[Value, Value]]) -> None:
         """Pull back the cotangents of some of a region's results, given as (tangent, cotangent)."""
-        self.primal.enter(region, self.state)
+        self.primal.enter(region)
         for tangent, cotangent in seeds:
             self.slot(tangent).add(cotangent)
         for op in reversed(region.ops):
-            if self.linearization.is_wanted(op):
+            if self.linearization.is_wanted(op) or self.plan.undone_write(op):
                 with ir.located(op.source or ir.current_source()), ir.placed(op.placement):
                     self._reverse_op(op)
 
@@ -55,6 +56,9 @@ class Backward:
             loop = Loop.of(op)
             carry = self.reverse_trips(op, self.final_cotangents(loop), self.primal.values(trips_of(loop)))
             self.add_to_init(loop, carry)
+        elif rewind := self.plan.undone_write(op):
+            where, part = self.primal.values((op.args[1], rewind.overwritten[op]))
+            self.state[rewind] = undone(op, self.state[rewind], where, part)
         else:
             self._transpose(op)
 
@@ -120,6 +124,9 @@ class Backward:
         is_outermost = self.plan.depths[old.body] == 1
         if is_outermost:
             self.state.update({stack: ir.dim(self.forward.contents[stack], 0) for stack in stacks})
+        rewinds = [rewind for rewind in self.plan.rewinds if rewind.is_changed_by(op)]
+        started = {rewind: self.primal.value(rewind.final) for rewind in rewinds if rewind.loop is op}
+        self.state.update(started)
 
         def trip(step: Value, carry: Sequence[Value]) -> tuple[bool, Sequence[Value]]:
             index = self.primal.mapping[old.index] = first + trips - 1 - step
@@ -131,11 +138,10 @@ class Backward:
         varying = [old.carry[position].free_axes for position in positions]
         owners = self.open_sums(op)
         with gathering(self.cotangents, op) as factors:
-            keys = [*owners, *stacks, *factors]
+            keys = [*owners, *stacks, *rewinds, *factors]
             final = carrying_loop(self.cotangents, trip, cotangents, varying, keys, count=trips, options=options)
-        if is_outermost:
-            for stack in stacks:
-                del self.state[stack]
+        for key in (*started, *(stacks if is_outermost else ())):
+            del self.state[key]
         return final
 
     @contextmanager

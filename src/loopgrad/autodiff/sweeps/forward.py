@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from loopgrad import ir, ops, passes
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.autodiff.sweeps.plan import Plan, Reversal
+from loopgrad.autodiff.sweeps.rewinding import about_to_be_overwritten
 from loopgrad.autodiff.sweeps.tape import TAPE, Block, Row, Stack, Tape
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.pruning import replaced
@@ -87,6 +88,10 @@ class Forward(Replay):
         self._store_blocks(region.params)
         for op in region.ops:
             if self.keeps(op):
+                if rewind := self.plan.undone_write(op):
+                    with ir.located(op.source), ir.placed(op.placement):
+                        self.mapping[rewind.overwritten[op]] = about_to_be_overwritten(op, self.values)
+                        self._store_blocks([rewind.overwritten[op]])
                 self.copy((op,))
                 with ir.located(op.source), ir.placed(op.placement):
                     self._store_blocks(op.results)

@@ -8,12 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, cast
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad.analysis import costs
 from loopgrad.autodiff.linearize import Linearization
 from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.mincut import Options, cheapest_to_store
+from loopgrad.autodiff.sweeps.rewinding import Rewind, needed_too_late, rewinds_of
 from loopgrad.ir import Loop, Op, Region, Value
+
+# To undo a write costs about as much again as to store what it overwrites.
+REWINDING_GAIN = 2
 
 
 class Reversal(Protocol):
@@ -42,12 +46,21 @@ class Plan:
         self._operands: list[tuple[Value, Region]] = []
         self._lengths: list[Value] = []
         self._tables: dict[Region, set[Value]] = {}
+        self._stored_loops: list[Op] = []
+        # For each version of an array whose writes are undone, how that is done.
+        self.rewound: dict[Value, Rewind] = {}
+        self._late: set[Value] = set()
         self._find_needs(root, int(repeated))
 
-        needs = [*self._operands, *((length, length.region) for length in self._lengths if length.region)]
-        self._kept = set(cheapest_to_store((value for value, _ in needs), self._options))
+        self._choose_kept()
+        self.rewinds = self._worthwhile_rewinds()
+        if self.rewinds:
+            self._late = needed_too_late(self.rewinds, self._can_remake)
+            self.rewound = {version: rewind for rewind in self.rewinds for version in rewind.versions}
+            self._operands += [need for rewind in self.rewinds for need in rewind.needs]
+            self._choose_kept()
         # Where each value is stored or computed again.
-        self.homes = self._homes(needs)
+        self.homes = self._homes(self._needs)
         # What is stored only in case a transpose asks for a shape is not among these.
         self.certain = set(self._homes(self._operands))
         self.stored: dict[Region, list[Value]] = defaultdict(list)
@@ -56,8 +69,44 @@ class Plan:
         for value in sorted(self.homes, key=lambda value: value.serial):
             if value.region not in self.depths:
                 self.borrowed.append(value)
-            elif value in self._kept and not self._is_index(value):
+            elif value in self._kept and not self._is_index(value) and value not in self.rewound:
                 self.stored[self.homes[value]].append(value)
+
+    @property
+    def _needs(self) -> list[tuple[Value, Region]]:
+        return [*self._operands, *((length, length.region) for length in self._lengths if length.region)]
+
+    def _choose_kept(self) -> None:
+        self._kept = set(cheapest_to_store((value for value, _ in self._needs), self._options))
+
+    def _worthwhile_rewinds(self) -> list[Rewind]:
+        """The arrays of which much more would be stored than their loops overwrite."""
+        stored_from: dict[Value, list[Value]] = defaultdict(list)
+        for value in self._kept:
+            array = _looked_into(value)
+            if self.depths.get(cast(Region, array.region)) and _may_be_carried(array):
+                stored_from[array].append(value)
+        found: list[Rewind] = []
+        for op in self._stored_loops:
+            if any(map(op.regions[0].encloses, stored_from)):
+                for rewind in rewinds_of(op, stored_from, self.depths):
+                    late = needed_too_late([rewind], self._can_remake)
+                    saved = (each for version in rewind.versions for each in stored_from.get(version, ()))
+                    added = rewind.final, *rewind.overwritten.values()
+                    if self._cost_of(set(saved) - late) > REWINDING_GAIN * self._cost_of(added):
+                        found.append(rewind)
+                        stored_from = {key: each for key, each in stored_from.items() if key not in rewind.versions}
+        return found
+
+    def _cost_of(self, stored: Iterable[Value]) -> float:
+        return sum(self._options(value).store_cost for value in stored)
+
+    def _can_remake(self, value: Value) -> bool:
+        return self._options(value).remake_cost < math.inf
+
+    def undone_write(self, op: Op) -> Rewind | None:
+        """If the op is a write that the reverse sweep undoes, that of which array."""
+        return self.rewound.get(op.results[0]) if op.primitive.in_place else None
 
     def _find_needs(self, region: Region, depth: int) -> None:
         self.depths[region] = depth
@@ -83,6 +132,7 @@ class Plan:
         if reversal is not None:
             self.reversals[op] = reversal
             return reversal.needs
+        self._stored_loops.append(op)
         self._find_needs(op.regions[0], depth + 1)
         return ir.values_in(trips_of(Loop.of(op)))
 
@@ -94,13 +144,15 @@ class Plan:
         region, op = value.region, value.op
         if region is None or region not in self.depths or self._is_index(value):
             return Options(0, math.inf)
+        companions = ir.values_in(value.shape)
+        if value in self.rewound:
+            return Options(0, math.inf, (), companions)
         weight = costs.USUAL_TRIPS ** self.depths[region]
         is_slope = op is not None and op not in self.linearization.program
         store = storage.to_store(value) * weight if self.depths[region] else int(is_slope)
         if region is not self.linearization.region and value in self._tables_of(region):
             store = storage.to_store(value) * weight * storage.DISPROPORTION
-        companions = ir.values_in(value.shape)
-        if op is None or not storage.can_wait(op) or self.linearization.is_wanted(op):
+        if op is None or value in self._late or not storage.can_wait(op) or self.linearization.is_wanted(op):
             return Options(store, math.inf, (), companions)
         # A slope is computed once, whichever sweep does it.
         remake = 0 if is_slope else storage.to_repeat(op) * weight
@@ -145,6 +197,18 @@ class Plan:
         while self.depths[user] > depth:
             user = cast(Region, user.parent)
         return user
+
+
+def _looked_into(value: Value) -> Value:
+    """The array of which a value is a part, or else the value itself."""
+    while value.op and (value.op.primitive.view or value.op.primitive is ops.gather) and value.op.args[0].shape:
+        value = value.op.args[0]
+    return value
+
+
+def _may_be_carried(array: Value) -> bool:
+    is_passed_on = array.op is None or bool(array.op.regions) or array.op.primitive.in_place
+    return bool(array.shape) and not storage.is_small(array) and is_passed_on
 
 
 def _common_ancestor(first: Any, second: Any) -> Region:

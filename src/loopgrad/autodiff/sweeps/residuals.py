@@ -11,21 +11,23 @@ from loopgrad.ir import Region, Value
 
 
 class Residuals(ir.Copier):
-    def __init__(self, forward: Forward) -> None:
+    """`state` is that of the reverse sweep, which has the cursors and the arrays that are rewound."""
+
+    def __init__(self, forward: Forward, state: dict[Hashable, Value]) -> None:
         super().__init__()
-        self.forward, self.plan = forward, forward.plan
+        self.forward, self.plan, self.state = forward, forward.plan, state
         # The region of the reverse sweep that stands for each of the program's.
         self._mirrors: dict[Region, Region | None] = {}
         self._loaders: dict[Value, Callable[[], Value]] = {}
 
-    def enter(self, region: Region, cursors: dict[Hashable, Value]) -> None:
+    def enter(self, region: Region) -> None:
         """Start to reverse a run of `region` in the open one, and move the cursors below what that run stored."""
         self._mirrors[region] = ir.current_region()
         if not self.plan.depths[region]:
             self._loaders.update({value: partial(self._kept, value) for value in self.plan.stored.get(region, ())})
             return
         for entry in self.forward.tape.entries(region):
-            start = cursors[entry.stack] = cursors[entry.stack] - entry.length(self.values)
+            start = self.state[entry.stack] = self.state[entry.stack] - entry.length(self.values)
             for value in entry.values:
                 self._loaders[value] = partial(
                     entry.load, value, self.forward.contents[entry.stack], start, self.values
@@ -42,6 +44,8 @@ class Residuals(ir.Copier):
             return old if found is None else found
         if old.region not in self.plan.depths:
             return self.forward.value(old)
+        if old in self.plan.rewound:
+            return self.state[self.plan.rewound[old]]
         pending = [old]
         while pending:
             value = pending[-1]
@@ -53,7 +57,8 @@ class Residuals(ir.Copier):
 
     def _missing_for(self, value: Value) -> list[Value]:
         assert value.op is not None, f"the plan does not supply {value!r}"
-        return [used for used in value.op.uses if used.region in self.plan.depths and used not in self.mapping]
+        own = (used for used in value.op.uses if used.region in self.plan.depths and used not in self.plan.rewound)
+        return [used for used in own if used not in self.mapping]
 
     def _supply(self, value: Value) -> None:
         with ir.inside(self._mirrors[self.plan.homes[value]]):

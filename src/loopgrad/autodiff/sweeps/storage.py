@@ -16,6 +16,8 @@ from loopgrad.ops.integers import affine
 SMALL = 16
 # A stack of its own costs a pointer, a length and a capacity.
 STACK = 24
+# So many real ops stand for a complex one.
+COMPLEX = 3
 # Storing a whole table where the program touches only a part of it would make the gradient's work disproportionate.
 DISPROPORTION = 10**6
 
@@ -41,9 +43,10 @@ def to_repeat(op: Op) -> float:
     if primitive.moves or (primitive.repeatable and primitive.in_place):
         return max(costs.elements(op.result), 1)
     is_whole_number = isinstance(primitive, ops.Elementwise) and op.result.dtype.kind in "biu"
-    if any(value.dtype.kind == "c" for value in op.operands) or not (primitive.repeatable or is_whole_number):
+    is_complex = any(value.dtype.kind == "c" for value in op.operands)
+    if (is_complex and not costs.is_quick(op)) or not (primitive.repeatable or is_whole_number):
         return math.inf
-    return costs.per_element(op) * max(costs.elements(op.result), 1)
+    return costs.per_element(op) * max(costs.elements(op.result), 1) * (COMPLEX if is_complex else 1)
 
 
 def can_wait(op: Op) -> bool:
