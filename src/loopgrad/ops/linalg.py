@@ -49,6 +49,11 @@ def _flipped(matrices: Value) -> Value:
     return transpose(matrices, (*range(matrices.ndim - 2), matrices.ndim - 1, matrices.ndim - 2))
 
 
+def is_gram(a: Value, b: Value) -> bool:
+    """Whether `a @ b` is the product of a matrix and its own transpose."""
+    return a.made_by(transpose) == (b, (1, 0)) or b.made_by(transpose) == (a, (1, 0))
+
+
 class Matmul(Differentiable):
     """`a @ b` for vectors and matrices, or for two stacks of as many matrices. The inner lengths agree."""
 
@@ -65,6 +70,9 @@ class Matmul(Differentiable):
         return a @ b
 
     def jvp(self, d: Tangents, result: Value, a: Value, b: Value) -> Value | None:
+        if is_gram(a, b) and (change := d(a)) is not None:
+            half = change @ b
+            return half + _flipped(half)
         return total([mapped(lambda da: da @ b, d(a)), mapped(lambda db: a @ db, d(b))])
 
     def transpose(self, cotangent: Value, a: Any, b: Any) -> None:

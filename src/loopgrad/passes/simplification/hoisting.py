@@ -31,6 +31,8 @@ class Entry(NamedTuple):
     has_trips: bool
     # It reverses another loop. What it repeats of that one's work has been hoisted, and guarded, already.
     is_reverse: bool
+    # How many trips it makes, if nothing but an error can end it sooner.
+    trips: Dim | None
 
 
 class Hoister:

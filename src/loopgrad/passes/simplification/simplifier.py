@@ -18,6 +18,7 @@ from loopgrad.ops.integers import affine
 from loopgrad.passes import branches
 from loopgrad.passes.overflow import SUM_SCALE
 from loopgrad.passes.pruning import LiveCopier, replaced
+from loopgrad.passes.simplification.contractions import hoisted_product
 from loopgrad.passes.simplification.counters import counter_bounds
 from loopgrad.passes.simplification.forwarding import Knowledge, forwarding, settled
 from loopgrad.passes.simplification.hoisting import Entry, Hoister, has_heavy_invariant
@@ -25,7 +26,7 @@ from loopgrad.passes.simplification.identities import before_broadcast, identiti
 
 
 class Simplifier(LiveCopier):
-    """Copies `region` once. `reshaped` then says whether it counted or unrolled a loop, so that more may follow."""
+    """Copies `region` once. `reshaped` then says whether it changed what a loop does, so that more may follow."""
 
     def __init__(self, region: Region) -> None:
         super().__init__(Liveness(region))
@@ -77,6 +78,9 @@ class Simplifier(LiveCopier):
             outcome = forwarding.apply(primitive, self.known, *args)
         if outcome is None and isinstance(primitive, ops.Elementwise) and op.result.shape:
             outcome = before_broadcast(primitive, args)
+        if outcome is None and primitive is ops.matmul:
+            outcome = hoisted_product(args[0], args[1], self.hoister.bodies, self.known)
+            self.reshaped |= outcome is not None
         if outcome is None:
             outcome = primitive(*args)
         if primitive is ops.check:
@@ -256,7 +260,8 @@ class Simplifier(LiveCopier):
     def enter_body(self, old: Loop, count: Dim | None) -> None:
         index = self.value(old.index)
         has_trips = self._has_trips(self.value(old.go), count)
-        self.hoister.bodies[ir.current_region()] = Entry(has_trips, old.options.reverses is not None)
+        entry = Entry(has_trips, old.options.reverses is not None, count if old.is_counted else None)
+        self.hoister.bodies[ir.current_region()] = entry
         if count is not None:
             self.known.assume_trip(index, count)
         for position in self.live_positions(old.carry):

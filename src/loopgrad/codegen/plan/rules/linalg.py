@@ -10,11 +10,13 @@ from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Applied, Node, Stored
 from loopgrad.codegen.plan.assignment import BufferAssignment
 from loopgrad.codegen.plan.indices import Int, Symbol, limit, size
+from loopgrad.codegen.plan.kernels import Kernel, Store
 from loopgrad.codegen.plan.regions import rule
 from loopgrad.codegen.plan.rules.reductions import is_written_out, reduce_into
 from loopgrad.codegen.plan.rules.views import repeated, used_once
 from loopgrad.codegen.plan.statements import Block, Call, For
 from loopgrad.ir import Op, Value
+from loopgrad.ops.linalg import is_gram
 
 # A product of matrices with no more terms than this is not worth a call.
 MOST_INLINE_TERMS = 2048
@@ -40,7 +42,8 @@ def _matmul(here: BufferAssignment, op: Op, a: Value, b: Value) -> None:
 
 def _general_product(here: BufferAssignment, result: Value, a: Value, b: Value) -> None:
     product = here.new_like(result)
-    matrices: list[Node] = [here.stored(a), here.stored(b), product]
+    first = _in_memory(here, a)
+    matrices: list[Node] = [first, _swapped(first) if is_gram(a, b) else _in_memory(here, b), product]
     (*_, rows, inner), columns, batch = here.shape(a.shape), here.index(b.shape[-1]), Symbol(name="batch")
     left, right, out = arrays.at(matrices, 3, {0: batch}) if a.ndim == 3 else matrices
     assert isinstance(left, Stored) and isinstance(right, Stored) and isinstance(out, Stored)
@@ -48,6 +51,21 @@ def _general_product(here: BufferAssignment, result: Value, a: Value, b: Value) 
     call = Call("gemm", a.dtype, operands, size([rows, inner, columns]))
     here.add(For(batch, 0, here.index(a.shape[0]), Block([call])) if a.ndim == 3 else call)
     here.give(result, product)
+
+
+def _swapped(matrix: Stored) -> Stored:
+    return Stored(matrix.dtype, matrix.buffer, matrix.offset, matrix.strides[::-1])
+
+
+def _in_memory(here: BufferAssignment, x: Value) -> Stored:
+    """The routine takes any strides, so an expression is stored by columns if that is how its arrays lie."""
+    node = here.node(x)
+    tables = [leaf for leaf in node.leaves if 0 not in leaf.strides]
+    if x.ndim == 2 and node.children and tables and all(leaf.strides[0] == 1 for leaf in tables):
+        by_columns = _swapped(here.new(x.dtype, here.shape(x.shape[::-1])))
+        here.bind(x, by_columns)
+        here.compute(Kernel(here.shape(x.shape), (Store(by_columns, node),)))
+    return here.stored(x)
 
 
 def _rows_and_length(shapes: list[tuple[Int, ...]]) -> tuple[Int, ...]:

@@ -14,7 +14,7 @@ from loopgrad.codegen.llvm.complex_terms import make_complex
 from loopgrad.codegen.llvm.symbols import BIT, I32, I64, PTR, mangled, vector
 from loopgrad.codegen.llvm.terms import WORD, Field, Pointer, Record, Term, Variable
 from loopgrad.codegen.runtime.layout import OK
-from loopgrad.codegen.runtime.linalg.scaffold import Workshop, per_dtype
+from loopgrad.codegen.runtime.linalg.scaffold import TILE, Workshop, per_dtype
 from loopgrad.codegen.runtime.pool import lg_parallel, lg_threads
 
 # The sums that stay in registers are so many rows of a panel.
@@ -23,6 +23,8 @@ ROWS = 6
 TILE_ROWS, DEPTH, WIDEST_TILE_BYTES = 40 * ROWS, 256, 2048
 # Fewer multiplications than this are not worth a second thread.
 THREADED_FROM = 1 << 17
+# With fewer terms, an element is computed as quickly as it is copied across the diagonal.
+SYMMETRIC_FROM = 32
 # With no more rows or columns than this, the result is made one vector at a time.
 THIN = 2
 
@@ -44,6 +46,8 @@ MATRIX = "T*", I64, I64
 
 class Product(Record):
     m, n, k, add, tile_rows = Field(), Field(), Field(), Field(), Field()
+    # `b` is the transpose of `a`, so what lies below the diagonal need not be computed.
+    is_symmetric = Field()
     a, a_row_stride, a_column_stride = Field(PTR), Field(), Field()
     b, b_row_stride, b_column_stride = Field(PTR), Field(), Field()
     out, out_row_stride = Field(PTR), Field()
@@ -139,11 +143,11 @@ def _pack(c: Workshop, packed: Pointer, b: Matrix, depth: Term, columns: Term) -
         c.call(_gather(c.dtype), c.ctx, depth, (columns - j).min(span), *b.moved(0, j), place, span)
 
 
-def _sweep(c: Workshop, a: Matrix, packed: Pointer, out: Matrix, shape: tuple[Any, Any, Any], add: Term) -> None:
-    """Up to `ROWS` rows of `a`, against every panel. A padded last panel goes by way of the stack."""
-    (rows, columns, depth), panel = shape, _panel(c)
+def _sweep(c: Workshop, a: Matrix, packed: Pointer, out: Matrix, shape: tuple[Any, ...], add: Term) -> None:
+    """Up to `ROWS` rows of `a`, against the panels from a column on. A padded last panel goes by way of the stack."""
+    (rows, first_column, columns, depth), panel = shape, _panel(c)
     edge = c.array(c.element, ROWS * panel, 64)
-    for j in c.range(0, columns, panel):
+    for j in c.range(first_column // panel * panel, columns, panel):
         span, place = _span(c, columns - j), out.moved(0, j)
         whole = columns - j >= span
         with c.when(~whole & add):
@@ -160,6 +164,8 @@ def _tile(c: Workshop, job: Product, number: Term) -> None:
     across = _blocks(job.n, tile_columns)
     top, left = number // across * job.tile_rows, number % across * tile_columns
     rows, columns = (job.m - top).min(job.tile_rows), (job.n - left).min(tile_columns)
+    rows = (job.is_symmetric != 0).select(rows.min(left + columns - top), rows)
+    c.return_if(rows <= 0, OK)
     a = Matrix(job.a.to(typed), job.a_row_stride, job.a_column_stride).moved(top, 0)
     b = Matrix(job.b.to(typed), job.b_row_stride, job.b_column_stride).moved(0, left)
     out = Matrix(job.out.to(typed), job.out_row_stride, 1).moved(top, left)
@@ -178,7 +184,16 @@ def _tile(c: Workshop, job: Product, number: Term) -> None:
                         _gather(c.dtype), c.ctx, depth, count, sliver.start, a.column_stride, a.row_stride, near, ROWS
                     )
                 sliver = Matrix(*map(far.select, (near, 1, ROWS), sliver))
-                _sweep(c, sliver, packed, out.moved(i, 0), (count, columns, depth), (first > 0) | (job.add != 0))
+                shape = count, (job.is_symmetric != 0).select((top + i - left).max(0), 0), columns, depth
+                _sweep(c, sliver, packed, out.moved(i, 0), shape, (first > 0) | (job.add != 0))
+
+
+def _mirror(c: Workshop, square: Matrix, length: Term) -> None:
+    """Copy the upper triangle to the lower."""
+    for left in c.range(0, length, TILE):
+        for i in c.range(left + 1, length):
+            for j in c.range(left, i.min(left + TILE), plain=True):
+                square.at(i, j).store(square.at(j, i).load())
 
 
 @per_dtype(I64, I64, *MATRIX, "T*", I64, "T*", I64, BIT, shared=False)
@@ -273,13 +288,17 @@ def gemm(c: Workshop, m: Term, n: Term, k: Term, *rest: Any) -> Any:
     job.a, job.a_row_stride, job.a_column_stride = a
     job.b, job.b_row_stride, job.b_column_stride = b
     job.out, job.out_row_stride = out.start, out.row_stride
+    is_mirrored = (a.row_stride == b.column_stride) & (a.column_stride == b.row_stride)
+    job.is_symmetric = ((a.start == b.start) & is_mirrored & (m == n) & (k >= SYMMETRIC_FROM) & ~add).to(I64)
     threads = (m * n * k < THREADED_FROM).select(1, c.call(lg_threads))
     across = _blocks(n, _tile_columns(c))
     down = _blocks(_blocks(m, TILE_ROWS), threads) * threads
     job.tile_rows = _blocks(_blocks(m, down), ROWS) * ROWS
     tiles = _blocks(m, job.tile_rows) * across
     with c.when(threads > 1):
-        c.ret(c.call(lg_parallel, c.ctx, c.address(_tile(c.dtype)), job, tiles))
-    for number in c.range(0, tiles):
+        c.then(lg_parallel, c.address(_tile(c.dtype)), job, tiles)
+    for number in c.range(0, (threads > 1).select(c.constant(0), tiles)):
         c.then(_tile(c.dtype), job, number)
+    with c.when(job.is_symmetric != 0):
+        _mirror(c, out, m)
     return OK
