@@ -4,6 +4,7 @@ import numpy as np
 
 from loopgrad.codegen import runtime
 from loopgrad.codegen.llvm import scalars
+from loopgrad.codegen.llvm.complex_terms import make_complex
 from loopgrad.codegen.llvm.terms import Code, llvm_type
 
 F8, I8 = np.dtype(np.float64), np.dtype(np.int64)
@@ -30,6 +31,8 @@ def apply_natively(cases, width, effort=None):
             for i in c.range(0, len(operands[0]), width, plain=True):
                 args = [_load(c, at + i * x.itemsize, x.dtype, width) for at, x in zip(sources, operands, strict=True)]
                 result = scalars.apply(name, operands[0].dtype, dtype, args)
+                if dtype.kind == "c" and width > 1:
+                    result = result.real.shuffle([n // 2 + n % 2 * width for n in range(2 * width)], result.imag)
                 c.fn.do(
                     f"store {result.to('i8') if dtype.kind == 'b' else result}, {target + i * dtype.itemsize}, align 1"
                 )
@@ -39,6 +42,9 @@ def apply_natively(cases, width, effort=None):
 
 
 def _load(c, address, dtype, width):
+    if dtype.kind == "c" and width > 1:
+        parts = _load(c, address, np.finfo(dtype).dtype, 2 * width)
+        return make_complex(*(parts.shuffle(range(first, 2 * width, 2)) for first in (0, 1)))
     type_ = llvm_type(np.dtype(np.int8) if dtype.kind == "b" else dtype, width)
     loaded = c.emit(type_, f"load {type_}, {address}, align 1")
     return loaded != 0 if dtype.kind == "b" else loaded

@@ -18,12 +18,12 @@ QUICKLY = Effort(level=0, codegen=1)
 
 
 def widths_of(dtype):
-    return [1] if dtype.kind == "c" else [1, 4, 16] if dtype == F8 else [1, 8]
+    return [1, 4] if dtype.kind == "c" else [1, 4, 16] if dtype == F8 else [1, 8]
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(d, w) for d in DTYPES for w in widths_of(d)], ids=str)
 def test_each_primitive_means_what_it_does_in_numpy(dtype, width):
-    chosen = [p for p in PRIMITIVES if dtype.kind in p.kinds and (width == 1 or p.gives(dtype).kind != "c")]
+    chosen = [p for p in PRIMITIVES if dtype.kind in p.kinds]
     cases = [(p.name, operands_for(p, dtype), p.gives(dtype)) for p in chosen]
     for primitive, (name, operands, gives), got in zip(chosen, cases, apply_natively(cases, width), strict=True):
         with np.errstate(all="ignore"):
@@ -42,7 +42,7 @@ def test_each_primitive_means_what_it_does_in_numpy(dtype, width):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_conversions_are_those_of_astype(width):
     cases = []
-    for source, target in itertools.permutations([d for d in DTYPES if width == 1 or d.kind != "c"], 2):
+    for source, target in itertools.permutations(DTYPES, 2):
         x = awkward(source)
         if source.kind == "f" and target.kind in "iu":
             x = np.where(np.abs(x) < 1000, x, 0)

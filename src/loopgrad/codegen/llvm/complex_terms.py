@@ -1,12 +1,14 @@
-"""Complex numbers in the notation of `terms`. Each is a pair of floats in one register."""
+"""Complex numbers in the notation of `terms`. Each is a pair of floats, or of vectors of them, in one register."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 from loopgrad.codegen.llvm import systems
-from loopgrad.codegen.llvm.symbols import F32, F64, PURE, external, pair
-from loopgrad.codegen.llvm.terms import Term
+from loopgrad.codegen.llvm.symbols import F64, PURE, external, lanes, pair
+from loopgrad.codegen.llvm.terms import COMPLEX_PARTS, Code, Term
 
 
 def make_complex(real: Term, imag: Any) -> Complex:
@@ -16,23 +18,39 @@ def make_complex(real: Term, imag: Any) -> Complex:
 
 
 class Complex(Term):
-    @property
-    def part(self) -> str:
-        return F32 if self.type == pair(F32) else F64
+    def __init__(self, code: Code, type_: str, text: str) -> None:
+        super().__init__(code, type_, text)
+        self.width, self.part = lanes(COMPLEX_PARTS[type_])
 
     @property
     def real(self) -> Any:
-        return self.code.emit(self.part, f"extractvalue {self}, 0")
+        return self.code.emit(COMPLEX_PARTS[self.type], f"extractvalue {self}, 0")
 
     @property
     def imag(self) -> Any:
-        return self.code.emit(self.part, f"extractvalue {self}, 1")
+        return self.code.emit(COMPLEX_PARTS[self.type], f"extractvalue {self}, 1")
 
     def conj(self) -> Complex:
         return make_complex(self.real, -self.imag)
 
     def with_parts(self, part: str) -> Complex:
         return make_complex(self.real.to(part), self.imag.to(part))
+
+    def chosen(self, condition: Term, then: Term, otherwise: Term) -> Complex:
+        return make_complex(condition.select(then.real, otherwise.real), condition.select(then.imag, otherwise.imag))
+
+    def splat(self, width: int) -> Complex:
+        return make_complex(self.real.splat(width), self.imag.splat(width))
+
+    def shuffle(self, order: Sequence[int], other: Term | None = None) -> Complex:
+        second = self if other is None else other
+        return make_complex(self.real.shuffle(order, second.real), self.imag.shuffle(order, second.imag))
+
+    def extract(self, position: int) -> Complex:
+        return make_complex(self.real.extract(position), self.imag.extract(position))
+
+    def insert(self, position: int, lane: Term) -> Complex:
+        return make_complex(self.real.insert(position, lane.real), self.imag.insert(position, lane.imag))
 
     def apply(self, opcode: str, other: Any) -> Complex:
         other = self.like(other)
@@ -52,7 +70,7 @@ class Complex(Term):
         a, b = (flat.select(each, make_complex(each.imag, -each.real)) for each in (self, other))
         ratio = b.imag / b.real
         quotient = make_complex(a.real + a.imag * ratio, a.imag - a.real * ratio) * (1 / (b.real + b.imag * ratio))
-        return (other == 0).select(self / self.real.like(0), quotient)
+        return (other == 0).select(self * self.real.like(math.inf), quotient)
 
     def compare(self, predicate: str, other: Any) -> Any:
         other = self.like(other)
@@ -76,4 +94,4 @@ def from_libm(name: str, *args: Term) -> Any:
     return first.code.call(symbol, *(arg.to(F64) for arg in args)).to(first.type)
 
 
-Term.kinds.update({pair(F32): Complex, pair(F64): Complex})
+Term.kinds.update(dict.fromkeys(COMPLEX_PARTS, Complex))

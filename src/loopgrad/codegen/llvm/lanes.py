@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopgrad import ir, ops
 from loopgrad.codegen.llvm import scalars
+from loopgrad.codegen.llvm.complex_terms import make_complex
 from loopgrad.codegen.llvm.frames import Frame
 from loopgrad.codegen.llvm.symbols import I8, I32, I64, mangled, vector
-from loopgrad.codegen.llvm.terms import Term, element_type, llvm_type
-from loopgrad.codegen.plan.arrays import Applied, Gathered, Node, Ramp, Splat, Stored, contracted, is_unit_stride
+from loopgrad.codegen.llvm.terms import Term, llvm_type, part_type
+from loopgrad.codegen.plan.arrays import (
+    Applied,
+    Gathered,
+    Node,
+    Ramp,
+    Splat,
+    Stored,
+    contracted,
+    direction,
+    has_costly_offsets,
+)
 from loopgrad.codegen.plan.buffers import Buffer, Storage
 from loopgrad.codegen.plan.indices import Int, minimum
 from loopgrad.codegen.plan.kernels import Store
 from loopgrad.codegen.plan.rounding import Rounding
+
+
+class _Window(NamedTuple):
+    """Neighbouring numbers in memory: where they start, the lane of each, and which exist if that is not sure."""
+
+    address: Any
+    lanes: list[int]
+    mask: Any
+    buffer: Buffer
 
 
 class Lanes:
@@ -45,7 +66,7 @@ class Lanes:
         if isinstance(node, Ramp):
             return self._ramp(node)
         assert isinstance(node, Stored | Gathered)
-        if self.width > 1 and not is_unit_stride(node):
+        if self.width > 1 and not direction(node):
             return self._lane_by_lane(node)
         return self._load(node)
 
@@ -57,10 +78,22 @@ class Lanes:
             self._singles[lane] = Lanes(self.frame, 1, self.index + step)
         return self._singles[lane]
 
-    def _lane_by_lane(self, node: Node) -> Any:
+    def _with_offsets(self, lane: int, node: Stored | Gathered) -> Lanes:
+        """As `_single`, with a node's offsets. Those that take some work are computed for all the lanes together."""
+        single = self._single(lane)
+        if isinstance(node, Gathered) and node.offsets not in single._known:
+            if has_costly_offsets(node):
+                offsets = self.evaluate(node.offsets)
+                if self.active is not None:
+                    offsets = self.mask.select(offsets, offsets.shuffle([0] * self.width))
+                single._known[node.offsets] = offsets.extract(lane)
+            single.evaluate(node.offsets)
+        return single
+
+    def _lane_by_lane(self, node: Stored | Gathered) -> Any:
         whole = self.code.term(llvm_type(node.dtype, self.width), "poison")
         for lane in range(self.width):
-            whole = whole.insert(lane, self._single(lane).evaluate(node))
+            whole = whole.insert(lane, self._with_offsets(lane, node).evaluate(node))
         return whole
 
     def _numbers(self, lane: str) -> Any:
@@ -85,30 +118,50 @@ class Lanes:
     def mask(self) -> Any:
         return self._numbers(I32) < self.frame.value(self.active).to(I32).splat(self.width)
 
-    def _load(self, node: Stored | Gathered) -> Any:
+    def _window(self, node: Stored | Gathered) -> _Window:
         address, buffer = self._located(node)
-        if self.active is None:
-            loaded = address.load(self.width, facts=self.frame.facts_of(buffer))
-        elif isinstance(self.active, int):
-            loaded = _resized(address.load(self.active, facts=self.frame.facts_of(buffer)), self.width)
+        count, is_reversed = self.active if isinstance(self.active, int) else self.width, direction(node) < 0
+        lanes = list(range(count))[:: -1 if is_reversed else 1]
+        address = address - (count - 1) if is_reversed else address
+        if node.dtype.kind == "c":
+            address, lanes = address.to(f"{part_type(node.dtype)}*"), [lane for lane in lanes for _ in range(2)]
+        mask = None if isinstance(self.active, int | None) else _shuffled(self.mask, lanes)
+        return _Window(address, lanes, mask, buffer)
+
+    def _load(self, node: Stored | Gathered) -> Any:
+        if self.width == 1:
+            address, buffer = self._located(node)
+            loaded = address.load(facts=self.frame.facts_of(buffer))
+            return loaded != 0 if node.dtype == ir.BOOL else loaded
+        address, lanes, mask, buffer = self._window(node)
+        if mask is None:
+            loaded = address.load(len(lanes), facts=self.frame.facts_of(buffer))
         else:
             # Ones keep the idle lanes off the slow paths of division and logarithms.
-            name = f"llvm.masked.load.{mangled(vector(element_type(node.dtype), self.width))}.p0"
-            loaded = self.code.call(name, address, self.mask, 1)
-        return loaded != 0 if node.dtype == ir.BOOL else loaded
+            name = f"llvm.masked.load.{mangled(vector(address.element, len(lanes)))}.p0"
+            loaded = self.code.call(name, address, mask, 1)
+        order = [lanes.index(min(lane, max(lanes))) for lane in range(self.width)]
+        if node.dtype.kind == "c":
+            return make_complex(loaded.shuffle(order), loaded.shuffle([place + 1 for place in order]))
+        return _shuffled(loaded != 0 if node.dtype == ir.BOOL else loaded, order)
 
     def store(self, target: Stored | Gathered, term: Term) -> None:
-        """With more than one lane, the target has a stride of one."""
+        """With more than one lane, the positions are neighbours in the target."""
         if self.active == 1:
             return self._single(0).store(target, term.extract(0))
-        address, buffer = self._located(target)
         term = term.to(I8) if target.dtype == ir.BOOL else term
-        if not isinstance(self.active, int | None):
-            return self.code.call(f"llvm.masked.store.{mangled(term.type)}.p0", term, address, self.mask)
+        if self.width == 1:
+            address, buffer = self._located(target)
+            return address.store(term, facts=self.frame.facts_of(buffer))
+        address, lanes, mask, buffer = self._window(target)
+        if target.dtype.kind == "c":
+            term = term.real.shuffle([lane + place % 2 * self.width for place, lane in enumerate(lanes)], term.imag)
+        else:
+            term = _shuffled(term, lanes)
+        if mask is not None:
+            return self.code.call(f"llvm.masked.store.{mangled(term.type)}.p0", term, address, mask)
         # LLVM would turn a choice between a new value and the old one into a masked store, which some CPUs emulate.
-        volatile = self.width > 1 and buffer.storage is not Storage.STACK
-        term = term if self.active is None else _resized(term, self.active)
-        return address.store(term, facts=self.frame.facts_of(buffer), volatile=volatile)
+        return address.store(term, facts=self.frame.facts_of(buffer), volatile=buffer.storage is not Storage.STACK)
 
     def term(self, store: Store) -> Any:
         """What a store writes or combines at these positions."""
@@ -116,10 +169,20 @@ class Lanes:
         return self.evaluate(contracted(store.source) if is_free else store.source)
 
     def write(self, store: Store, term: Term) -> None:
+        if self.width > 1 and not direction(store.target):
+            return self._write_lane_by_lane(store, term)
         if store.kind and not store.fresh:
             # A new node for the target, because an earlier store may just have written it.
             term = combine(store, self.evaluate(replace(store.target)), term)
-        self.store(store.target, term)
+        return self.store(store.target, term)
+
+    def _write_lane_by_lane(self, store: Store, term: Term) -> None:
+        """In order, since two lanes may go to one element."""
+        is_masked = not isinstance(self.active, int | None)
+        for lane in range(self.active if isinstance(self.active, int) else self.width):
+            single = self._with_offsets(lane, store.target)
+            with self.code.when(self.mask.extract(lane)) if is_masked and lane else nullcontext(), self.frame.nested():
+                single.write(store, term.extract(lane))
 
     def run(self, stores: Iterable[Store]) -> None:
         for store, term in [(store, self.term(store)) for store in stores]:
@@ -133,5 +196,5 @@ def combine(store: Store, total: Term, term: Term) -> Any:
     return scalars.apply(ops.combiner(store.kind, dtype).name, dtype, dtype, [total, term], contract=True)
 
 
-def _resized(term: Term, width: int) -> Any:
-    return term.shuffle([min(lane, term.width - 1) for lane in range(width)])
+def _shuffled(term: Term, order: list[int]) -> Any:
+    return term if order == list(range(term.width)) else term.shuffle(order)

@@ -36,20 +36,25 @@ from loopgrad.codegen.llvm.symbols import (
 from loopgrad.codegen.llvm.writer import Function
 
 FLOATS: dict[str, np.dtype] = {"half": np.dtype("f2"), F32: np.dtype("f4"), F64: np.dtype("f8")}
-COMPLEX_PARTS = {pair(F32): F32, pair(F64): F64}
+# A vector of complex numbers is a vector of real parts and one of imaginary parts.
+COMPLEX_PARTS = {pair(part): part for lane in (F32, F64) for part in (vector(lane, 2**n) for n in range(5))}
 WORD = 8
 _FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 
 
 @functools.cache
 def llvm_type(dtype: np.dtype, width: int = 1) -> str:
-    """How a dtype is held in registers. A bool is `i1`, and a complex number is a pair, at width 1 only."""
+    """How a dtype is held in registers. A bool is `i1`, and a complex number is a pair."""
     if dtype.kind == "c":
-        assert width == 1, "complex numbers are not vectorised"
-        return pair(llvm_type(np.finfo(dtype).dtype))
+        return pair(vector(part_type(dtype), width))
     if dtype.kind == "f":
         return vector(next(type_ for type_, each in FLOATS.items() if each == dtype), width)
     return vector(BIT if dtype.kind == "b" else f"i{8 * dtype.itemsize}", width)
+
+
+def part_type(dtype: np.dtype) -> str:
+    """Of a complex dtype's real part."""
+    return llvm_type(np.finfo(dtype).dtype)
 
 
 def element_type(dtype: np.dtype) -> str:
@@ -171,7 +176,11 @@ class Term:
 
     def select(self, then: Any, otherwise: Any) -> Any:
         model = then if isinstance(then, Term) else otherwise
-        return self.code.emit(model.type, f"select {self}, {model.like(then)}, {model.like(otherwise)}")
+        return model.chosen(self, model.like(then), model.like(otherwise))
+
+    def chosen(self, condition: Term, then: Term, otherwise: Term) -> Any:
+        """One of two terms of this one's type."""
+        return self.code.emit(self.type, f"select {condition}, {then}, {otherwise}")
 
     def splat(self, width: int) -> Any:
         if width == 1:
@@ -245,7 +254,7 @@ class Pointer(Term):
 
     @property
     def _alignment(self) -> int:
-        return max(bit_count(COMPLEX_PARTS.get(self.element) or lanes(self.element)[1]) // 8, 1)
+        return max(bit_count(lanes(COMPLEX_PARTS.get(self.element, self.element))[1]) // 8, 1)
 
     def load(self, width: int = 1, atomic: bool = False, facts: str = "") -> Any:
         """`facts` is metadata, such as `, !range !1`."""

@@ -19,6 +19,9 @@ from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Int, Scalar, is_product
 from loopgrad.codegen.plan.overlap import Part
 
+# Offsets that cost no more than this, as when negative positions are wrapped, are computed lane by lane.
+PLAIN_OFFSETS = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Node:
@@ -184,10 +187,16 @@ def whole(buffer: Buffer, dtype: np.dtype, shape: Sequence[Int]) -> Stored:
     return Stored(dtype, buffer, 0, c_strides(shape), whole=True)
 
 
-def is_unit_stride(node: Stored | Gathered, axis: int = 0) -> bool:
+def direction(node: Stored | Gathered, axis: int = 0) -> int:
+    """1 or -1 if neighbours along the axis are neighbours in memory, forwards or backwards, and otherwise 0."""
     if isinstance(node, Gathered):
-        return node.base.strides[axis] == 1 and not node.offsets.varies_along(axis)
-    return node.strides[axis] == 1
+        return 0 if node.offsets.varies_along(axis) else direction(node.base, axis)
+    stride = node.strides[axis]
+    return stride if isinstance(stride, int) and abs(stride) == 1 else 0
+
+
+def has_costly_offsets(node: Gathered) -> bool:
+    return node.offsets.cost > PLAIN_OFFSETS
 
 
 def is_whole(node: Node) -> bool:

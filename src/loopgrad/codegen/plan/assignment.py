@@ -15,7 +15,7 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.analysis.loops import SMALL_ARRAY, is_small
 from loopgrad.codegen.plan import arrays, rounding
-from loopgrad.codegen.plan.arrays import Node, Splat, Stored
+from loopgrad.codegen.plan.arrays import Gathered, Node, Splat, Stored
 from loopgrad.codegen.plan.buffers import Buffer, Storage
 from loopgrad.codegen.plan.indices import Int, Scalar, Symbol, known_size, size
 from loopgrad.codegen.plan.kernels import Kernel, RowWise, Store
@@ -205,7 +205,8 @@ class BufferAssignment:
         Kernels `beside` it have the same first axis, and go row by row with it.
         """
         shape, stores = kernel.shape, kernel.stores
-        roots = [*(store.source for store in stores), *keep]
+        offsets = (store.target.offsets for store in stores if isinstance(store.target, Gathered))
+        roots = [*(store.source for store in stores), *offsets, *keep]
         passed = {node for node in arrays.distinct_nodes(roots) if node.children and node.cost > RECOMPUTED}
         sharers = [value for value in self._unevaluated if not passed.isdisjoint(self.arrays[value].nodes)]
         sharers = [value for value in sharers if value not in self.recomputed]

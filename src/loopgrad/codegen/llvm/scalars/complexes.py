@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
-from loopgrad.codegen.llvm.complex_terms import Complex, from_libm
-from loopgrad.codegen.llvm.scalars.elementary import evaluate
+from loopgrad.codegen.llvm.complex_terms import Complex, from_libm, make_complex
+from loopgrad.codegen.llvm.scalars.elementary import EXP_RANGE, all_lanes, evaluate
 from loopgrad.codegen.llvm.scalars.reals import NUMBER, Rules
 from loopgrad.codegen.llvm.symbols import F64, I64, PURE, pair
 from loopgrad.codegen.llvm.terms import Code, routine
@@ -35,12 +36,35 @@ def _power(x: Complex, y: Complex) -> Complex:
     return x.code.call(lg_complex_power, x.with_parts(F64), y.with_parts(F64)).with_parts(x.part)
 
 
+def _lane_by_lane(rule: Callable[..., Complex], *args: Complex) -> Complex:
+    result = args[0]
+    for lane in range(result.width):
+        result = result.insert(lane, rule(*(arg.extract(lane) for arg in args)))
+    return result
+
+
+def _in_c(name: str) -> Callable[[Complex], Complex]:
+    return functools.partial(_lane_by_lane, functools.partial(from_libm, name))
+
+
+def _exp(x: Complex) -> Complex:
+    """The C library is asked only where the size alone would overflow, or a part is not finite."""
+    wide = x.with_parts(F64)
+    turned = make_complex(evaluate("cos", wide.imag), evaluate("sin", wide.imag))
+    result = x.code.variable(turned * evaluate("exp", wide.real))
+    with x.code.when(~all_lanes((wide.real < EXP_RANGE) & (abs(wide.imag) < math.inf)), rarely=True):
+        result.value = _in_c("cexp")(wide)
+    return result.value.with_parts(x.part)
+
+
 COMPLEX: Rules = {
     **NUMBER,
-    **{name: functools.partial(from_libm, f"c{name}") for name in ("sqrt", "exp", "log")},
+    "sqrt": _in_c("csqrt"),
+    "log": _in_c("clog"),
+    "exp": _exp,
     "div": operator.truediv,
     "scale": lambda a, b: ((a == 0) | (b == 0)).select(0, a * b),
-    "power": _power,
+    "power": functools.partial(_lane_by_lane, _power),
     "abs": lambda x: evaluate("hypot", x.real, x.imag),
     "real": lambda x: x.real,
     "imag": lambda x: x.imag,

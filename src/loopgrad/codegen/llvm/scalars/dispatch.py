@@ -11,7 +11,7 @@ from loopgrad.codegen.llvm.complex_terms import Complex, make_complex
 from loopgrad.codegen.llvm.scalars import reals
 from loopgrad.codegen.llvm.scalars.complexes import COMPLEX
 from loopgrad.codegen.llvm.symbols import F32, F64, I32, I64
-from loopgrad.codegen.llvm.terms import Term, bit_count, llvm_type
+from loopgrad.codegen.llvm.terms import Term, bit_count, llvm_type, part_type
 
 HALF = "half"
 _RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT, "c": COMPLEX}
@@ -24,27 +24,23 @@ def apply(name: str, dtype: np.dtype, result: np.dtype, args: Sequence[Term], co
     if name == "convert":
         return _convert(args[0], dtype, result)
     if name == "complex":
-        return make_complex(*(arg.to(_part_type(result)) for arg in args))
+        return make_complex(*(arg.to(part_type(result)) for arg in args))
     if args[0].lane == HALF:
         return reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result))
     return (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)
-
-
-def _part_type(dtype: np.dtype) -> str:
-    return llvm_type(np.finfo(dtype).dtype)
 
 
 def _convert(x: Term, source: np.dtype, target: np.dtype) -> Any:
     if target.kind == "b":
         return x != 0
     if isinstance(x, Complex) and target.kind == "c":
-        return x.with_parts(_part_type(target))
+        return x.with_parts(part_type(target))
     x, unsigned = x.real, source.kind == "u"
     if target.kind in "iu":
         return _to_integer(x, unsigned, target)
     if target.kind == "f":
         return _to_float(x, unsigned, llvm_type(target))
-    return make_complex(_to_float(x, unsigned, _part_type(target)), 0)
+    return make_complex(_to_float(x, unsigned, part_type(target)), 0)
 
 
 def _to_integer(x: Term, unsigned: bool, target: np.dtype) -> Any:

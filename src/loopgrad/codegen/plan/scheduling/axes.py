@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from loopgrad.analysis.costs import USUAL_LENGTH
 from loopgrad.codegen.plan import arrays
-from loopgrad.codegen.plan.arrays import Gathered, Node, Ramp, Stored, is_unit_stride
+from loopgrad.codegen.plan.arrays import Applied, Gathered, Node, Ramp, Stored, direction
 from loopgrad.codegen.plan.indices import Int, is_product, known_size, limit, size
 from loopgrad.codegen.plan.kernels import Kernel
 from loopgrad.codegen.plan.rounding import Rounding
@@ -21,6 +21,8 @@ ROW_COST, LEAST_COST = 3, 2
 ROWS_AT_ONCE, CHEAP = 4, 12
 # A look for Ctrl-C adds nothing that counts to a vector that costs more than this.
 COSTLY = 48
+# A vector is written lane by lane only if its arithmetic costs this much.
+SCATTER_COST = 14
 # A loop may be unrolled if its trips cost no more than this between them.
 UNROLLED_COST = 64
 # So many terms added one after another are as accurate as a pairwise sum.
@@ -29,13 +31,18 @@ PLAIN_TERMS = 32
 
 def lanes(kernel: Kernel, axis: int, target: Target) -> int:
     """How many positions along an axis go in one vector."""
-    if not kernel.shape or any(node.dtype.kind == "c" for node in kernel.nodes):
+    if not kernel.shape:
         return 1
-    if not all(
-        is_unit_stride(each.target, axis) or (each.may_reorder and each.reduces(axis)) for each in kernel.stores
-    ):
+    apart = [store for store in kernel.stores if not direction(store.target, axis)]
+    if any(store.reduces(axis) and not store.may_reorder for store in apart):
         return 1
-    return min(max(target.vector_bytes // max(node.dtype.itemsize for node in kernel.nodes), 1), MOST_LANES)
+    scattered = sum(not store.reduces(axis) for store in apart)
+    arithmetic = sum(node.own_cost for node in kernel.nodes if isinstance(node, Applied))
+    if arithmetic < SCATTER_COST * scattered:
+        return 1
+    # The parts of complex numbers go in vectors of their own.
+    widest = max(node.dtype.itemsize // (2 if node.dtype.kind == "c" else 1) for node in kernel.nodes)
+    return min(max(target.vector_bytes // widest, 1), MOST_LANES)
 
 
 def work(kernel: Kernel, target: Target) -> Int:
@@ -98,7 +105,7 @@ def _cost_per_element(kernel: Kernel, axis: int, target: Target) -> float:
     strided = sum(
         1 if isinstance(stride := view.strides[axis], int) and abs(stride) <= width else 3
         for view in kernel.views
-        if view.strides[axis] not in (0, 1)
+        if view.strides[axis] not in (-1, 0, 1)
     )
     gathered = sum(isinstance(node, Gathered) and node.offsets.varies_along(axis) for node in kernel.nodes)
     vectors = -(-length // width)
