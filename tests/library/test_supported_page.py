@@ -27,6 +27,8 @@ AREAS = {
 def table():
     rows = defaultdict(list)
     for name, implementation in registry.FUNCTIONS.items():
+        if "._" in name:
+            continue
         owner, _, function = name.rpartition(".")
         area = f", {AREAS[implementation.function.__module__.rpartition('.')[2]]}" if owner == "numpy" else ""
         rows[f"`{owner}`{area}"].append(function)

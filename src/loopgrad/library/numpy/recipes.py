@@ -134,7 +134,7 @@ def _swap(rows: Any, i: int, j: int) -> None:
 
 
 @recipe("scipy.linalg.lu_factor")
-def lu_factor(a: Any, *, check_finite: bool = True) -> Any:
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     lu = np.asfortranarray(_finite_copy(a, check_finite))
     rows, columns = lu.shape
     pivots = np.zeros(min(rows, columns), np.int32)
@@ -148,7 +148,7 @@ def lu_factor(a: Any, *, check_finite: bool = True) -> Any:
 
 
 @recipe("scipy.linalg.lu_solve")
-def lu_solve(lu_and_piv: Any, b: Any, *, check_finite: bool = True) -> Any:
+def lu_solve(lu_and_piv: Any, b: Any, *, overwrite_b: bool = False, check_finite: bool = True) -> Any:
     lu, pivots = lu_and_piv
     x = np.asfortranarray(_finite_copy(b, check_finite, lu))
     if len(lu) != len(x):

@@ -49,7 +49,7 @@ def _real(cx: Context, value: Any) -> Any:
             return function
     elif are_constants(value) and not isinstance(value, tuple):
         return value
-    elif issubclass(class_of(value), (tuple, list, dict)) and (found := members(value)):
+    elif (found := members(value)) and issubclass(class_of(value), (tuple, list, dict)):
         return found.tree.real([_real(cx, part) for part in found.parts])
     raise _NotKnown
 
