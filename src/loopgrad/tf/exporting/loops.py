@@ -6,6 +6,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.dataflow import Tensor, lowering
+from loopgrad.dataflow.graph import home
 
 
 class Lowering(lowering.Lowering):
@@ -26,6 +27,11 @@ class Lowering(lowering.Lowering):
         """
         if following.dtype.kind not in "fc":
             return following
+        loop = current.node.context
+        assert loop is not None
+        # TensorFlow's optimiser takes the IdentityN away. An invariant would then go round after the last trip too.
+        if following.node.is_constant_enter or not loop.contains(home(following)):
+            following = self.graph.identity(following)
         tied = self.graph.add_node("IdentityN", [following, current], outputs=2, attrs={"T": [current.dtype] * 2})
         tied.output().dtype, tied.output().shape = following.dtype, following.shape
         return tied.output()
