@@ -16,6 +16,7 @@ from typing import TypeAlias
 from loopgrad.dataflow import formulas, recovery
 from loopgrad.dataflow.branches import CondContext
 from loopgrad.dataflow.contexts import gating
+from loopgrad.dataflow.frames import downstream
 from loopgrad.dataflow.gradient_loops import GradientLoopState
 from loopgrad.dataflow.graph import DataflowError, Graph, Node, Tensor, check_reachable, home, origin, reachable
 from loopgrad.dataflow.lifting.frames import in_order
@@ -298,20 +299,28 @@ class _Reversal:
         sources = [tensor for tensor in dict.fromkeys(self.sources) if tensor in self.active]
         later = set(self._varied(user for tensor in sources for user in self.users[tensor]))
         for group in [sources] if later.isdisjoint(sources) else [[tensor] for tensor in sources]:
-            varied = {*self._varied(group)} - {*group}
-            outputs = [tensor for tensor in results if tensor in varied or tensor in group]
-
-            def is_given(tensor: Tensor, varied: set[Tensor] = varied) -> bool:
-                return (
-                    tensor not in varied and _place(tensor) is self.root and not tensor.node.op.startswith(_CONTAINERS)
-                )
-
-            needed = reachable(outputs, lambda tensor: () if is_given(tensor) else _awaited(tensor.node))
-            inputs = list(dict.fromkeys([*group, *filter(is_given, needed)]))
+            varied = set(self._varied(group))
+            outputs = [tensor for tensor in results if tensor in varied]
+            inputs = self._cut(outputs, group, varied)
             kernel = Pullback.of_part(inputs, range(len(group)), outputs)
             with self._reversing(outputs[0].node, self.root):
                 parts = self._add_pullback(outputs[0].node, kernel, [*inputs, *map(formulas.ones_like, outputs)], [])
             self.cotangents.update(zip(group, parts, strict=True))
+
+    def _cut(self, outputs: list[Tensor], sources: list[Tensor], varied: set[Tensor]) -> list[Tensor]:
+        """The sources, and the other tensors from which the outputs can be computed again.
+
+        What comes after a list or a stack may only say that it has been filled, so that is computed again too.
+        """
+        nodes = self.graph.nodes.values()
+        filling = set(downstream(nodes, (node for node in nodes if node.op.startswith(_CONTAINERS))))
+
+        def is_given(tensor: Tensor) -> bool:
+            is_value = tensor.node not in filling or "Random" in tensor.node.op
+            return tensor in sources or (is_value and tensor not in varied and _place(tensor) is self.root)
+
+        needed = reachable(outputs, lambda tensor: () if is_given(tensor) else _awaited(tensor.node))
+        return list(dict.fromkeys([*sources, *filter(is_given, needed)]))
 
 
 def _awaited(node: Node) -> list[Tensor]:

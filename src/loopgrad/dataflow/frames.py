@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from loopgrad.dataflow.graph import DataflowError, Node
+from loopgrad.dataflow.graph import DataflowError, Node, reachable
 
 Sources = Callable[[Node], Sequence[Node]]
 
@@ -27,6 +27,15 @@ ROOT = Frame()
 
 def all_sources(node: Node) -> list[Node]:
     return [*(tensor.node for tensor in node.inputs), *node.control_inputs]
+
+
+def downstream(nodes: Iterable[Node], starts: Iterable[Node]) -> list[Node]:
+    """The starts, and those among the nodes that wait for one of them."""
+    users: dict[Node, list[Node]] = defaultdict(list)
+    for node in nodes:
+        for source in all_sources(node):
+            users[source].append(node)
+    return reachable(starts, users.__getitem__)
 
 
 def output_frame(node: Node, frame: Frame) -> Frame:

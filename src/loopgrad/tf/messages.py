@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -35,7 +36,8 @@ def meta_graph(
 ) -> protos.Message:
     """The message, with these contexts in its collections, or with None for a GraphDef, which can hold none.
 
-    `types` are those of the tensors that neither the graph nor its nodes' attributes tell.
+    `types` are those of the tensors that neither the graph nor its nodes' attributes tell. `left_out` are nodes that
+    no other needs.
     """
     meta = protos.MetaGraphDef()
     if isinstance(graph, StoredGraph):
@@ -45,9 +47,8 @@ def meta_graph(
     else:
         meta.meta_info_def.tags.append(SERVING_TAG)
         meta.graph_def.versions.producer = PRODUCER
-    if contexts is not None:
-        # This comes first, since a recovered context may add the nodes that it lacks.
-        _write_contexts(graph, contexts, {node.name for node in left_out}, meta)
+    # This comes first, since a recovered context may add the nodes that it lacks.
+    _write_contexts(graph, contexts or (), meta)
     writer = _NodeWriter(graph, types or {}, has_contexts=contexts is not None)
     for node in graph.nodes.values():
         if node not in left_out:
@@ -77,7 +78,7 @@ def _write_function_edits(graph: StoredGraph, meta: protos.Message) -> None:
                 _set_attributes(message, attrs.changes if isinstance(attrs, Attributes) else attrs)
 
 
-def _write_contexts(graph: Graph, contexts: Iterable[ControlFlowContext], gone: set[str], meta: protos.Message) -> None:
+def _write_contexts(graph: Graph, contexts: Iterable[ControlFlowContext], meta: protos.Message) -> None:
     own = [each for each in storable(contexts) if each.graph is graph and not each.is_functional]
     for collection, (kind, message_type) in COLLECTIONS.items():
         messages = [context.to_proto() for context in own if isinstance(context, kind)]
@@ -87,7 +88,7 @@ def _write_contexts(graph: Graph, contexts: Iterable[ControlFlowContext], gone: 
         before = dict(enumerate(stored))
         del stored[:]
         for position, message in enumerate(messages):
-            _forget_missing(message, graph.nodes.keys() - gone if gone else graph.nodes.keys())
+            _forget_missing(message, graph.nodes)
             data = message.SerializeToString(deterministic=True)
             # A map's entries have no fixed order, so equal messages may differ in their bytes.
             old = before.get(position, b"")
@@ -125,6 +126,13 @@ class _NodeWriter:
         self.graph, self.types, self.has_contexts = graph, types, has_contexts
         pushes = (node for node in graph.nodes.values() if isinstance(node.kernel, formulas.Push))
         self.pushes = {origin(node.inputs[0]): node for node in pushes}
+
+    @functools.cached_property
+    def _forwarded(self) -> dict[Tensor, protos.DataType | np.dtype]:
+        """The dtypes that the nodes which pass tensors on state for them."""
+        nodes = [node for node in self.graph.nodes.values() if node.kind in FORWARDING and node.inputs]
+        predicates = {node.inputs[1]: np.dtype(bool) for node in nodes if node.kind == "Switch"}
+        return {node.inputs[0]: node.attrs["T"] for node in nodes if "T" in node.attrs} | predicates
 
     def write(self, node: Node, message: protos.Message) -> None:
         attrs = node.attrs
@@ -185,6 +193,8 @@ class _NodeWriter:
                 return np.dtype(np.int32)
             if node.kind in FORWARDING and "T" in node.attrs:
                 return node.attrs["T"]
+            if tensor in self._forwarded:
+                return self._forwarded[tensor]
             for known in (declared_type(tensor), self.types.get(tensor), tensor):
                 if known is not None and known.dtype is not None:
                     return known.dtype

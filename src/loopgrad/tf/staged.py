@@ -23,6 +23,7 @@ from loopgrad.staging.values.arrays import Array
 from loopgrad.tf.errors import ModelError, naming
 from loopgrad.tf.feeds import Declared, declared_type
 from loopgrad.tf.interpreter import MissingOps
+from loopgrad.tf.interpreter.registry import holds_strings
 from loopgrad.tf.model import Model
 from loopgrad.tf.signatures import Signature
 from loopgrad.tf.tracing import Request, Source, Traced, is_text
@@ -49,12 +50,13 @@ def _call(cx: Context, signature: Signature, /, *args: Any, **named: Any) -> Any
     operations.known(cx, revision, "The model's graph is edited while the function runs.", _WAY_OUT)
     given = host.evaluated(signature.feeds, args, named)
     request = Request(tuple(map(graph.tensor, signature.outputs.values())), (), tuple(map(graph.tensor, given)))
-    if any(declared_type(tensor).dtype_name == "string" for tensor in (*request.fed, *request.fetches)):
-        cx.refuse(f"The signature {signature.name!r} takes or gives strings.", _WAY_OUT)
+    if any(declared_type(tensor).dtype_name == "string" for tensor in request.fed):
+        cx.refuse(f"The signature {signature.name!r} takes strings.", _WAY_OUT)
     feeds = [_fitted(cx, tensor, value) for tensor, value in zip(request.fed, given.values(), strict=True)]
     traced, read, written = _trace(cx, source, request, feeds)
-    if not values.keys() >= {*read, *written} or any(is_text(values[name].dtype) for name in read):
-        cx.refuse(f"The signature {signature.name!r} draws random numbers, or has state that is no array.", _WAY_OUT)
+    has_strings = any(map(holds_strings, request.fetches, traced.outputs))
+    if has_strings or any(name not in values or is_text(values[name].dtype) for name in (*read, *written)):
+        cx.refuse(f"The signature {signature.name!r} draws random numbers, or needs a table or strings.", _WAY_OUT)
     held = [_array(cx, cx.contents(cx.variable(values, name))) for name in read]
     host.need_constant(*(value.shape for value in held))
     results = iter(ir.Copier().inline(traced.body, [*feeds, *held]))

@@ -17,7 +17,7 @@ import numpy as np
 from loopgrad import ir, protos
 from loopgrad.dataflow import DataflowError, Graph, Node, Tensor, WhileContext, formulas
 from loopgrad.dataflow.contexts import gating
-from loopgrad.dataflow.frames import all_sources
+from loopgrad.dataflow.frames import all_sources, downstream
 from loopgrad.dataflow.graph import reachable
 from loopgrad.dataflow.lifting import plan
 from loopgrad.dataflow.lifting.frames import outside_loops
@@ -37,16 +37,16 @@ def without_kernels(graph: Graph, initial: Initial) -> Graph:
     kernels = [node for node in graph.nodes.values() if node.kernel is not None and not _is_an_op(node)]
     if not kernels:
         return graph
-    users: dict[Node, list[Node]] = defaultdict(list)
-    for node in graph.nodes.values():
-        for source in all_sources(node):
-            users[source].append(node)
     top = set(outside_loops(list(graph.nodes.values())))
-    later = reachable(kernels, users.__getitem__)
-    survey = _Survey(graph, initial, [node for node in later if node in top])
-    # Nothing can ever run a node of a loop that leads to no Exit.
-    unused = reachable((node for node in kernels if node not in survey.needed), users.__getitem__)
-    copy = graphs.from_meta_graph(messages.meta_graph(graph, graph.contexts, survey.types(), set(unused)), graph.name)
+    survey = _Survey(graph, initial, [node for node in downstream(graph.nodes.values(), kernels) if node in top])
+    if survey.needed.issuperset(kernels):
+        meta = messages.meta_graph(graph, graph.contexts, survey.types())
+    else:
+        # Nothing can run a loop's node that leads to no result. What is left without them has its contexts recovered.
+        meta = messages.meta_graph(
+            graph, None, survey.types(), {*graph.nodes.values()} - {*reachable(top, all_sources)}
+        )
+    copy = graphs.from_meta_graph(meta, graph.name)
     for node in filter(survey.needed.__contains__, kernels):
         _replace(copy.node(node.name), *survey.kernel(node))
     listed = {context.name for context in messages.listed_contexts(graph)}
