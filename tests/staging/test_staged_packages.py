@@ -1,12 +1,16 @@
 """Code that was not written to be compiled: that of other packages, their wrappers, and their habits."""
 
+import collections
 import colorsys
+import contextlib
 import fractions
 import functools
+import inspect
 import math
 import re
 import statistics
 import typing
+import warnings
 
 import numpy as np
 import pytest
@@ -69,3 +73,140 @@ def test_a_change_to_any_module_is_seen(monkeypatch):
     assert_matches_cpython(compiled, turn, (1.0,))
     monkeypatch.setattr(math, "tau", 6.0)
     assert compiled(1.0) == 6.0
+
+
+@contextlib.contextmanager
+def doubled(settings, log):
+    before, settings["gain"] = settings["gain"], 2 * settings["gain"]
+    try:
+        yield settings["gain"]
+        log.append(1.0)
+    except ZeroDivisionError:
+        log.append(2.0)
+    finally:
+        settings["gain"] = before
+
+
+@same(*(({"gain": 1.5}, [0.0], x) for x in (3.0, 0.0, -1.0, 20.0, 200.0)))
+def test_a_generator_manages_a_body_that_jumps_or_raises(settings, log, x):
+    total = 0.0
+    for k in range(3):
+        with doubled(settings, log) as gain:
+            if x < 0:
+                break
+            if x > 100:
+                raise KeyError(k)
+            total += gain / x
+            if x > 10:
+                return -total
+    return total * settings["gain"]
+
+
+@same((2.0,), (-2.0,), (0.0,))
+def test_filters_for_warnings_are_followed(x):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DeprecationWarning)
+        warnings.filterwarnings("ignore", "zero")
+        try:
+            if x <= 0:
+                warnings.warn("zero is old" if x == 0 else "negative", DeprecationWarning, stacklevel=2)
+        except DeprecationWarning:
+            return -1.0
+    return x
+
+
+def test_a_warning_meets_the_filters_of_the_caller():
+    @lg.jit(backend="reference")
+    def careful(x):
+        try:
+            warnings.warn(f"{x} is old", FutureWarning, stacklevel=2)
+        except FutureWarning:
+            return -x
+        return x
+
+    with pytest.warns(FutureWarning, match="2.0 is old"):
+        assert careful(2.0) == 2.0
+    with warnings.catch_warnings(action="error"):
+        assert careful(2.0) == -2.0
+
+
+def positive_arguments(function):
+    @functools.wraps(function)
+    def checked(*args, **kwargs):
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            if not np.iterable(value) and value <= 0:
+                raise ValueError(f"{name} of {function.__name__} is not positive")
+        return function(*bound.args, **bound.kwargs)
+
+    return checked
+
+
+@positive_arguments
+def pressure(moles, volume, temperature=273.0):
+    return moles * 8.3 * temperature / volume
+
+
+@same((1.0, 2.0), (1.0, -2.0))
+def test_arguments_are_validated_through_their_signature(moles, volume):
+    inner = positive_arguments(lambda first, second=2.0: first * second)
+    return pressure(moles, volume=volume), inner(moles), tuple(inspect.signature(inner).parameters)
+
+
+@same((2.0,), (-2.0,))
+def test_a_function_has_attributes_and_an_identity(x):
+    def event(t):
+        return t - 1
+
+    event.terminal = x > 0
+    chosen = event if x > 0 else pressure
+    return event.terminal, hasattr(event, "direction"), chosen is event, chosen in (cached_root, pressure)
+
+
+def test_an_attribute_of_a_real_function_is_written_back():
+    def counted(x):
+        counted.calls += 1
+        return x
+
+    counted.calls = 0
+    compiled = lg.jit(counted, backend="reference")
+    assert [compiled(1.0), compiled(2.0), counted.calls] == [1.0, 2.0, 2]
+
+
+UNITS = {name: 10.0**power for power, name in enumerate("One Ten Hecto Kilo A B Mega C D Giga".split())}  # noqa: SIM905
+
+
+@same((2.0,))
+def test_names_are_looked_up_through_generators(x):
+    spellings = dict(zip((name.lower() for name in UNITS), (name for name in UNITS), strict=True))
+    return x * UNITS[spellings["kilo"]]
+
+
+@same((ramp(2),))
+def test_an_array_of_none_is_a_placeholder(x):
+    last = np.atleast_2d(np.array([None] * len(x))).T
+    shape, last = last.shape, x
+    return shape, last
+
+
+@same((np.zeros(2),))
+def test_seterr_is_set_and_restored(x):
+    before = np.seterr(divide="warn")
+    during, result = np.geterr(), np.log(x + 1)
+    np.seterr(**before)
+    return result, during["divide"], np.geterr() == before
+
+
+generated = {}
+exec("def parse(shape, loc=0.0, scale=1.0):\n    return (shape,), loc, scale", generated)
+
+
+@same((2.0,))
+def test_a_generated_function_rearranges_its_arguments(x):
+    return generated["parse"](x, scale=3 * x)
+
+
+@same((2.0,))
+def test_a_named_tuple_is_defined_inside(x):
+    return collections.namedtuple("Pair", ("low", "high"))(x, high=2 * x).high

@@ -34,7 +34,7 @@ IMMUTABLE = (
 # names and the parameters below. Any other function is staged from its source, or left for run time.
 _STATELESS = frozenset(
     {"builtins", "math", "cmath", "operator", "_operator", "re", "string", "textwrap", "unicodedata", "_struct"}
-    | {"fractions", "decimal", "statistics", "typing", "numpy", "scipy"}
+    | {"fractions", "decimal", "statistics", "typing", "collections", "numpy", "scipy"}
 )
 _STATEFUL_NAME = re.compile(
     r"random|\.(io|datasets|testing)\.|printoptions|seterr|bufsize|[._]set_|_backend$|_workers$"

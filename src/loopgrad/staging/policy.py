@@ -13,6 +13,8 @@ from loopgrad.staging.values.requests import Decision, KeptIdentities, Specializ
 
 # A tuple or list up to this long is unrolled, and so is any comprehension with no more than so many items.
 SHORT_SEQUENCE, SHORT_COMPREHENSION = 8, 4
+# So is a tuple or list of up to so many strings.
+MOST_NAMES = 64
 # A comprehension up to this long is unrolled if the items of lists have to keep their identities.
 LONGEST_LIST_OF_OBJECTS = 128
 # Beyond so many trips, a run-time form is better than unrolling, if there is one.

@@ -21,7 +21,7 @@ from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Call, Kind, Operator, kind_of, serves
+from loopgrad.staging.protocol.kinds import Call, Kind, Operator, kind_of, parts_of, serves
 from loopgrad.staging.protocol.models import Intrinsic, model, model_finder
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Elements, Known, Number, Structure
@@ -219,6 +219,10 @@ def _find(function: Any) -> Intrinsic | None:
     return _Registered(function) if registry.lookup(function) else None
 
 
+def _holds_objects(items: Any) -> bool:
+    return items is None or isinstance(items, str) or any(map(_holds_objects, parts_of(items)))
+
+
 def _array_from(function: Any, cx: Context, *args: Any, **kwargs: Any) -> Any:
     """`np.array` or `np.asarray`. Of an empty list they make a vector of floats, whatever its items would have been.
 
@@ -228,6 +232,8 @@ def _array_from(function: Any, cx: Context, *args: Any, **kwargs: Any) -> Any:
     def make(*source: Any) -> Any:
         return call_library(cx, function, *source, *args[1:], **kwargs)
 
+    if args and _holds_objects(args[0]) and cx.can_read(*args, *kwargs.values()):
+        return cx.read(function, *args, **kwargs)
     stack = cx.contents(args[0]) if args and type(args[0]) is List else None
     if isinstance(stack, Stack) and not (stack.is_filled or cx.bake):
         layout = stack.layout

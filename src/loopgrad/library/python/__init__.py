@@ -1,3 +1,11 @@
 """Python's builtins and standard library."""
 
-from loopgrad.library.python import builtin_functions, library_functions, marker_functions, wrappers  # noqa: F401
+from loopgrad.library.python import (  # noqa: F401
+    builtin_functions,
+    introspection,
+    library_functions,
+    managers,
+    marker_functions,
+    warning_functions,
+    wrappers,
+)

@@ -24,6 +24,7 @@ from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import is_number
+from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import as_index, as_scalar, boolean, number
 
 if TYPE_CHECKING:
@@ -51,10 +52,20 @@ def _zip(cx: Context, *sources: Any, strict: bool = False) -> Any:
     if not drivers:
         return Combined(zip, sources, strict)
     if strict or len(drivers) > 1:
-        cx.refuse("`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others.")
+        listed = (_known_items(cx, source) if k in drivers else source for k, source in enumerate(sources))
+        return Combined(zip, tuple(listed), strict)
     sides = (sources[: drivers[0]], sources[drivers[0] + 1 :])
     before, after = (sequences.as_list(cx, Combined(zip, side)) if side else None for side in sides)
     return cx.call(prelude.zip_around, before, sources[drivers[0]], after)
+
+
+def _known_items(cx: Context, iterator: Any) -> List:
+    """Generators cannot take turns, so each is run to its end first, which does not show if its items are constants."""
+    items = sequences.as_list(cx, iterator)
+    if not (isinstance(items.value, tuple) and are_constants(items.value)):
+        cx.need(NeedsConstant(items))
+        cx.refuse("`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others.")
+    return items
 
 
 @model(enumerate)
@@ -78,6 +89,8 @@ def _reversed(cx: Context, sequence: Any, /) -> Any:
 def _iter(cx: Context, iterable: Any, /) -> Any:
     if method := operations.special(cx, iterable, "__iter__"):
         return cx.call(method)
+    if iterable is None or is_number(iterable) or (type(iterable) is Array and not iterable.ndim):
+        cx.throw(TypeError, (f"'{type_name(iterable)}' object is not iterable",))
     if has_positions(iterable) and not kind_of(iterable).is_sequence:
         iterable = sequences.as_list(cx, iterable)
     return cx.call(prelude.Cursor, iterable) if has_positions(iterable) else iterable

@@ -13,14 +13,14 @@ import itertools
 import math
 import operator
 import types
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from loopgrad.library.python import prelude
 from loopgrad.staging.interpreter.contexts import Scope
-from loopgrad.staging.objects import strings
+from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.objects import dicts
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import class_of, kind_of
@@ -82,9 +82,31 @@ def _replace(cx: Context, instance: Any, /, **changes: Any) -> Any:
 
 @model(np.errstate)
 def _errstate(cx: Context, **settings: Any) -> Scope:
-    if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
-        cx.refuse("`np.errstate` can only ignore or warn in compiled code.", "Test the result with `np.isfinite`.")
+    _require_quiet(cx, settings)
     return Scope()
+
+
+@model(np.geterr)
+def _geterr(stager: Stager) -> Any:
+    settings = stager.contents(stager.error_settings)
+    return stager.call(dict, stager.read(np.geterr) if settings is None else settings)
+
+
+@model(np.seterr)
+def _seterr(stager: Stager, all: Any = None, **settings: Any) -> Any:
+    """Compiled code gives none of NumPy's warnings, so the settings are only kept for `geterr`, until the call ends."""
+    _require_quiet(stager, {"all": all, **settings})
+    before = _geterr(stager)
+    after = {name: settings.get(name) or all or old for name, old in dicts.entries_of(stager, before).items()}
+    stager.paths.write(stager.error_settings, tuple(after.items()))
+    return before
+
+
+def _require_quiet(cx: Context, settings: dict[str, Any]) -> None:
+    if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
+        cx.refuse(
+            "NumPy's errors can only be ignored or warned of in compiled code.", "Test the result with `np.isfinite`."
+        )
 
 
 @model(contextlib.nullcontext, settles=False)
@@ -95,11 +117,6 @@ def _nullcontext(cx: Context, enter_result: Any = None) -> Scope:
 @model(contextlib.suppress)
 def _suppress(cx: Context, *kinds: Any) -> Scope:
     return Scope(suppressed=kinds)
-
-
-@model(warnings.warn, settles=False)
-def _warn(cx: Context, message: Any, category: Any = UserWarning, stacklevel: Any = 1) -> None:
-    strings.stage_warning(cx, message, category)
 
 
 @model_finder

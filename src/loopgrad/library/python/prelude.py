@@ -327,3 +327,9 @@ def heappop(heap: list[Any], /) -> Any:
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     return true_fn() if pred else false_fn()
+
+
+def numba_ufunc(function: Callable[..., Any], *args: Any) -> Any:
+    if all(np.ndim(each) == 0 for each in args):
+        return np.asarray(function(*[np.asarray(each).item() for each in args]))[()]
+    return np.vectorize(function)(*args)

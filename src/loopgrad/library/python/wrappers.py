@@ -6,9 +6,9 @@ import functools
 import sys
 from typing import Any
 
-import numpy as np
-
+from loopgrad.library.python import prelude
 from loopgrad.staging.objects import stacks
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.models import Model, model, model_finder
 from loopgrad.staging.values.objects import Partial
@@ -43,7 +43,13 @@ def _decorator(cx: Context, /, *args: Any, **options: Any) -> Any:
 
 
 model(functools.cache, functools.lru_cache)(_decorator)
-model(functools.wraps)(lambda cx, wrapped: Model(_unchanged))
+
+
+@model(functools.update_wrapper)
+def _update_wrapper(cx: Context, wrapper: Any, wrapped: Any, **copied: Any) -> Any:
+    """A function takes its name and its attributes from the one that it wraps when they are asked for."""
+    operations.set_attribute(cx, wrapper, "__wrapped__", wrapped)
+    return wrapper
 
 
 @model_finder
@@ -58,5 +64,5 @@ def _inside_numba(function: Any) -> Any:
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return function.py_func
     if isinstance(function, numba.np.ufunc.dufunc.DUFunc):
-        return np.vectorize(function.__wrapped__)
+        return Partial(prelude.numba_ufunc, (function.__wrapped__,))
     return None

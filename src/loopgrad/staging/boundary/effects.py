@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.staging.boundary.border import Boundary
+from loopgrad.staging.boundary.border import NAMED, Boundary
 from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, are_apart, are_distinct, as_tuple
 from loopgrad.staging.protocol.snapshot import Snapshot
@@ -21,7 +21,10 @@ FEW_PAIRS = 16
 
 def changes_so_far(boundary: Boundary, snapshot: Snapshot) -> Changes:
     """How the world outside differs, on the current path, from what it was."""
-    targets = list(boundary.targets.values())
+    # Every check asks, and most targets are variables that were only read.
+    targets = [
+        each for each in boundary.targets.values() if each.kind is not NAMED or each.location.value is not each.first
+    ]
     return Changes(tuple(each.kind.change(snapshot, each) for each in targets if each.kind.has_changed(boundary, each)))
 
 

@@ -132,6 +132,6 @@ def _give(stager: Stager, item: Any) -> None:
 
 def _consumer(stager: Stager) -> Callable[[Any], None]:
     frame = stager.frame
-    if frame.guarded or frame.consumer is None:
+    if frame.consumer is None or (frame.guarded and frame.consumer not in stager.managed_bodies):
         stager.refuse("A `yield` inside `try` or `with` is not supported.", "Move it out of that statement.")
     return frame.consumer

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -20,14 +19,30 @@ from loopgrad.staging.values.heap import Box
 from loopgrad.staging.values.objects import Record
 
 
+class Manager(Record):
+    """A context manager that stages the body of its `with` statement itself."""
+
+    def manage(self, stager: Stager, body: Callable[[Any], None]) -> None:
+        """`body` takes what is entered."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, eq=False)
-class Scope(Record):
+class Scope(Manager):
     """A context manager that at most places the ops inside it, or swallows some exceptions."""
 
     static = ("placement", "suppressed")
     placement: ir.Placement = ir.Placement()  # noqa: RUF009
     suppressed: tuple[type[BaseException], ...] = ()
     entered: Any = None
+
+    def manage(self, stager: Stager, body: Callable[[Any], None]) -> None:
+        outer = ir.current_placement()
+        with ir.placed(ir.Placement(*(new or old for new, old in zip(self.placement, outer, strict=True)))):
+            if self.suppressed:
+                exceptions.protect(stager, lambda: body(self.entered), [(self.suppressed, lambda error: None)])
+            else:
+                body(self.entered)
 
 
 @stages(ast.With)
@@ -43,21 +58,12 @@ def stage_with(stager: Stager, node: ast.With, position: int = 0) -> None:
 
     manager = stager.eval(item.context_expr)
     stager.mark(item.context_expr)
-    if isinstance(manager, Scope):
-        _scoped(stager, manager, functools.partial(body, manager.entered))
+    if isinstance(manager, Manager):
+        manager.manage(stager, body)
     elif operations.special(stager, manager, "__enter__"):
         _managed(stager, manager, body)
     else:
         stager.refuse(f"A `{type_name(manager)}` is not supported in `with`.", "Open it outside the compiled function.")
-
-
-def _scoped(stager: Stager, scope: Scope, body: Callable[[], None]) -> None:
-    outer = ir.current_placement()
-    with ir.placed(ir.Placement(*(new or old for new, old in zip(scope.placement, outer, strict=True)))):
-        if scope.suppressed:
-            exceptions.protect(stager, body, [(scope.suppressed, lambda error: None)])
-        else:
-            body()
 
 
 def _managed(stager: Stager, manager: Any, body: Callable[[Any], None]) -> None:

@@ -109,7 +109,7 @@ def catching(stager: Stager, kinds: tuple[type[BaseException], ...]) -> Iterator
         frame.guarded -= 1
 
 
-def _exits_below(root: Path) -> list[Exit]:
+def exits_below(root: Path) -> list[Exit]:
     return list(dict.fromkeys(leaf.exit for leaf in root.leaves() if leaf.exit not in (HALT, None)))
 
 
@@ -124,7 +124,7 @@ def protect(
     with catching(stager, tuple(kind for kinds, _ in handlers for kind in kinds)):
         paths.run(body, finished)
     labelled = [(Exit("caught", object()), handler) for _, handler in handlers]
-    for exit in _exits_below(root):
+    for exit in exits_below(root):
         matching = (
             k for k, (kinds, _) in enumerate(handlers) if exit.kind == "raise" and issubclass(exit.target, kinds)
         )
@@ -148,7 +148,7 @@ def finally_(stager: Stager, body: Callable[[], Any], cleanup: Callable[[], Any]
         paths.run(body)
     pending: dict[Exit, Exit] = {}
     raising = Exit("pending", object())
-    for exit in _exits_below(root):
+    for exit in exits_below(root):
         label = raising if exit.kind == "raise" else Exit("pending", object())
         branches.redirect(root, exit, label)
         pending[label] = exit

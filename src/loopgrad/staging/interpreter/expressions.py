@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import operator
+import types
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from loopgrad.staging.objects import dicts, lists, sequences
 from loopgrad.staging.objects.classes import Super
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.exceptions import Note
+from loopgrad.staging.objects.instances import Instance
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.objects.strings import Text, joined
 from loopgrad.staging.protocol import operations
@@ -293,6 +295,7 @@ def make_function(stager: Stager, node: FunctionNode) -> Closure:
         frame.close_over(node, code_of(node, frame.code.file)),
         defaults=tuple(stager.eval(each) for each in arguments.defaults),
         keyword_names=tuple(keywords),
+        attributes=Instance(types.SimpleNamespace),
         keyword_defaults=tuple(stager.eval(each) for each in keywords.values()),
     )
 

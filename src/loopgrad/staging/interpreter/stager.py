@@ -71,6 +71,11 @@ class Stager(State):
         self.catching: list[tuple[type[BaseException], ...]] = []
         self.handling: list[Any] = []
         self.stated_options: set[ast.Call] = set()
+        # The consumers that are the bodies of `with` statements, and the filters of the innermost `catch_warnings`.
+        self.managed_bodies: set[Any] = set()
+        self.warning_filters: Box | None = None
+        # What `np.seterr` has last been given.
+        self.error_settings = Box(None)
         self._outer_handlers = 0
 
     @property

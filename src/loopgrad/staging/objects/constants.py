@@ -169,6 +169,12 @@ class RealKind(Kind):
         is_array_like = isinstance(value, abc.Sequence) and not self.is_constant(value)
         return cx.read(np.asarray, value) if is_array_like else value
 
+    def array_function(self, cx: Context, call: Call) -> Any:
+        first, *others = call.args
+        if type(first) is np.ndarray and origins.holds_objects(first) and cx.can_read(*others, *call.kwargs.values()):
+            return cx.read(_without_writing, call.function, *call.args, **call.kwargs)
+        return NotImplemented
+
     def signature(self, join: Joiner, value: Any) -> Hashable:
         is_by_value = isinstance(value, (str, bytes, range, frozenset))
         return (id(type(value)), value) if is_by_value else id(value)
@@ -184,6 +190,10 @@ class RealKind(Kind):
 
     def layout(self, cx: Context, value: Any) -> Any:
         return Knowns((value,)) if value is None or type(value) is str else None
+
+
+def _without_writing(function: Any, array: np.ndarray, /, *args: Any, **kwargs: Any) -> Any:
+    return function(np.broadcast_to(array, array.shape), *args, **kwargs)
 
 
 def _standard_special(cx: Context, owner: Any, name: str) -> Any:

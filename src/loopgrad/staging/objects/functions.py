@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import types
 from typing import Any
 
@@ -12,21 +13,60 @@ from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects.bases import RecordKind, cannot_leave
 from loopgrad.staging.objects.instances import OutsideInstance
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, serves
+from loopgrad.staging.protocol.kinds import Call, kind_of, serves
 from loopgrad.staging.protocol.models import find_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Known, Structure
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.frames import Closure, code_of
+from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
+
+_BUILTIN_ATTRIBUTES = frozenset(dir(types.FunctionType))
 
 
 @serves(Closure)
 class ClosureKind(RecordKind, Passable):
+    is_complete = True
+
     def attribute(self, cx: Context, owner: Closure, name: str) -> Any:
-        if name == "__name__":
-            return owner.real.__name__ if owner.real else owner.code.name
-        return super().attribute(cx, owner, name)
+        if name == "__call__":
+            return owner
+        is_builtin = name in _BUILTIN_ATTRIBUTES
+        if owner.real:
+            return cx.read(getattr, owner, name) if is_builtin else cx.variable(owner.real, name).value
+        own, wrapped = (owner.attributes.field(each).value for each in (name, "__wrapped__"))
+        if own is UNBOUND and wrapped is not UNBOUND and (name in functools.WRAPPER_ASSIGNMENTS or not is_builtin):
+            return cx.for_each_option(lambda each: operations.find_attribute(cx, each, name), wrapped)
+        if own is not UNBOUND or not is_builtin:
+            return own
+        return owner.code.name if name == "__name__" else super().attribute(cx, owner, name)
+
+    def has_attribute(self, cx: Context, owner: Closure, name: str) -> Flag:
+        if name in _BUILTIN_ATTRIBUTES:
+            return True
+        return dims.negated(operations.identical(cx, self.attribute(cx, owner, name), UNBOUND))
+
+    def set_attribute(self, cx: Context, owner: Closure, name: str, value: Any) -> None:
+        if name in _BUILTIN_ATTRIBUTES and (owner.real or name not in functools.WRAPPER_ASSIGNMENTS):
+            super().set_attribute(cx, owner, name, value)
+        elif owner.real:
+            cx.store(cx.variable(owner.real, name), value)
+        else:
+            cx.set_field(owner.attributes, name, value)
+
+    def is_same(self, cx: Context, value: Closure, other: Any) -> Flag:
+        """A function from outside may also be met as itself, and a join may rebuild one that was made here."""
+        if value.real:
+            return (
+                callable(kind_of(other).real_function(other))
+                and cx.can_read(other)
+                and cx.read(operator.is_, value, other)
+            )
+        return type(other) is Closure and operations.identical(cx, value.attributes, other.attributes)
 
     def is_callable(self, cx: Context, value: Closure) -> bool:
         return True

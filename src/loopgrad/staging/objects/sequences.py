@@ -10,7 +10,7 @@ from loopgrad import ir, ops
 from loopgrad.staging import prelude
 from loopgrad.staging.objects import layouts, stacks
 from loopgrad.staging.objects.layouts import List, Stack
-from loopgrad.staging.policy import SHORT_SEQUENCE
+from loopgrad.staging.policy import MOST_NAMES, SHORT_SEQUENCE
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.kinds import has_positions, is_known, kind_of, type_name
@@ -43,6 +43,9 @@ class Items(IndexedIterator):
         contents = self._contents()
         if isinstance(contents, Stack):
             return True
+        # What is done with a name nearly always needs to know it.
+        if len(contents) <= MOST_NAMES and any(map(_holds_text, contents)):
+            return False
         layout = stacks.layout_of_all(self.cx, contents)
         if layout is None or (layout.has_identity and self.cx.granted(KeptIdentities())):
             return False
@@ -59,6 +62,10 @@ class Items(IndexedIterator):
                 packed[1] if packed and packed[0] is contents else stacks.as_stack(self.cx, contents, at=position)
             )
         return stacks.item_at(self.cx, contents, position)
+
+
+def _holds_text(item: Any) -> bool:
+    return isinstance(item, str) or (isinstance(item, tuple) and any(isinstance(part, str) for part in item))
 
 
 def indexed(cx: Context, value: Any) -> IndexedIterator:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loopgrad import ir, ops
+from loopgrad import ops
 from loopgrad.staging.objects import sequences
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.constants import RealKind
@@ -153,7 +152,7 @@ class Callback:
         return self.function.__name__.lstrip("_")
 
 
-def _call_back(cx: Context, function: Callable[..., None], *arguments: Any) -> None:
+def call_back(cx: Context, function: Callable[..., None], *arguments: Any) -> None:
     snapshot = Snapshot(cx)
     ops.callback(Callback(function, snapshot.of(arguments)), snapshot.leaves)
 
@@ -169,9 +168,4 @@ def stage_print(cx: Context, /, *args: Any, file: Any = None, **options: Any) ->
         cx.refuse(
             "Compiled code prints only to `sys.stdout` and `sys.stderr`.", "Return the values and write them outside."
         )
-    _call_back(cx, _print, stream, args, tuple(options.items()))
-
-
-def stage_warning(cx: Context, message: Any, category: Any) -> None:
-    source = ir.current_source()
-    _call_back(cx, warnings.warn_explicit, message, category, *(source[:2] if source else ("", 0)))
+    call_back(cx, _print, stream, args, tuple(options.items()))

@@ -78,6 +78,10 @@ class Kind:
         """What stands for a mutable object in the heap. None if it is immutable."""
         return None
 
+    def is_same(self, cx: Context, value: Any, other: Any) -> Flag:
+        """Whether another staged value stands for the same object, though it has no `identity`."""
+        return False
+
     def settled(self, value: Any, settle: Callable[[Any], Any]) -> Any:
         """The value with `settle` applied to each part that a library function may look into."""
         return value

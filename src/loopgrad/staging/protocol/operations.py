@@ -141,7 +141,8 @@ def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
     for kind in sorted(dict.fromkeys((kind_of(left), kind_of(right))), key=lambda kind: -kind.priority):
         if (result := kind.binary(cx, op, left, right)) is not NotImplemented:
             return result
-    if op not in (operator.eq, operator.ne) or not are_complete(left, right):
+    own_rules = (each for each in (left, right) if not is_known(each) or type(each).__eq__ is not object.__eq__)
+    if op not in (operator.eq, operator.ne) or not are_complete(*own_rules):
         unsupported(cx, op.__name__.rstrip("_"), left, right)
     if op is operator.ne and any(special(cx, each, "__eq__") for each in (left, right)):
         return boolean(dims.negated(truth(cx, _binary(cx, operator.eq, left, right))))
@@ -175,7 +176,7 @@ def identical(cx: Context, left: Any, right: Any) -> Flag:
     if left is not right and is_number(left) and is_number(right) and not is_known((left, right)):
         cx.need(NeedsConstant((left, right)))
         cx.refuse("Whether two numbers are the same object is not known to compiled code.", "Compare with `==`.")
-    return left is right
+    return left is right or dims.any_of(kind_of(left).is_same(cx, left, right), kind_of(right).is_same(cx, right, left))
 
 
 def contains(cx: Context, container: Any, item: Any) -> Flag:

@@ -90,6 +90,8 @@ class Closure(Record):
     keyword_names: tuple[str, ...] = ()
     keyword_defaults: tuple[Any, ...] = ()
     real: Any = None
+    # One that the program defines keeps its attributes, and its identity, in this instance.
+    attributes: Any = None
 
 
 class Namespace:
