@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graph_slopes import assert_slopes, graph_of
 
-from loopgrad import ir, ops
+from loopgrad import autodiff, ir, ops
 from loopgrad.ops import Span
 
 rng = np.random.default_rng(1)
@@ -213,3 +213,17 @@ def test_under_a_tight_memory_limit(name):
 
 def test_third_order_through_nested_loops():
     assert_slopes(graph_of(inner_trips_follow_the_outer_state, [X[:4]], static=False), [X[:4]], order=3)
+
+
+def test_the_gradient_of_a_chain_of_branches_grows_no_faster_than_the_chain():
+    def joins(arms):
+        def piecewise(x, arm=0):
+            if arm == arms:
+                return [x]
+            return ir.cond(x < arm, lambda: [ops.exp(ops.sin(x * arm))], lambda: piecewise(x, arm + 1))
+
+        graph = graph_of(piecewise, [7.5])
+        assert_slopes(graph, [7.5])
+        return sum(len(op.results) for op in autodiff.gradient(graph, [0]).body.walk() if op.regions)
+
+    assert joins(40) < 5 * joins(10)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from loopgrad import ir, ops, passes
@@ -110,24 +111,38 @@ class Forward(Replay):
     def emit_cond(self, op: Op) -> Sequence[Value]:
         if op.regions[0] not in self.plan.depths:
             return super().emit_cond(op)
-        kept, stacks = self.live_positions(op.results), self.tape.stacks_of(op)
-        exported = [value for region in op.regions for value in self._stored_outside_loops(region)]
-        before = dict(self.contents)
-
-        def branch(region: Region) -> list[Value]:
-            self.contents = dict(before)
-            self.run(region)
-            results = [self.value(region.results[position]) for position in kept]
-            results += [self.value(value) if region.encloses(value) else _filler(*value.type) for value in exported]
-            absent = {stack: _filler(stack.dtype, (0, *stack.row)) for stack in stacks if stack not in self.contents}
-            return results + [absent[stack] if stack in absent else self.contents[stack] for stack in stacks]
-
-        then, otherwise = (ir.trace(lambda region=region: branch(region)) for region in op.regions)
-        results = iter(ir.cond_op(self.value(op.args[0]), then, otherwise))
+        kept, stacks, before = self.live_positions(op.results), self.tape.stacks_of(op), dict(self.contents)
+        sides, afters, slots = (ir.new_region(), ir.new_region()), [], []
+        for old, new in zip(op.regions, sides, strict=True):
+            with ir.inside(new):
+                self.contents = dict(before)
+                self.run(old)
+            afters.append(self.contents)
+            slots.append(self._slots(old))
+        exported = {slot: value for each in slots for value, slot in each.items()}
+        for old, new, after, own in zip(op.regions, sides, afters, slots, strict=True):
+            with ir.inside(new):
+                given = {slot: self.value(value) for value, slot in own.items()}
+                new.results = (
+                    *(self.value(old.results[position]) for position in kept),
+                    *(given[slot] if slot in given else _filler(*like.type) for slot, like in exported.items()),
+                    *(after[each] if each in after else _filler(each.dtype, (0, *each.row)) for each in stacks),
+                )
+        results = iter(ir.cond_op(self.value(op.args[0]), *sides))
         finals = replaced(op.results, kept, list(itertools.islice(results, len(kept))))
-        self.mapping.update(zip(exported, results, strict=False))
+        filled = dict(zip(exported, results, strict=False))
+        self.mapping.update((value, filled[slot]) for each in slots for value, slot in each.items())
         self.contents = before | dict(zip(stacks, results, strict=True))
         return finals
+
+    def _slots(self, side: Region) -> dict[Value, Hashable]:
+        """For what a branch stores outside loops, the result that it leaves by. The two sides' scalars share those."""
+        numbers: dict[Any, dict[Value, int]] = defaultdict(dict)
+        slots: dict[Value, Hashable] = {}
+        for value in self._stored_outside_loops(side):
+            alike = numbers[value.dtype]
+            slots[value] = value if value.shape else (value.dtype, alike.setdefault(self.value(value), len(alike)))
+        return slots
 
     def _stored_outside_loops(self, region: Region) -> list[Value]:
         if self.plan.depths.get(region) != 0:

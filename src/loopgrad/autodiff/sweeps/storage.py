@@ -16,6 +16,8 @@ from loopgrad.ops.integers import affine
 SMALL = 16
 # A stack of its own costs a pointer, a length and a capacity.
 STACK = 24
+# To be a result of one more branch.
+HANDED_ON = 0.25
 # So many real ops stand for a complex one.
 COMPLEX = 3
 # Storing a whole table where the program touches only a part of it would make the gradient's work disproportionate.

@@ -22,10 +22,10 @@ def _passes_on(primitive: ir.Primitive) -> bool:
 
 def consumed(region: Region) -> set[Value]:
     """The arrays whose memory the region could take over."""
-    found = set(region.results)
+    found = {result for result in region.results if result.shape}
     for op in reversed(region.ops):
         if op.primitive is ir.loop_op:
-            found.update(ir.Loop.of(op).init)
+            found.update(first for first in ir.Loop.of(op).init if first.shape)
         elif op.regions:
             found.update(value for inner in op.regions for value in consumed(inner))
         elif _passes_on(op.primitive) and op.result not in found:
@@ -39,7 +39,7 @@ def _hand_over(here: BufferAssignment, op: Op) -> list[Buffer]:
     """Give up the buffers that the branches will own."""
     captured = [value for value in dict.fromkeys(op.uses) if value in here.arrays]
     here.move(value for value in captured if value not in here.dying and here.arrays[value].cost > RECOMPUTED)
-    wanted = set().union(*map(consumed, op.regions))
+    wanted = set().union(*map(consumed, op.regions if captured else ()))
     buffers = []
     for value in captured:
         node = here.arrays[value]
