@@ -1,5 +1,7 @@
 """What the native backend promises beyond the right value: no needless copy, no allocation, the same on any threads."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 from corpora import modules
@@ -168,3 +170,31 @@ def test_a_kahan_sum_survives():
     x = np.full(100_001, 1e-16)
     x[0] = 1.0
     assert lg.jit(kahan)(x) == kahan(x) > 1
+
+
+@dataclass
+class Body:
+    mass: float
+    speed: float
+
+
+def push(bodies, impulse):
+    for body in bodies:
+        body.speed += impulse / body.mass
+
+
+def test_checks_that_hand_over_many_changes_take_code_in_proportion(monkeypatch):
+    lengths, translate = [], cpu.translate
+
+    def measured(*args):
+        made = translate(*args)
+        lengths.append(made.module.text().count("\n"))
+        return made
+
+    monkeypatch.setattr(cpu, "translate", measured)
+    for count in (30, 60):
+        bodies = [Body(float(count - 2 - k), 1.0) for k in range(count)]
+        with pytest.raises(ZeroDivisionError):
+            lg.jit(push)(bodies, 2.0)
+        assert [body.speed for body in bodies] == [*(1 + 2 / body.mass for body in bodies[:-2]), 1.0, 1.0]
+    assert lengths[1] < 2.2 * lengths[0]

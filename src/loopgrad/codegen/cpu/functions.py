@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from loopgrad.codegen.cpu.slots import Ledger
 from loopgrad.codegen.llvm.frames import Frame
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR
 from loopgrad.codegen.llvm.terms import Code, Term
@@ -23,12 +24,14 @@ class Function(Frame):
         self.context, *self.params = map(self.code.term, [PTR, *params], self.code.fn.params)
         # The places at which the program calls Python.
         self.sites = sites
+        self.ledger = Ledger(self)
         self._budget = self.code.variable(PATIENCE)
         self._exits: dict[int, str] = {}
         self._records: dict[int, Any] = {}
 
     def finish(self) -> None:
         fn = self.code.fn
+        self.ledger.finish()
         fn.do(f"ret i32 {OK}")
         for status, label in self._exits.items():
             fn.start(label)
@@ -49,6 +52,11 @@ class Function(Frame):
         if words not in self._records:
             self._records[words] = self.code.array(I64, max(words, 1))
         return self._records[words]
+
+    def visit(self, site: Site, record: Term) -> Any:
+        """Call Python. It gives the status."""
+        self.sites.append(site)
+        return self.code.call("lg_host", self.context, len(self.sites) - 1, record)
 
     def spend(self, cycles: Int, poll: bool = False) -> None:
         self._budget.value = left = self._budget.value - self.value(cycles)

@@ -35,8 +35,8 @@ class Entry:
         linalg.define_all(code.imports)
         objects, arrays = self.fingerprint.objects, self.fingerprint.arrays
         sites = [
-            Site(objects[place], *([(np.dtype(name), ndim) for name, ndim in each] for each in kinds))
-            for place, kinds in sites
+            Site(objects[place], *([(np.dtype(name), ndim) for name, ndim in each] for each in kinds), slots)
+            for place, kinds, slots in sites
         ]
         return Built(code, sites, [arrays[place] for place in bound], brief)
 
@@ -45,6 +45,8 @@ class Entry:
         place_of = self.fingerprint.place_of
         functions, bound = [place_of(site.function) for site in built.sites], list(map(place_of, built.bound))
         if None not in (*functions, *bound):
-            kinds = [[[(dtype.name, ndim) for dtype, ndim in each] for each in site[1:]] for site in built.sites]
-            notes = [list(zip(functions, kinds, strict=True)), bound, built.brief]
-            remember_code(self.name, built.code, notes, self.target)
+            sites = [
+                (function, [[(dtype.name, ndim) for dtype, ndim in each] for each in site[1:3]], site.places)
+                for function, site in zip(functions, built.sites, strict=True)
+            ]
+            remember_code(self.name, built.code, [sites, bound, built.brief], self.target)

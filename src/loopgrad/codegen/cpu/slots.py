@@ -25,6 +25,33 @@ def count(values: Sequence[Passed]) -> int:
     return sum(slot_count(*kind) for kind in kinds(values))
 
 
+class Ledger:
+    """Slots that each hold one value for as long as it lasts, for checks that pass nearly the same values on failing.
+
+    A program that changes many objects hands them all over at each check, which would otherwise take quadratic code.
+    """
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.first = frame, frame.code.term(f"{I64}*", frame.code.fn.fresh())
+        self._places: dict[object, int] = {}
+        self._length = 0
+
+    def place_of(self, value: Passed) -> int:
+        """The first slot of a value, which is written now unless it is sure to be there."""
+        key = value.dtype, *(self.frame.value(each).text for each in (value.operand, *value.shape))
+        if key not in self._places:
+            self._places[key] = self._length
+            self._length += count([value])
+        if self.frame.is_new(key):
+            Slots(self.frame, self.first + self._places[key]).send(value)
+        return self._places[key]
+
+    def finish(self) -> None:
+        if self._length:
+            with self.frame.code.fn.at_entry():
+                self.frame.code.fn.do(f"{self.first.text} = alloca [{self._length} x {I64}]")
+
+
 class Slots:
     """Reads or writes slots one after another."""
 

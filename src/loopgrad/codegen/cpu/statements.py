@@ -40,6 +40,9 @@ from loopgrad.codegen.plan.statements import (
 )
 from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site, linalg
 
+# A check that passes more values than this keeps them in the function's ledger.
+MOST_PASSED_AFRESH = 16
+
 
 def write_block(function: Function, block: Block) -> None:
     for statement in block.statements:
@@ -143,22 +146,32 @@ def _call(call: Call, function: Function) -> None:
         function.bind(call.succeeded, status == OK)
 
 
-@write.register
-def _host_call(call: HostCall, function: Function) -> None:
+def _sent(function: Function, call: HostCall) -> slots.Slots:
     record = slots.Slots(function, function.record(slots.count([*call.arguments, *call.results])))
     for argument in call.arguments:
         record.send(argument)
-    function.sites.append(Site(call.function, slots.kinds(call.arguments), slots.kinds(call.results)))
-    status = function.code.call("lg_host", function.context, len(function.sites) - 1, record.first)
-    function.require(status == OK, RAISED)
+    return record
+
+
+@write.register
+def _host_call(call: HostCall, function: Function) -> None:
+    record = _sent(function, call)
+    site = Site(call.function, slots.kinds(call.arguments), slots.kinds(call.results))
+    function.require(function.visit(site, record.first) == OK, RAISED)
     for result in call.results:
         record.receive(result)
 
 
 @write.register
 def _check(check: Check, function: Function) -> None:
+    *preparation, call = check.failure.statements
+    assert isinstance(call, HostCall)
+    is_long = not preparation and len(call.arguments) > MOST_PASSED_AFRESH
+    places = tuple(map(function.ledger.place_of, call.arguments)) if is_long else ()
     with function.code.when(~function.value(check.ok), rarely=True), function.nested():
-        write_block(function, check.failure)
+        write_block(function, Block(preparation))
+        record = function.ledger.first if is_long else _sent(function, call).first
+        function.visit(Site(call.function, slots.kinds(call.arguments), (), places), record)
         function.code.ret(RAISED)
 
 

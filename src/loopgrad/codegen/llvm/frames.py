@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -46,6 +46,12 @@ class Frame:
 
     def knows(self, name: Name) -> bool:
         return name in self._known
+
+    def is_new(self, fact: Hashable) -> bool:
+        """Whether this is not yet known to hold here. From now on it is."""
+        was_known = fact in self._known
+        self._known[fact] = True
+        return not was_known
 
     @contextmanager
     def nested(self) -> Iterator[None]:

@@ -103,7 +103,7 @@ class _Writer:
 
     def _row(self, kernel: Kernel, totals: Totals) -> None:
         frame, (length,), width = self.frame, kernel.shape, self.nest.width
-        done = round_down(length, width) if limit(length) >= width else 0
+        done = round_down(length, width) if limit(length) >= width or width == 1 else 0
         for index in frame.counting(0, done, width, self.nest.unroll):
             _step(Lanes(frame, width, index), kernel.stores, totals)
             if _compensated(totals) and limit(length) > PLAIN_TERMS * width:

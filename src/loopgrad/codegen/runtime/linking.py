@@ -36,6 +36,8 @@ class Site(NamedTuple):
     function: Callable[[tuple[Any, ...]], Any]
     types: Sequence[Kind]
     results: Sequence[Kind] = ()
+    # The first slot of each value, if they do not lie one after another.
+    places: Sequence[int] = ()
 
 
 def slot_count(dtype: np.dtype, ndim: int) -> int:
@@ -84,8 +86,8 @@ class Host:
         return tuple(exact)
 
     def visit(self, site: int, record: int, *unused: int) -> int:
-        function, types, results = self.sites[site]
-        places = [record + WORD * slot for slot in _first_slots([*types, *results])]
+        function, types, results, slots = self.sites[site]
+        places = [record + WORD * slot for slot in slots or _first_slots([*types, *results])]
         given = function(tuple(_read_value(place, *kind) for place, kind in zip(places, types, strict=False)))
         if results:
             answers = self._answers[threading.get_ident()] = conformed(given, results)
