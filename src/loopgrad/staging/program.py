@@ -15,11 +15,10 @@ from loopgrad.nesting import deep_stack
 from loopgrad.staging.boundary import effects
 from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, Place
-from loopgrad.staging.control import branches
+from loopgrad.staging.control import branches, obstacles
 from loopgrad.staging.control.paths import PathEnded
 from loopgrad.staging.control.refusals import Reported
 from loopgrad.staging.hints import Hints
-from loopgrad.staging.interpreter import obstacles
 from loopgrad.staging.interpreter.exceptions import Raise
 from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.policy import Choice, Granted, Policy, Restage

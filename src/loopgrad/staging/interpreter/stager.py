@@ -13,7 +13,7 @@ from loopgrad.errors import UnsupportedError
 from loopgrad.ir.builder import cursor
 from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.recorder import Recorder
-from loopgrad.staging.control import branches
+from loopgrad.staging.control import branches, obstacles
 from loopgrad.staging.control.loops import LoopFacts
 from loopgrad.staging.control.paths import Exit, Path, PathEnded
 from loopgrad.staging.control.phis import Edge
@@ -21,7 +21,7 @@ from loopgrad.staging.control.recursion import Recursion
 from loopgrad.staging.control.refusals import explain_fault
 from loopgrad.staging.control.state import State
 from loopgrad.staging.hints import Hints
-from loopgrad.staging.interpreter import calls, exceptions, obstacles
+from loopgrad.staging.interpreter import calls, exceptions
 from loopgrad.staging.objects import conversions, results
 from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.policy import Policy
@@ -99,7 +99,7 @@ class Stager(State):
             except UnsupportedError as refusal:
                 if region is not start.region:
                     raise
-                obstacles.get_past(self, start, node, refusal)
+                obstacles.get_past(self, self.frame, start, node, refusal)
             if self.paths.current is not root:
                 branches.flatten(self, root)
 

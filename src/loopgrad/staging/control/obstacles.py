@@ -8,60 +8,59 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from loopgrad import ir
 from loopgrad.cfg.names import names_in
 from loopgrad.errors import UnsupportedError
 from loopgrad.staging.control.paths import Path
 from loopgrad.staging.control.refusals import SKIPPED, Refusal, Reported
-from loopgrad.staging.objects.exceptions import Raised
-
-if TYPE_CHECKING:
-    from loopgrad.staging.interpreter.stager import Stager
+from loopgrad.staging.control.state import State
+from loopgrad.staging.values.frames import Frame
 
 MOST_OBSTACLES = 20
 _JUMPS = (ast.Return, ast.Raise, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom)
 
 
-def postponing(stager: Stager, code: Callable[..., Any]) -> Callable[..., Any]:
+def postponing(state: State, code: Callable[..., Any]) -> Callable[..., Any]:
     """One arm of a branch, which postpones its refusal if it can."""
 
     def arm(*args: Any) -> Any:
-        root, region = stager.paths.current, ir.current_region()
+        root, region = state.paths.current, ir.current_region()
         try:
             return code(*args)
         except UnsupportedError as refusal:
-            if region is root.region and stager.can_postpone(root):
-                _postpone(stager, root, refusal)
+            if region is root.region and state.can_postpone(root):
+                _postpone(state, root, refusal)
             raise
 
     return arm
 
 
-def get_past(stager: Stager, root: Path, statement: ast.stmt, refusal: UnsupportedError) -> None:
+def get_past(state: State, frame: Frame, root: Path, statement: ast.stmt, refusal: UnsupportedError) -> None:
     """Deal with the refusal of a statement that began at `root`. It returns if the next one can be staged."""
-    if stager.can_postpone(root):
-        _postpone(stager, root, refusal)
-    note(stager.obstacles, refusal)
+    if state.can_postpone(root):
+        _postpone(state, root, refusal)
+    note(state.obstacles, refusal)
     jumps = any(isinstance(each, _JUMPS) for each in ast.walk(statement))
-    if jumps or stager.frame.closure.namespace.hidden or len(stager.obstacles) >= MOST_OBSTACLES:
+    if jumps or frame.closure.namespace.hidden or len(state.obstacles) >= MOST_OBSTACLES:
         raise Reported from None
-    _go_back(stager, root)
+    _go_back(state, root)
     for name in names_in(statement).binds:
-        stager.paths.write(stager.frame.variable(name), SKIPPED)
+        state.paths.write(frame.variable(name), SKIPPED)
 
 
-def _go_back(stager: Stager, root: Path) -> None:
+def _go_back(state: State, root: Path) -> None:
     """Forget the paths that have forked from this one."""
-    stager.paths.goto(root)
+    state.paths.goto(root)
     root.fork = root.exit = None
 
 
-def _postpone(stager: Stager, root: Path, refusal: UnsupportedError) -> NoReturn:
-    _go_back(stager, root)
-    note(stager.postponed, refusal)
-    stager.raise_(Raised(UnsupportedError, (str(refusal),), source=getattr(refusal, "source", ir.current_source())))
+def _postpone(state: State, root: Path, refusal: UnsupportedError) -> NoReturn:
+    _go_back(state, root)
+    note(state.postponed, refusal)
+    state.locate(getattr(refusal, "source", ir.current_source()))
+    state.rethrow(UnsupportedError(str(refusal)))
 
 
 def note(refusals: dict[Any, Refusal], refusal: UnsupportedError) -> None:
