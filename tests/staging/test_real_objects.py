@@ -216,3 +216,35 @@ def test_an_iterator_from_outside_is_refused_and_left_whole():
     with pytest.raises(lg.UnsupportedError, match="use it up"):
         lg.jit(lambda x: x + sum(numbers))(2.0)
     assert list(numbers) == [1.0, 2.0]
+
+
+def test_a_large_dict_is_guarded_only_where_it_is_read():
+    registry = {f"k{k}": [k * 0.5] for k in range(5000)}
+
+    def f(x):
+        return x * registry["k17" if x > 0 else "k18"][0] + registry.get("extra", [x])[0] + ("other" in registry)
+
+    compiled = follows(
+        f,
+        lambda: registry["k17"].insert(0, 1.0),
+        lambda: registry.update(extra=[3.0], other=None),
+        lambda: registry.pop("k17"),
+    )
+    assert len(compiled.stage_call(2.0).program.guards.lines) < 50
+
+
+def test_a_large_dict_is_loaded_whole_where_it_is_changed_or_gone_through():
+    table = {k: k * 0.5 if k % 2 else str(k) for k in range(40)}
+
+    def f(x):
+        first = table[1]
+        table[3] = x
+        return first, table[3], list(table.values())[-2:]
+
+    follows(f, lambda: table.update({39: 1}), lambda: table.update({39: 1.0}), lambda: table.update({1: -0.0}))
+
+
+def test_a_long_tuple_of_constants_has_one_guard():
+    table = tuple(range(5000))
+    compiled = follows(lambda x: table[int(x)])
+    assert len(compiled.stage_call(2.0).program.guards.lines) < 50

@@ -69,6 +69,11 @@ class Passable(Kind):
 
 
 NAMED = Passable()
+FEW_CONSTANTS = 8
+
+
+def _is_table(items: tuple[Any, ...]) -> bool:
+    return all(_is_table(item) if type(item) is tuple else type(item) in (float, int, str) for item in items)
 
 
 class Boundary:
@@ -171,8 +176,19 @@ class Boundary:
         return self._position(None, self.guards.let(code))
 
     def items(self, items: Any, place: Place) -> tuple[Any, ...]:
+        if table := self.table(tuple(items), place):
+            return table
         self.guards.require(f"len({place.code}) == {len(items)}")
         return tuple(self.translate(item, place.within(f"{place.code}[{k}]", k)) for k, item in enumerate(items))
+
+    def table(self, items: tuple[Any, ...], place: Place) -> tuple[Any, ...] | None:
+        """Many numbers and strings among the globals stay themselves, under one guard, until they are seen to vary."""
+        if len(items) <= FEW_CONSTANTS or not (place.is_constant and _is_table(items)):
+            return None
+        if not (self.cx.bake or place.is_static or self.inputs.stays(repr(items), place.within(place.code, "items"))):
+            return None
+        self.constants(items, place._replace(code=f"tuple({place.code})"))
+        return items
 
     def cell(self, name: str, cell: types.CellType, function: Place, k: int) -> Variable:
         place = function.within(self.guards.let(f"{function.code}.__closure__[{k}]"), name)._replace(label=name)

@@ -10,6 +10,7 @@ from loopgrad.staging.objects import (  # noqa: F401
     instances,
     iterators,
     keyed,
+    large_dicts,
     lists,
     ranges,
     strings,

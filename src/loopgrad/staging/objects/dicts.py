@@ -370,7 +370,8 @@ class DictKind(bases.KeyedKind, ContainerKind):
         staged.value = self.loaded_table(boundary, thing, place)
         if staged.value is None:
             boundary.constants(tuple(thing), place.within(f"tuple({place.code})", "keys"))
-            places = {key: place.within(f"{place.code}[{guards.name(key)}]", key) for key in thing}
-            staged.value = {key: boundary.translate(value, places[key]) for key, value in thing.items()}
+            places = (place.within(f"{place.code}[{guards.name(key)}]", key) for key in thing)
+            values = boundary.table(tuple(thing.values()), place._replace(code=f"{place.code}.values()"))
+            staged.value = dict(zip(thing, values or map(boundary.translate, thing.values(), places), strict=True))
         self.write_back(boundary, staged, thing, place)
         return staged
