@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import io
+import threading
 import types
 import warnings
 
@@ -104,16 +105,19 @@ def test_a_change_to_a_gradients_argument_that_is_also_a_global_is_refused(make)
 
 
 def while_another_writes(f, args, write, backend):
-    """Each `print` in the function stands for a moment at which another thread runs `write`."""
+    """Another thread runs `write` while the function is at its `print`."""
+    reached = threading.Event()
+    other = threading.Thread(target=lambda: reached.wait(60) and write(), daemon=True)
 
     class Stream(io.StringIO):
         def write(self, text):
-            if text == "now":
-                write()
+            reached.set()
+            other.join()
 
     compiled = lg.jit(f, backend=backend)
     with contextlib.redirect_stdout(io.StringIO()):
         compiled(*copy.deepcopy(args))
+    other.start()
     with contextlib.redirect_stdout(Stream()):
         compiled(*args)
 

@@ -94,8 +94,9 @@ class ArrayWriter:
         self.is_in_place: bool | None = None if may_be_in_place else False
 
     def copies(self, real: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """One to keep and one for the backend, unless that can be given the array itself."""
-        if self.is_in_place or (self.is_in_place is None and threading.active_count() == 1):
+        """One to keep and one for the backend, unless no other thread or process can write to the array."""
+        owner = real.base if isinstance(real.base, np.ndarray) else real
+        if owner.base is None and threading.active_count() == 1:
             return None
         before = np.array(real, self.dtype, order="C")
         return before, before.copy()

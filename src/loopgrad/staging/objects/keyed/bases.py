@@ -141,6 +141,8 @@ class KeyedKind(MutableKind, Passable):
             return None
         if (len(own) <= FEW_KEYS and (not own or boundary.inputs.stays(own, keys_place))) or not packing.pack(own):
             return None
+        if self.has_values and not packing.pack(list(thing.values())):
+            return None
         if any(part != part for key in own for part in (key if isinstance(key, tuple) else [key])):
             return None
         distinct, values = boundary.translate(own, keys_place), None
