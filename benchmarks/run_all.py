@@ -12,7 +12,15 @@ import against_peers
 import chart
 
 HERE = Path(__file__).resolve().parent
-TOPICS = ("latency", "derivatives", "tensorflow_models", "dataflow_overlap", "cluster_scaling", "xla_backend")
+TOPICS = (
+    "latency",
+    "derivatives",
+    "ode_gradients",
+    "tensorflow_models",
+    "dataflow_overlap",
+    "cluster_scaling",
+    "xla_backend",
+)
 
 
 def main() -> None:
