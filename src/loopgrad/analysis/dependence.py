@@ -110,7 +110,7 @@ def why_in_order(op: Op) -> str | None:
 def _obstacle(loop: Loop, flow: Flow) -> str | None:
     if not loop.is_counted:
         return "each trip decides whether there is another"
-    seen = next((op for op in flow.ops if op.primitive in (ops.callback, ops.host_call, ir.call_op)), None)
+    seen = next((op for op in flow.ops if op.primitive in (*ops.CALLS_OF_PYTHON, ir.call_op)), None)
     return None if seen is None else f"it prints or calls Python{_on_line(seen)}"
 
 

@@ -28,9 +28,14 @@ class Explanation(str):
 def explain(graph: ir.Graph, donated: Collection[int] = (), choices: Iterable[Choice] = ()) -> Explanation:
     graph = passes.prune(passes.finalize(graph))
     lines = list(_Report(graph, donated).region(graph.body, 0))
-    for choice in choices:
+    for choice in (*_calls_out(graph), *choices):
         lines += [_heading(choice.source), f"    {choice.what:<11}{choice.why}"]
     return Explanation("\n".join(lines or [f"{graph.name} has no loops."]))
+
+
+def _calls_out(graph: ir.Graph) -> Iterable[Choice]:
+    calls = (op for op in graph.body.walk() if op.primitive in ops.CALLS_OF_PYTHON)
+    return {(str(op.source), str(op.args[0])): Choice(op.source, "calls out", str(op.args[0])) for op in calls}.values()
 
 
 class _Report:

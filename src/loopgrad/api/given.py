@@ -1,13 +1,16 @@
-"""How `custom_vjp` functions and `fixed_point` are staged: with a derivative that is given, not derived."""
+"""How `custom_vjp`, `custom_jvp` and `fixed_point` are staged: with a derivative that is given, not derived."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
@@ -15,31 +18,23 @@ from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Intrinsic
 from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.values.arrays import Array
 
 
-class CustomVjp(Intrinsic):
-    """A function with a derivative of its own. Called from Python, it is just the function."""
+class Wrapper(Intrinsic):
+    """Called from Python, it is just its function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        if not (callable(function) or isinstance(function, Intrinsic)):
+            raise TypeError(f"expected a function, not {type(function).__name__} {function!r}")
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self._rule: dict[str, Any] = {}
-
-    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
-        self._rule.update(forward=forward, backward=backward)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
-        if not autodiff.is_pending():
-            return cx.call(self.function, *args, **kwargs)
-        signature = inspect.signature(self.function)
-        bound = cx.evaluated(signature.bind, *args, **kwargs)
-        for name in signature.parameters.keys() - bound.arguments.keys():
-            if (default := signature.parameters[name].default) is not inspect.Parameter.empty:
-                bound.arguments[name] = cx.held(default)
-        return _stage_rule(cx, cx.held(self._rule).value, bound.args, bound.kwargs)
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
         """By name, if it has taken its function's place in a module."""
@@ -47,26 +42,86 @@ class CustomVjp(Intrinsic):
         return name if getattr(sys.modules.get(self.__module__), name, None) is self else super().__reduce__()
 
 
-class StagedCustomVjp(Intrinsic):
-    """The same for a function that is defined within compiled code."""
+class Custom(Wrapper):
+    """A function with a derivative of its own."""
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
         self._rule: dict[str, Any] = {}
-        self.defvjp = Model(lambda cx, forward, backward: self._rule.update(forward=forward, backward=backward))
 
     def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
         if not autodiff.is_pending():
             return cx.call(self.function, *args, **kwargs)
-        return _stage_rule(cx, self._rule, args, kwargs)
+        try:
+            signature = inspect.signature(self.function)
+        except ValueError:
+            return _stage_rule(cx, type(self), cx.held(self._rule).value, args, kwargs)
+        bound = cx.evaluated(signature.bind, *args, **kwargs)
+        for name in () if isinstance(self.function, np.ufunc) else signature.parameters.keys() - bound.arguments.keys():
+            if (default := signature.parameters[name].default) is not inspect.Parameter.empty:
+                bound.arguments[name] = cx.held(default)
+        return _stage_rule(cx, type(self), cx.held(self._rule).value, bound.args, bound.kwargs)
 
 
-def _stage_rule(cx: Context, rule: Mapping[str, Any], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+class CustomVjp(Custom):
+    def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
+        self._rule.update(forward=forward, backward=backward)
+
+
+class CustomJvp(Custom):
+    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """It gives the rule back, so that it can be a decorator."""
+        self._rule.update(rule=rule)
+        return rule
+
+
+class StagedCustom(Intrinsic):
+    """The same for a function that is given its rule within compiled code."""
+
+    def __init__(self, kind: Any, function: Any) -> None:
+        self.kind, self.function = kind, function
+        self._rule: dict[str, Any] = {}
+        setter = "defvjp" if kind is CustomVjp else "defjvp"
+        setattr(self, setter, Model(lambda cx, *args, **kwargs: getattr(kind, setter)(self, *args, **kwargs)))
+
+    def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+        if not autodiff.is_pending():
+            return cx.call(self.function, *args, **kwargs)
+        return _stage_rule(cx, self.kind, self._rule, args, kwargs)
+
+
+def _stage_rule(
+    cx: Context, kind: type, rule: Mapping[str, Any], args: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> Any:
+    name, setter = ("custom_vjp", "defvjp(forward, backward)") if kind is CustomVjp else ("custom_jvp", "defjvp(rule)")
     if not rule:
-        cx.refuse("This custom_vjp function has no rule.", "Give it one with `.defvjp(forward, backward)`.")
+        cx.refuse(f"This {name} function has no rule.", f"Give it one with `.{setter}`.")
     if keywords:
-        cx.refuse("The rule of a custom_vjp function has no place for these keywords.", "Pass them by position.")
-    return _with_pullback(cx, rule["forward"], rule["backward"], args)
+        cx.refuse(f"The rule of a {name} function has no place for these keywords.", "Pass them by position.")
+    if kind is CustomVjp:
+        return _with_pullback(cx, rule["forward"], rule["backward"], args)
+    return _with_pushforward(cx, rule["rule"], args)
+
+
+def _with_pushforward(cx: Context, rule: Any, args: tuple[Any, ...]) -> Any:
+    """The value that `rule` gives, with its tangent as the derivative."""
+
+    def run(cx: Context, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+        before = trees.leaves(cx, primals)
+        pair = cx.usable(cx.call(rule, primals, trees.derivative_like(cx, primals, inexact_leaves(cx, tangents))))
+        if not (isinstance(pair, tuple) and len(pair) == 2):
+            cx.throw(TypeError, ("the rule of a custom_jvp has to return a pair: (value, tangent)",))
+        if trees.leaves(cx, primals) != before:
+            cx.refuse("The rule of a custom_jvp changes an argument, which it cannot tell.", "Change a copy.")
+        changes = trees.matching(cx, pair[0], pair[1], "tangent from the rule of a custom_jvp")
+        return tuple(map(Array.new, changes)), pair[0]
+
+    with autodiff.pending(-1):
+        traced = trace_call(cx, Model(run), (args, args), {}, (0, 1), lambda pair: (pair, pair[1]))
+        count = traced.count // 2
+        results = autodiff.with_pushforward(traced.region, traced.inputs[: len(traced.inputs) // 2], count)
+    value = cx.unflatten(traced.structure, list(results[count:]))
+    return with_inexact_leaves(cx, value, results[:count])
 
 
 def _with_pullback(cx: Context, forward: Any, backward: Any, args: tuple[Any, ...]) -> Any:

@@ -4,14 +4,29 @@ from loopgrad.api.bridges import to_jax, to_torch
 from loopgrad.api.checking import check_grad
 from loopgrad.api.compiled import jit
 from loopgrad.api.programs import trace
-from loopgrad.api.transforms import custom_vjp, fixed_point, grad, hessian, jacobian, jvp, value_and_grad, vjp, vmap
+from loopgrad.api.substitution import substitute
+from loopgrad.api.transforms import (
+    custom_jvp,
+    custom_vjp,
+    external,
+    fixed_point,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 from loopgrad.staging.markers import cond, device, loop_options, stop_gradient, while_loop, xla_scope
 
 __all__ = [
     "check_grad",
     "cond",
+    "custom_jvp",
     "custom_vjp",
     "device",
+    "external",
     "fixed_point",
     "grad",
     "hessian",
@@ -20,6 +35,7 @@ __all__ = [
     "jvp",
     "loop_options",
     "stop_gradient",
+    "substitute",
     "to_jax",
     "to_torch",
     "trace",

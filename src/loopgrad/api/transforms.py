@@ -12,9 +12,11 @@ from typing import Any
 from loopgrad import autodiff, ops
 from loopgrad.api import differentiation, given
 from loopgrad.api.compiled import Compiled, jit
+from loopgrad.api.external import External
 from loopgrad.api.mapping import Vmap
 from loopgrad.staging import Context, Intrinsic
 from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.protocol.models import Model, model
 from loopgrad.staging.values.objects import Partial
 
@@ -198,6 +200,26 @@ def custom_vjp(f: Function) -> given.CustomVjp:
     return given.CustomVjp(f)
 
 
+def custom_jvp(f: Function) -> given.CustomJvp:
+    """`f` with a derivative of your own, which `.defjvp(rule)` gives.
+
+    `rule(primals, tangents)` returns the value and its tangent, which has to be linear in `tangents`. It serves reverse
+    mode and higher derivatives too.
+    """
+    return given.CustomJvp(f)
+
+
+def external(f: Function, like: Function | None = None, *, finite_differences: bool = False) -> External:
+    """`f`, which compiled code has CPython run, on copies of the arguments.
+
+    `like(*args)` is compiled, and gives something with the shape and dtype of the result. Without it the result is a
+    float. It has a derivative by `finite_differences`, or once it is wrapped in `custom_jvp` or `custom_vjp`.
+    """
+    if like is not None and not callable(like):
+        raise TypeError(f"`like` has to be a function of the arguments, such as `lambda x: x`, not {like!r}")
+    return External(f, like, finite_differences)
+
+
 def _settings(cx: Context, make: Function, *args: Any, **kwargs: Any) -> Any:
     unknown = "The settings of a transform have to be known when it is compiled."
     operations.known(cx, (*args, *kwargs.values()), unknown, "Use constants and tuples.")
@@ -226,7 +248,16 @@ def _stage_jit(cx: Context, /, f: Any = None, **settings: Any) -> Any:
     return Model(_stage_jit) if f is None else f
 
 
+@model(external, settles=False)
+def _stage_external(cx: Context, f: Any, like: Any = None, *, finite_differences: Any = False) -> External:
+    real = kind_of(f).real_function(f)
+    if real is None:
+        cx.refuse("CPython cannot run a function that was made in compiled code.", "Define it outside.")
+    return External(real, like, _settings(cx, bool, finite_differences))
+
+
 model(jvp, settles=False)(differentiation.Jvp().stage)
-model(custom_vjp, settles=False)(lambda cx, f: given.StagedCustomVjp(f))
+model(custom_vjp, settles=False)(lambda cx, f: given.StagedCustom(given.CustomVjp, f))
+model(custom_jvp, settles=False)(lambda cx, f: given.StagedCustom(given.CustomJvp, f))
 for _make in (grad, value_and_grad, jacobian, hessian, vmap):
     model(_make, settles=False)(functools.partial(_stage_making, _make))

@@ -8,6 +8,7 @@ from loopgrad.autodiff.activity import seen_only_by_conditions
 from loopgrad.autodiff.batching import jacobian, stacked
 from loopgrad.autodiff.custom.implicit import Convergence, fixed_point
 from loopgrad.autodiff.custom.pullbacks import with_pullback
+from loopgrad.autodiff.custom.pushforwards import with_pushforward
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import gradient, vjp
 from loopgrad.autodiff.rules import is_pending, pending
@@ -24,4 +25,5 @@ __all__ = [
     "stacked",
     "vjp",
     "with_pullback",
+    "with_pushforward",
 ]

@@ -8,6 +8,7 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.autodiff.closures import quiet
+from loopgrad.autodiff.journals import journalled
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import vjp
 from loopgrad.ir import Dim, Region, Type, Value
@@ -33,6 +34,7 @@ def jacobian(region: Region, args: Sequence[Value]) -> Blocks:
     inputs, outputs = _static_count(args), _static_count(region.results)
     if outputs is not None and (inputs is None or inputs > outputs):
         return _by_rows(region, args)
+    region = journalled(region)
     results = ir.Copier().inline(region, args)
     silent = quiet(region)
     if inputs is not None:

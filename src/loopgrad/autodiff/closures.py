@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from loopgrad import ir, ops
+from loopgrad import ir, ops, passes
+from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Op, Region, Value
 from loopgrad.passes.calls import without_calls
 
@@ -13,8 +14,11 @@ class _Quiet(ir.Copier):
 
 
 def quiet(region: Region) -> Region:
-    """A copy, within the open region, that prints nothing."""
-    return _Quiet().region(without_calls(region))
+    """A copy, within the open region, that prints nothing, and calls Python only for results that it needs."""
+    flat = without_calls(region)
+    if any(op.primitive is ops.host_effect for op in flat.walk()):
+        return passes.LiveCopier(Liveness(flat, effects=False)).region(flat)
+    return _Quiet().region(flat)
 
 
 def closed(region: Region) -> tuple[Region, tuple[Value, ...]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from loopgrad import ir, ops, passes
+from loopgrad.autodiff.journals import journalled
 from loopgrad.autodiff.linearize import linearize
 from loopgrad.autodiff.strategies import checkpoints, trips
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
@@ -19,6 +20,8 @@ from loopgrad.ops.derivatives import is_inexact
 from loopgrad.ops.given import apply_rule
 from loopgrad.passes.calls import without_calls
 
+# A failed run must have had no effect, and a given rule may hide a NaN.
+_NEED_CARE = (ops.callback, ops.host_effect, apply_rule)
 Pullback = Callable[[Sequence["Value | None"]], tuple[Value, ...]]
 
 
@@ -40,11 +43,11 @@ def vjp(
     """
     wrt = range(len(args)) if wrt is None else wrt
     of = range(len(region.results)) if of is None else of
+    region = region if memory_limit is None else journalled(region)
     prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(region)
     linearization = linearize(prepared, wrt, of)
     root = linearization.region
-    # A failed run must not have printed, and a given rule may hide a NaN.
-    is_plain = on_nan is not None and not any(op.primitive in (ops.callback, apply_rule) for op in root.walk())
+    is_plain = on_nan is not None and not any(op.primitive in _NEED_CARE for op in root.walk())
     products = Plain() if is_plain else Careful()
     if memory_limit is not None:
         choose = checkpoints.chooser(linearization, memory_limit)

@@ -82,7 +82,7 @@ from loopgrad.ops.elementwise import (
     xor,
 )
 from loopgrad.ops.factorisations import cholesky, eigh, qr, svd
-from loopgrad.ops.host import call_host, host_call
+from loopgrad.ops.host import CALLS_OF_PYTHON, call_host, host_call, host_effect
 from loopgrad.ops.indexing import (
     Index,
     Span,
@@ -112,6 +112,7 @@ from loopgrad.ops.shapes import broadcast, full, iota, reshape, size, transpose,
 from loopgrad.ops.stacks import append, truncate
 
 __all__ = [
+    "CALLS_OF_PYTHON",
     "Accumulator",
     "Differentiable",
     "Elementwise",
@@ -170,6 +171,7 @@ __all__ = [
     "ge",
     "gt",
     "host_call",
+    "host_effect",
     "hypot",
     "imag",
     "index_shape",

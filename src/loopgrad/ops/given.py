@@ -1,4 +1,4 @@
-"""Derivatives that are given instead of derived: `custom_vjp` and `fixed_point`.
+"""Derivatives that are given instead of derived: `custom_vjp`, `custom_jvp`, `external` and `fixed_point`.
 
 `attach` marks values with a `Rule`. The mark stays until `passes.finalize` strips it, so a graph can serve a value and
 any derivative alike, and no backend ever sees it.
@@ -47,8 +47,9 @@ class Attach(Differentiable):
         rule, _, inputs, residuals, hidden = args
         if any(d(value) is not None for value in hidden):
             raise UnsupportedError(
-                f"{ir.current_source()}: a custom_vjp function uses a value that is being differentiated but is not "
-                "among its arguments, so its rule gives no derivative for it.\nPass that value as an argument."
+                f"{ir.current_source()}: a custom_vjp or custom_jvp function uses a value that is being differentiated "
+                "but is not among its arguments, so its rule gives no derivative for it.\n"
+                "Pass that value as an argument."
             )
         return rule, results, residuals, tuple(or_zeros(d(value), value) for value in inputs)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.ir import Type, Value
-from loopgrad.ops.effects import Failure, check
+from loopgrad.ops.effects import Failure, callback, check
 from loopgrad.ops.elementwise import eq
 from loopgrad.ops.shapes import reshape
 
@@ -38,7 +38,18 @@ class HostCall(ir.Primitive):
         return [array[()] for array in conformed(function(values), kinds)]
 
 
-host_call = HostCall("host_call")
+class HostEffect(HostCall):
+    """The same for a function that is not pure: it is called once, in program order.
+
+    Its first value is the number of the run's `Session`, if it has any values.
+    """
+
+    effect = True
+
+
+host_call, host_effect = HostCall("host_call"), HostEffect("host_effect")
+# All the ops that call Python on a path that goes on.
+CALLS_OF_PYTHON = (callback, host_call, host_effect)
 
 
 def conformed(results: Sequence[Any], kinds: Kinds) -> list[np.ndarray]:

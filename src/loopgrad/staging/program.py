@@ -24,6 +24,7 @@ from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.policy import Choice, Granted, Policy, Restage
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Known, Structure
+from loopgrad.staging.protocol.substitutes import HISTORY
 from loopgrad.staging.values import host
 from loopgrad.staging.values.requests import Restored
 
@@ -82,6 +83,7 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     stager.boundary.inputs.argument_lengths.update(length for array in arrays for length in array.shape)
     stager.locate(start)
     _guard_error_state(stager)
+    stager.boundary.guards.require(f"len({stager.boundary.guards.name(HISTORY)}) == {len(HISTORY)}")
     args, kwargs = _arguments(stager, request)
     stager.locate(None)
     stager.paths.run(lambda: stager.call(request.function, *args, **kwargs))

@@ -75,9 +75,9 @@ class _Widener(_Rewriter):
 def refusal(op: Op, target: str) -> UnsupportedError:
     """The error for an op that the target cannot express."""
     where = f"{op.source}, in {op.source.function}: " if op.source else ""
-    if op.primitive is ops.callback:
+    if op.primitive in ops.CALLS_OF_PYTHON:
         return UnsupportedError(
-            f"{where}{target} cannot express print, which calls Python. Remove it before exporting."
+            f"{where}{target} cannot express {op.args[0]}, which calls Python. Remove it before exporting."
         )
     dtypes = [x.dtype for x in (*op.operands, *op.results)]
     dtype = next((each for each in dtypes if each.kind == "c"), dtypes[0] if dtypes else None)

@@ -2,10 +2,14 @@
 
 from loopgrad.library.python import (  # noqa: F401
     builtin_functions,
+    dates,
+    effects,
     introspection,
     library_functions,
+    logs,
     managers,
     marker_functions,
+    progress,
     warning_functions,
     wrappers,
 )

@@ -11,7 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import prelude
-from loopgrad.staging.objects import lists, sequences, stacks, strings
+from loopgrad.staging.objects import lists, sequences, stacks
 from loopgrad.staging.objects.iterators import Combined
 from loopgrad.staging.objects.layouts import List, Numbers
 from loopgrad.staging.objects.ranges import Range
@@ -165,8 +165,8 @@ def _isinstance(cx: Context, value: Any, classes: Any, /) -> Any:
 
 
 @model(type)
-def _type(cx: Context, value: Any, /) -> type:
-    return class_of(value)
+def _type(cx: Context, value: Any, /) -> Any:
+    return kind_of(value).seen_class(cx, value)
 
 
 @model(callable)
@@ -226,7 +226,6 @@ def _text(function: Any, cx: Context, *args: Any) -> Any:
 
 for _function in (str, repr, format):
     model(_function, settles=False)(functools.partial(_text, _function))
-model(print, settles=False)(strings.stage_print)
 
 
 for _function in (any, all, map, filter, next):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopgrad import ir
+from loopgrad.staging.calls_out.performing import notify
 from loopgrad.staging.interpreter.contexts import Manager
 from loopgrad.staging.interpreter.stager import Stager
-from loopgrad.staging.objects import strings
 from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.models import model
@@ -70,7 +70,7 @@ def _filterwarnings(stager: Stager, *args: Any, **kwargs: Any) -> None:
             "Name another category, or test the result with `np.isfinite`.",
         )
     if filters is None:
-        strings.call_back(stager, warnings.filterwarnings, *new)
+        notify(stager, "warnings.filterwarnings", warnings.filterwarnings, *new)
     else:
         stager.split(stager.contents(filters), lambda earlier: stager.store(filters, (*earlier, new)))
 
@@ -86,7 +86,7 @@ def _warn(stager: Stager, message: Any, category: Any = None, stacklevel: Any = 
         if action == "error":
             stager.raise_(Raised(warning.python_type, warning.args, warning.names, warning.keywords, source))
         if action != "ignore":
-            strings.call_back(stager, _give, warning, filters, file, line)
+            notify(stager, "warnings.warn", _give, warning, filters, file, line)
 
     filters = stager.warning_filters
     operations.settle(stager, settled, message, category, filters.value if filters else ())

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import ir
+from loopgrad.ops.sessions import Session
 from loopgrad.staging import origins
 from loopgrad.staging.boundary.changes import Change, PackedItems, RealArrays, set_name
 from loopgrad.staging.boundary.guards import Guards, Place, are_same
@@ -147,6 +148,17 @@ class Boundary:
         self.guards.require(
             f"{place.code} == {own}" if is_text else f"{self.guards.name(are_same)}({place.code}, {own})"
         )
+
+    @functools.cached_property
+    def session(self) -> tuple[ir.Value, str]:
+        """The number of a session that each call opens and holds, and an expression for that session."""
+        code = self.guards.let(f"{self.guards.name(Session)}()")
+        self._position(None, code)
+        return self.inputs.opaque(f"{code}.number", "session"), code
+
+    def handle(self, place: Place) -> ir.Value:
+        """The handle of an object that only calls out use, so that another will do in its place."""
+        return self.inputs.opaque(self.guards.let(f"{self.session[1]}.keep({place.code})"), place.label)
 
     def remember(self, thing: Any, place: Place, staged: Any) -> None:
         self._translated[id(thing)] = thing, place.code, staged

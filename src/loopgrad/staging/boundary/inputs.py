@@ -51,6 +51,10 @@ class Inputs:
         with ir.inside(self.graph.body), ir.placed(ir.Placement()):
             return ir.parameter(dtype, shape, label)
 
+    def opaque(self, code: str, label: str) -> ir.Value:
+        """An int that means something only to Python, and so is of no use to an export."""
+        return ir.constant(0) if self.bake else self._input(code, ir.INDEX, (), label)
+
     def number(self, number: Any, place: Place) -> Any:
         kind, guards = type(number), self.guards
         code, own = guards.let(place.code), guards.name(number)

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from loopgrad.staging import origins
 from loopgrad.staging.interpreter import calls_out, folding, inlining
 from loopgrad.staging.protocol.kinds import Call, kind_of
 from loopgrad.staging.protocol.models import Intrinsic, find_model
 from loopgrad.staging.values.frames import Closure
-from loopgrad.staging.values.requests import NeedsConstant
 
 if TYPE_CHECKING:
     from loopgrad.staging.interpreter.stager import Stager
@@ -30,6 +28,4 @@ def resolve(stager: Stager, call: Call) -> Any:
     # A method, a class, a callable instance or a wrapper comes down to another call.
     if (simpler := kind.forward(stager, call)) is not None:
         return resolve(stager, simpler)
-    if origins.is_pure(function):
-        stager.need(NeedsConstant((call.args, tuple(call.kwargs.values()))))
     return calls_out.call_out(stager, *call)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 from typing import Any
 
@@ -67,7 +68,7 @@ def _raise(stager: Stager, node: ast.Raise) -> None:
             stager.throw(TypeError, ("exceptions must derive from BaseException",))
         source = error.source or ir.current_source()
         because = error.cause if cause is None or isinstance(cause, type) else cause
-        stager.raise_(Raised(error.python_type, error.args, error.names, error.keywords, source, because))
+        stager.raise_(dataclasses.replace(error, source=source, cause=because))
 
     stager.split(error, raise_)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
@@ -195,6 +196,12 @@ class Stager(State):
 
     def expose(self, thing: Any) -> None:
         self.heap.exposed[id(thing)] = thing
+
+    def session(self) -> ir.Value:
+        return self.boundary.session[0]
+
+    def catchable(self) -> Iterable[type[BaseException]]:
+        return itertools.chain(*self.catching)
 
     def variable(self, owner: Any, name: str) -> Box:
         return self.boundary.namespace(owner).variable(name)

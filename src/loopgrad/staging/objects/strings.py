@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from loopgrad import ops
 from loopgrad.staging.objects import sequences
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.constants import RealKind
@@ -136,36 +134,3 @@ class TextKind(RecordKind):
     def iterated(self, cx: Context, value: Text) -> Any:
         cx.need(NeedsConstant(value))
         return super().iterated(cx, value)
-
-
-@dataclass(frozen=True)
-class Callback:
-    """Calls a function, at run time, on a snapshot of its arguments."""
-
-    function: Callable[..., None]
-    structure: Structure
-
-    def __call__(self, leaves: tuple[Any, ...]) -> None:
-        self.function(*self.structure.real(Rebuilding(leaves)))
-
-    def __str__(self) -> str:
-        return self.function.__name__.lstrip("_")
-
-
-def call_back(cx: Context, function: Callable[..., None], *arguments: Any) -> None:
-    snapshot = Snapshot(cx)
-    ops.callback(Callback(function, snapshot.of(arguments)), snapshot.leaves)
-
-
-def _print(stream: str, args: tuple[Any, ...], options: tuple[tuple[str, Any], ...]) -> None:
-    """The stream is looked up now, so that redirection is honoured."""
-    print(*args, **dict(options), file=getattr(sys, stream))
-
-
-def stage_print(cx: Context, /, *args: Any, file: Any = None, **options: Any) -> None:
-    stream = "stdout" if file is None or file is sys.stdout else "stderr" if file is sys.stderr else None
-    if stream is None:
-        cx.refuse(
-            "Compiled code prints only to `sys.stdout` and `sys.stderr`.", "Return the values and write them outside."
-        )
-    call_back(cx, _print, stream, args, tuple(options.items()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, Protocol
 
 from loopgrad import ir
@@ -79,6 +79,12 @@ class Context(Host, Protocol):
 
     def expose(self, thing: Any) -> None:
         """CPython may change this real object while the program runs, so `read` can no longer look into it."""
+
+    def session(self) -> ir.Value:
+        """The number of the `Session` in which a run keeps what its calls out make."""
+
+    def catchable(self) -> Iterable[type[BaseException]]:
+        """The classes of exception that the `try` statements around here have handlers for."""
 
     def variable(self, owner: Any, name: str) -> Box:
         """A variable of a module, given its dict, or what a class or a real object keeps. It is written back."""

@@ -60,6 +60,10 @@ class Kind:
     def python_type(self, value: Any) -> type:
         return type(value)
 
+    def seen_class(self, cx: Context, value: Any) -> Any:
+        """`type(value)`, as the program sees it."""
+        return self.python_type(value)
+
     def type_name(self, value: Any) -> str:
         return self.python_type(value).__name__
 
@@ -124,6 +128,10 @@ class Kind:
     def truth(self, cx: Context, value: Any) -> Flag:
         cx.need(NeedsConstant(value))
         cx.refuse(f"The truth of this `{self.type_name(value)}` is not known to compiled code.", "Test it outside.")
+
+    def as_key(self, value: Any) -> Any:
+        """What stands for it as a key of a dict: a tuple of numbers and known objects, if it can be hashed natively."""
+        return value
 
     def splits_key(self, owner: Any) -> bool:
         """Whether `getitem` and `setitem` need the tagged unions in a key to have been split."""

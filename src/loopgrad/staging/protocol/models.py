@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from loopgrad.staging.protocol import substitutes
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.values.objects import Partial
 
@@ -42,6 +43,8 @@ _finders: list[Callable[[Any], Any]] = []
 
 def find_model(function: Any) -> Any:
     """What to call in place of a real function: an `Intrinsic`, or a function to stage from its source. Or None."""
+    if replacing := substitutes.find(function):
+        return Model(replacing)
     if found := _by_identity.get(id(function)):
         return found[1]
     return next((found for find in _finders if (found := find(function)) is not None), None)

@@ -13,7 +13,6 @@ from loopgrad.staging.protocol.kinds import (
     Operator,
     are_complete,
     are_constants,
-    class_of,
     is_known,
     kind_of,
     type_name,
@@ -72,7 +71,8 @@ def special(cx: Context, owner: Any, name: str) -> Any:
 
 def find_attribute(cx: Context, owner: Any, name: str) -> Any:
     """The attribute, which may be `UNBOUND` on some paths or on all."""
-    return class_of(owner) if name == "__class__" else kind_of(owner).attribute(cx, owner, name)
+    kind = kind_of(owner)
+    return kind.seen_class(cx, owner) if name == "__class__" else kind.attribute(cx, owner, name)
 
 
 def attribute(cx: Context, owner: Any, name: str) -> Any:

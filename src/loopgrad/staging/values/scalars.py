@@ -13,7 +13,8 @@ from loopgrad.ir.builder import dtype_bounds
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.host import insist, need_constant, refuse, require, throw
+from loopgrad.staging.values.host import current, insist, need_constant, refuse, require, throw
+from loopgrad.staging.values.objects import Record
 
 COMPLEX = np.dtype(np.complex128)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
@@ -94,6 +95,8 @@ def as_index(x: Any) -> Dim:
     """`operator.index(x)`."""
     if isinstance(x, Array) and x.ndim == 0 and x.dtype.kind in "iu":
         x = Scalar(x.read(), False)
+    if isinstance(x, Record) and is_number(adopted := current().adopt(x)):
+        x = adopted
     complaint = f"'{type_name(x)}' object cannot be interpreted as an integer"
     if isinstance(x, Scalar):
         require(x.dtype.kind != "b" or x.python, TypeError, complaint)

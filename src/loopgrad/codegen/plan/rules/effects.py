@@ -19,7 +19,7 @@ def _check(here: BufferAssignment, op: Op, ok: Value, failure: ops.Failure, deta
     here.add(Check(here.scalar(ok), failing.block))
 
 
-@rule(ops.callback, ops.host_call)
+@rule(*ops.CALLS_OF_PYTHON)
 def _host_call(
     here: BufferAssignment, op: Op, function: Callable[..., object], values: tuple[Value, ...], *kinds: Any
 ) -> None:

@@ -163,7 +163,7 @@ def look_up(cx: Context, holder: Keyed, key: Any, found: Callable[[Entry], Any],
 
         if is_known(key):
             return entry(key) if key in entries else absent()
-        if not (is_number(key) or isinstance(key, tuple)):
+        if not (is_number(key) or isinstance(key, tuple) or keys.is_key(key)):
             _refuse_key(cx, key)
         if len(entries) <= FEW_KEYS:
             return search(list(entries))

@@ -13,7 +13,7 @@ from typing import Any
 from loopgrad import ir, ops
 from loopgrad.arrays import hashing
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import class_of, is_known, type_name
+from loopgrad.staging.protocol.kinds import class_of, is_known, kind_of, type_name
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Scalar
 from loopgrad.staging.values.dims import Flag
@@ -21,15 +21,20 @@ from loopgrad.staging.values.objects import TaggedUnion, is_number
 from loopgrad.staging.values.scalars import as_scalar
 
 
+def _plain(key: Any) -> Any:
+    return kind_of(key).as_key(key)
+
+
 def _is_symbol(key: Any) -> bool:
     """Whether it is known, or one of some known objects, and has nothing to do with numbers."""
     if type(key) is TaggedUnion:
         return all(map(_is_symbol, key.options))
-    return is_known(key) and not isinstance(key, tuple) and not isinstance(key, (int, float)) and not is_number(key)
+    return is_known(key) and not (isinstance(_plain(key), (tuple, int, float)) or is_number(key))
 
 
 def is_key(key: Any) -> bool:
     """Whether a hash table can look for it."""
+    key = _plain(key)
     if isinstance(key, tuple):
         return all(map(is_key, key))
     if type(key) is TaggedUnion:
@@ -69,6 +74,7 @@ def _checksum(symbol: Any) -> int:
 
 
 def hash_of(key: Any, seed: Any = 0) -> ir.Value:
+    key = _plain(key)
     if isinstance(key, tuple):
         return functools.reduce(lambda so_far, part: hash_of(part, so_far), key, ir.as_value(seed) + 1)
     if _is_symbol(key):
@@ -80,6 +86,7 @@ def hash_of(key: Any, seed: Any = 0) -> ir.Value:
 
 
 def are_equal(first: Any, second: Any) -> Flag:
+    first, second = _plain(first), _plain(second)
     if _is_symbol(first) and _is_symbol(second):
         codes: dict[Any, int] = {}
         return dims.flag(ops.eq(*(_coded(each, lambda x: codes.setdefault(x, len(codes))) for each in (first, second))))
@@ -101,6 +108,7 @@ def are_equal(first: Any, second: Any) -> Flag:
 
 def spelling(key: Any) -> Hashable:
     """Keys that have the same are equal."""
+    key = _plain(key)
     if isinstance(key, tuple):
         return tuple(map(spelling, key))
     return (Scalar, key.value) if type(key) is Scalar else key
