@@ -223,13 +223,13 @@ def test_a_traceback_names_the_users_lines(backend):
 
 def test_a_refusal_shows_the_call_chain_the_source_and_a_way_out():
     def distinct(x):
-        return len(set(x))
+        return len(bytearray(x))
 
     with pytest.raises(lg.UnsupportedError) as refusal:
         lg.jit(lambda x: distinct(x))(np.ones(2))
     heading, line, marks, _why, way_out = str(refusal.value).splitlines()
     assert heading.startswith(f"{__file__}:{distinct.__code__.co_firstlineno + 1}, in distinct (called from <lambda>")
-    assert line[marks.index("^") : len(marks)] == "set(x)"
+    assert line[marks.index("^") : len(marks)] == "bytearray(x)"
     assert way_out.endswith(".")
 
 
