@@ -190,3 +190,20 @@ def halving(x):
 def test_a_loop_in_order_has_a_reason(function, reason):
     op = outer_loop(function, np.ones(100))
     assert independence(op) is None and why_in_order(op) == reason
+
+
+@pytest.mark.parametrize(
+    ("margin", "shift", "is_independent"), [(0, 0, True), (1, 1, True), (0, 1, False), (-1, 0, False)]
+)
+def test_rows_of_a_flat_grid_are_apart_while_no_trip_leaves_its_own(margin, shift, is_independent):
+    def graph(flat, m):
+        def row(i, carry):
+            def cell(array, j):
+                return ops.update(array, [i * m + j], ops.read(array, [i * m + j + shift]))
+
+            return True, [repeated(cell, carry[0], m - margin)]
+
+        return ir.loop(row, [flat], count=9).final
+
+    (result,) = ir.trace_graph(graph, [ir.Type(ir.FLOAT, (None,)), ir.Type(ir.INDEX)]).outputs
+    assert (independence(result.op) == (Partition(0),)) == is_independent

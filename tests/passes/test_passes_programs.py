@@ -167,3 +167,20 @@ def test_trips_may_share_what_none_of_them_writes(threads):
     assert [lg.jit(red_black)(u.copy(), source), value] == pytest.approx([red_black(u.copy(), source)] * 2, rel=1e-12)
     ends = [red_black(u + nudge, source) for nudge in (-1e-6, 1e-6)]
     assert slopes.sum() == pytest.approx((ends[1] - ends[0]) / 2e-6, rel=1e-5)
+
+
+def settle_in_place(grid, columns):
+    for i in range(len(grid) // columns):
+        for j in range(columns):
+            while grid[i * columns + j] < 5.0:
+                grid[i * columns + j] *= 1.1 + 0.01 * math.sin(grid[i * columns + j])
+    return grid.sum()
+
+
+def test_lanes_that_read_what_they_write_are_still_independent(threads):
+    threads(2)
+    grid = np.random.default_rng(0).uniform(1, 2, 2 * 1001)
+    loops = [op for op in passes.scalarize(lg.trace(settle_in_place, grid, 1001)).body.walk() if op.primitive.repeats]
+    (group,) = (op for op in loops if ir.Loop.of(op).options.grouped)
+    assert independence(group)
+    assert lg.jit(settle_in_place)(grid.copy(), 1001) == pytest.approx(settle_in_place(grid, 1001), rel=1e-13)

@@ -167,9 +167,10 @@ def _role(loop: Loop, flow: Flow, position: int, versions: set[Value], steps: se
         return Appended() if steps else None
     if carried.free_axes:
         return None
-    if all(_takes_a_part(op, versions) for op in steps) and flow.is_one_chain(loop.body, versions, carried, following):
+    parts = [op for op in steps if not (loop.options.grouped and op.primitive is ops.gather)]
+    if all(_takes_a_part(op, versions) for op in parts) and flow.is_one_chain(loop.body, versions, carried, following):
         for axis in range(carried.ndim):
-            if subscripts.separates_trips(loop.body, list(steps), axis):
+            if subscripts.separates_trips(loop.body, parts, axis):
                 return Partition(axis)
     return _reduction(carried, versions, steps)
 

@@ -199,6 +199,8 @@ class Facts:
         if primitive is ops.select:
             outcome = self._settle(args[0])
             return all(map(holds_for, args[1:])) if outcome is None else holds_for(args[1 if outcome else 2])
+        if primitive is ops.mul and factor > 0 and self._cannot_overflow(ops.mul_overflows, args):
+            return all(self._prove(exactly(x)) for x in args) and holds_for(0)
         if primitive is ops.mod and self._prove(gap(args[1], 1)):
             return holds_for(0) if factor > 0 else holds_for(args[1], -1)
         if primitive is ops.floordiv and args[1].is_const and (divisor := int(args[1].const)) > 0:
@@ -217,11 +219,14 @@ class Facts:
         primitive, args = value.op.primitive, value.op.args
         if primitive in OVERFLOW_TESTS:
             total = exactly(args[0]).plus(exactly(args[1]), 1 if primitive is ops.add else -1)
-            tested = ir.builder.recorded((OVERFLOW_TESTS[primitive], args))
-            if value.bounds or (tested is not None and self._truth(tested) is False):
+            if value.bounds or self._cannot_overflow(OVERFLOW_TESTS[primitive], args):
                 return total
         form = affine(value)
         return form if form.terms != ((value, 1),) and self._fits(form) else None
+
+    def _cannot_overflow(self, test: ir.Primitive, args: tuple[Value, ...]) -> bool:
+        tested = ir.builder.recorded((test, args))
+        return tested is not None and self._truth(tested) is False
 
     def _fits(self, form: Affine) -> bool:
         least, greatest = dtype_bounds(ir.INDEX)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from loopgrad import ir
-from loopgrad.ir import Dim, Op, Region, Value
+from loopgrad import ir, ops
+from loopgrad.ir import Dim, Loop, Op, Region, Value
 from loopgrad.ops.indexing import Span
 from loopgrad.ops.integers import Affine, affine
 
@@ -57,7 +57,47 @@ def separates_trips(body: Region, accesses: Sequence[Op], axis: int) -> bool:
     index = body.params[0]
     extents = {op: _extent(op.args[1][axis], index, body) for op in accesses}
     written, touched = {extents[op] for op in accesses if op.primitive.in_place}, set(extents.values())
-    return all(_lags(write, other, index) in (range(0), range(1)) for write in written for other in touched)
+    if all(_lags(write, other, index) in (range(0), range(1)) for write in written for other in touched):
+        return True
+    return _stay_in_one_row(body, [op.args[1][axis] for op in accesses])
+
+
+def _stay_in_one_row(body: Region, entries: Sequence[Dim | Span]) -> bool:
+    """Whether the positions are `i * m + j`, for an `m` known only at run time, and no two `j` are `m` apart."""
+    counts = {loop.index: loop.count for loop in (Loop.of(op) for op in body.walk() if op.primitive is ir.loop_op)}
+    rows, spans = set(), []
+    for entry in entries:
+        if isinstance(entry, Span):
+            return False
+        form = affine(entry)
+        inner = [term for term in form.terms if term[0] in counts]
+        count = counts[inner[0][0]] if inner else 1
+        if count is None or [factor for _, factor in inner] not in ([], [1]):
+            return False
+        rows.add(tuple(term for term in form.terms if term not in inner))
+        spans.append((form.offset, count))
+    moving = [term for row in rows for term in row if body.encloses(term[0])]
+    if len(rows) != 1 or len(moving) != 1 or (length := _row_length(moving[0][0], body)) is None:
+        return False
+    first = min(offset for offset, _ in spans)
+    return all(_is_at_most(count, affine(length).plus(Affine((), first - offset))) for offset, count in spans)
+
+
+def _row_length(start: Value, body: Region) -> Value | None:
+    """The `m` of a value that is `i * m`, where `i` differs in every trip."""
+    factors = start.made_by(ops.mul) or ()
+    for row, length in (factors, factors[::-1]) if factors else ():
+        moving = [value for value, _ in affine(row).terms if body.encloses(value)]
+        if moving == body.params[:1] and not body.encloses(length):
+            return length
+    return None
+
+
+def _is_at_most(count: Dim, room: Affine) -> bool:
+    """A count may have been raised to zero, which gives no more trips."""
+    raised = count.made_by(ops.maximum) if isinstance(count, Value) else None
+    count = raised[0] if raised and ir.bounds(raised[1]) == (0, 0) else count
+    return room.plus(affine(count), -1).bounds[0] >= 0
 
 
 def distances(body: Region, accesses: Sequence[Op]) -> set[Distance]:

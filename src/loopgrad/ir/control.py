@@ -28,6 +28,8 @@ class LoopOptions:
     # A gradient's forward loop has a `tag`, and the loop that runs it backwards names that in `reverses`.
     tag: int | None = None
     reverses: int | None = None
+    # Each trip is a group of independent trips in SIMD lanes, which gather from a carry only what is their own.
+    grouped: bool = False
 
 
 class Cond(Primitive):

@@ -20,6 +20,10 @@ from loopgrad.passes.splitting import Splitter
 SUM_SCALE = 2.0**-48
 
 
+def _is_reverse(op: Op) -> bool:
+    return op.primitive is ir.loop_op and Loop.of(op).options.reverses is not None
+
+
 class SumGuard(Splitter):
     """Copies `region` once. There is nothing to do unless `totals` holds a carry."""
 
@@ -33,7 +37,7 @@ class SumGuard(Splitter):
         """The outermost loop in which a carry is a sum guards it. Derivative code may be reordered freely."""
         for op in filter(self.live.ops.__contains__, region.ops):
             if op.primitive is ir.loop_op:
-                if Loop.of(op).options.reverses is not None:
+                if any(map(_is_reverse, (op, *op.regions[0].walk()))):
                     continue
                 self._choose_carries(op)
             for inner in op.regions:

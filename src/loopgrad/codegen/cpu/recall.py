@@ -22,6 +22,10 @@ class Built(NamedTuple):
     brief: bool
 
 
+def _kinds(noted: list[tuple[str, int]]) -> list[tuple[np.dtype, int]]:
+    return [(np.dtype(name), ndim) for name, ndim in noted]
+
+
 class Entry:
     def __init__(self, graph: ir.Graph, donated: Collection[int], target: Target) -> None:
         self.fingerprint, self.target = Fingerprint(graph), target
@@ -35,8 +39,7 @@ class Entry:
         linalg.define_all(code.imports)
         objects, arrays = self.fingerprint.objects, self.fingerprint.arrays
         sites = [
-            Site(objects[place], *([(np.dtype(name), ndim) for name, ndim in each] for each in kinds), slots)
-            for place, kinds, slots in sites
+            Site(objects[place], _kinds(types), _kinds(results), slots) for place, (types, results), slots in sites
         ]
         return Built(code, sites, [arrays[place] for place in bound], brief)
 

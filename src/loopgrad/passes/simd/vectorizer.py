@@ -65,7 +65,8 @@ class Vectorizer(LiveCopier):
             first = number * self.width
             return True, self._group(op, first, ops.minimum(count - first, self.width), carry)
 
-        _, final = ir.loop(group, self.values(old.init), count=(count - 1) // self.width + 1, varying=old.varying)
+        groups, options = (count - 1) // self.width + 1, ir.LoopOptions(grouped=True)
+        _, final = ir.loop(group, self.values(old.init), count=groups, varying=old.varying, options=options)
         return (count, *final)
 
     def _group(self, op: Op, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
