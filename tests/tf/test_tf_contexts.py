@@ -49,7 +49,16 @@ def test_a_stored_gradient_finds_its_forward_loop():
 
 
 @pytest.mark.parametrize(
-    "name", ["while_in_cond", "stripped_nest", "while_options", "lstm_checkpoint", "bigru_checkpoint", "tf2_autograph"]
+    "name",
+    [
+        "stripped_nest",
+        "while_options",
+        "xla_loop",
+        "greedy_decoder",
+        "bigru_checkpoint",
+        "tf2_autograph",
+        "switch_case_v2",
+    ],
 )
 def test_an_added_gradient_is_tensorflows_also_after_saving(name, tmp_path):
     case = CASES[name]
@@ -57,9 +66,8 @@ def test_an_added_gradient_is_tensorflows_also_after_saving(name, tmp_path):
     slopes = dataflow.gradients(model.graph.tensor(call["of"]), [model.graph.tensor(each) for each in call["wrt"]])
     names = [slope.name for slope in slopes]
     case.assert_answers(model.run(names, feeds, "reference"), call["expected"])
-    if "checkpoint" not in name:
-        model.save(tmp_path / "copy")
-        case.assert_answers(tf.load(tmp_path / "copy").run(names, feeds, "reference"), call["expected"])
+    model.save(tmp_path / "copy")
+    case.assert_answers(tf.load(tmp_path / "copy").run(names, feeds, "reference"), call["expected"])
 
 
 @pytest.mark.parametrize("file", ["copy.meta", "copy.pb", "copy"])

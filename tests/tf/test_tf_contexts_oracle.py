@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from corpora import CORPUS
 from nested_control_flow import FEEDS, assert_answers, built, in_tensorflow
+from tf_cases import CASES
 
 from loopgrad import dataflow, tf
 
@@ -46,6 +47,17 @@ def loaded(v1, seed, form, folder):
 def test_tensorflow_differentiates_recovered_loops(v1, seed, form, tmp_path):
     loaded(v1, seed, form, tmp_path).save(tmp_path / "copy.meta")
     assert_tensorflow_answers(v1, tmp_path / "copy.meta", seed)
+
+
+@pytest.mark.parametrize("name", ["lstm_frozen", "tf2_frozen_lowered"])
+def test_tensorflow_differentiates_a_frozen_model(v1, name, tmp_path):
+    case = CASES[name]
+    case.load().save(tmp_path / "copy.meta")
+    call = case.facts["gradients"][0]
+    with v1.Graph().as_default() as graph, v1.Session() as session:
+        v1.train.import_meta_graph(str(tmp_path / "copy.meta"))
+        [slope] = v1.gradients(*map(graph.get_tensor_by_name, [call["of"], *call["wrt"]]))
+        case.assert_answers(session.run([slope], case.arrays(call["feeds"])), call["expected"])
 
 
 def test_tensorflow_differentiates_a_part(v1, tmp_path):

@@ -42,7 +42,7 @@ def gradients(of: Tensor | Sequence[Tensor], wrt: Tensor | Sequence[Tensor]) -> 
     for tensor in (*results, *sources):
         if not isinstance(tensor, Tensor) or tensor.graph is not results[0].graph:
             raise DataflowError(f"{tensor!r} is not a tensor of this graph; Graph.tensor finds one by its name")
-        if tensor.dtype is not None and tensor.dtype.kind not in "fc":
+        if not tensor.graph.may_have_gradient(tensor):
             raise DataflowError(f"{tensor.name!r} does not hold floating-point numbers, so it has no gradient")
     graph = results[0].graph
     root = gating(graph.context)
@@ -102,7 +102,7 @@ class _Reversal:
 
     def _differentiable_inputs(self, tensor: Tensor) -> Sequence[Tensor]:
         node, loop = tensor.node, gating(tensor.node.context)
-        if node.op in _CONSTANT or (tensor.dtype is not None and tensor.dtype.kind not in "fc"):
+        if node.op in _CONSTANT or not self.graph.may_have_gradient(tensor):
             return ()
         if node.kind == "Merge" and (tensor.index or (node.is_loop_merge and loop is self.root)):
             return ()
@@ -123,7 +123,8 @@ class _Reversal:
             return isinstance(context, WhileContext) and any(node in each.exits for each in self.variables[context])
         if node.kind == "Switch" and not node.is_loop_switch:
             return isinstance(context, CondContext) and context.branch == tensor.index
-        return not node.op.startswith(_CONTAINERS)
+        sources = [tensor.node for tensor in node.inputs] if node.op.endswith("While") else []
+        return not any(each.op.startswith(_CONTAINERS) for each in (node, *sources))
 
     # Contexts.
 

@@ -150,6 +150,10 @@ class Graph:
             raise DataflowError(f"{name!r} is not a tensor's name, which is a node's name, a colon and a small number")
         return self.node(node).output(int(index or 0))
 
+    def may_have_gradient(self, tensor: Tensor) -> bool:
+        """Whether it holds floating-point numbers, as far as is known."""
+        return tensor.dtype is None or tensor.dtype.kind in "fc"
+
     def unique_name(self, wanted: str) -> str:
         """Reserve a name that no node or context has, by adding _1, _2 and so on."""
         name = wanted
@@ -291,7 +295,8 @@ def reachable(starts: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> li
 def home(source: Tensor | Node) -> ControlFlowContext | None:
     """The context in which a node's outputs appear. An Exit belongs to its loop, but its output is outside."""
     node = source.node if isinstance(source, Tensor) else source
-    return node.context.outer_context if node.context and node.kind == "Exit" else node.context
+    loop = node.context.while_context() if node.context and node.kind == "Exit" else None
+    return loop.outer_context if loop else node.context
 
 
 def origin(tensor: Tensor) -> Tensor:

@@ -74,11 +74,21 @@ def variables(graph: Graph) -> dict[WhileContext, list[Variable]]:
 
 
 def complete(graph: Graph) -> None:
-    """Give each variable of a recovered loop an Exit, and each recovered branch Switches of its own."""
+    """Give the recovered loops and branches the form that a gradient expects, TensorFlow's too. No value changes."""
+    _add_exits(graph)
+    _separate_switches(graph)
+    _order_merges(graph)
+
+
+def _add_exits(graph: Graph) -> None:
     for loop, each in variables(graph).items():
         for merge, switch, exits in each if _is_recovered(loop) else ():
             if not exits:
                 loop.add_exit(switch or loop.add_switch(merge))
+
+
+def _separate_switches(graph: Graph) -> None:
+    """Each Switch is to serve one branch."""
     conds = (each for each in graph.all_contexts() if isinstance(each, CondContext))
     branches = {(each.pred, each.branch): each for each in conds if _is_recovered(each)}
     for user in list(graph.nodes.values()):
@@ -88,6 +98,17 @@ def complete(graph: Graph) -> None:
                 continue
             if other := branches.get((owner.pred, tensor.index)):
                 user.inputs[position] = other.add_value(tensor.node.inputs[0])
+
+
+def _order_merges(graph: Graph) -> None:
+    """The false branch is to come first, where a lowered `If` has the true one. There nothing reads which came."""
+    read = {tensor for node in graph.nodes.values() for tensor in node.inputs}
+    lowered = {node.inputs[0] for node in graph.nodes.values() if node.kind == "Switch" and _is_pivot(node)}
+    for node in graph.nodes.values():
+        if node.kind == "Merge" and len(node.inputs) == 2 and read.isdisjoint(node.outputs[1:]):
+            first = gating(home(node.inputs[0]))
+            if isinstance(first, CondContext) and first.branch and _is_recovered(first) and first.pred in lowered:
+                node.inputs.reverse()
 
 
 def _is_recovered(context: ControlFlowContext) -> bool:
@@ -127,6 +148,7 @@ class _Recovery:
         for pred in dict.fromkeys(node.inputs[1] for node in nodes if node.kind == "Switch" and not _is_pivot(node)):
             if pred.node.kind == "Identity":
                 self.copies[pred.node.inputs[0]].append(pred)
+        self.pivots = {self._pred(node): node for node in nodes if node.kind == "Switch" and _is_pivot(node)}
         self.used = {tensor for node in nodes for tensor in node.inputs}
         self._outside = functools.cache(self._find_outside)
         self.depth = functools.cache(lambda place: sum(1 for _ in _around(place)))
@@ -199,7 +221,7 @@ class _Recovery:
         pred, outer = self._pred(switch), self._outside(switch)
         if (pred, way, outer) not in self.branches:
             self.graph.context = outer
-            name = f"{_scope(pred.node if pred.node.kind == 'Identity' else switch) or 'cond'}/cond_text"
+            name = f"{_scope(self.pivots.get(pred, switch)) or 'cond'}/cond_text"
             branch = self.branches[pred, way, outer] = CondContext(pred, switch.output(way), min(way, 1), name)
             branch.provenance = "recovered"
         return self.branches[pred, way, outer]

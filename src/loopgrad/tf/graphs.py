@@ -14,8 +14,10 @@ from google.protobuf.message import DecodeError
 from loopgrad import protos
 from loopgrad.dataflow import CondContext, DataflowError, Graph, Node, Tensor, WhileContext, XLAControlFlowContext
 from loopgrad.dataflow.contexts import ControlFlowContext
+from loopgrad.dataflow.graph import FORWARDING
 from loopgrad.dataflow.recovery import recover
 from loopgrad.tf import functional
+from loopgrad.tf.feeds import declared_type
 from loopgrad.tf.interpreter.registry import first_output, has_outputs, output_names
 from loopgrad.tf.validation import FUNCTION_ATTRIBUTES, check_graph, check_outputs
 
@@ -89,6 +91,13 @@ class StoredGraph(Graph):
     def __init__(self, meta: protos.Message, name: str) -> None:
         super().__init__(name)
         self.meta, self.library = meta, Library(meta.graph_def.library)
+
+    def may_have_gradient(self, tensor: Tensor) -> bool:
+        """An op's integer `T` may be that of its input alone, as in CropAndResize."""
+        stated, node = declared_type(tensor).dtype, tensor.node
+        if stated is None or (stated.kind in "iu" and node.inputs and node.kind not in FORWARDING):
+            return super().may_have_gradient(tensor)
+        return stated.kind in "fc"
 
     def add_node(self, *args: Any, **named: Any) -> Node:
         node = super().add_node(*args, **named)
