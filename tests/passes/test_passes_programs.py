@@ -172,8 +172,10 @@ def test_trips_may_share_what_none_of_them_writes(threads):
 def settle_in_place(grid, columns):
     for i in range(len(grid) // columns):
         for j in range(columns):
-            while grid[i * columns + j] < 5.0:
-                grid[i * columns + j] *= 1.1 + 0.01 * math.sin(grid[i * columns + j])
+            level = grid[i * columns + j]
+            while level < 5.0:
+                level *= 1.1 + 0.01 * math.sin(level)
+            grid[i * columns + j] = level
     return grid.sum()
 
 
