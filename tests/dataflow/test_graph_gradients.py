@@ -11,12 +11,14 @@ from loopgrad import backends, dataflow
 from loopgrad.dataflow import DataflowError, Graph, WhileContext
 
 
-def powers(body=lambda graph, x, w: graph.apply(operator.mul, x, w), **settings):
+def powers(**settings):
     """Multiplies `x` by `w` until it reaches 100."""
     graph = Graph()
     x, w = graph.inputs = [graph.placeholder(name, np.float64, ()) for name in "xw"]
     loop = WhileContext(graph, "powers", **settings)
-    graph.outputs = loop.build(lambda x: graph.apply(lambda x: x < 100, x), lambda x: [body(graph, x, w)], [x])
+    graph.outputs = loop.build(
+        lambda x: graph.apply(lambda x: x < 100, x), lambda x: [graph.apply(operator.mul, x, w)], [x]
+    )
     return graph, loop
 
 
@@ -60,24 +62,6 @@ def test_the_state_keeps_stacks_in_order_when_trips_overtake_each_other(threads)
     _, y = WhileContext(graph).build(lambda i, _: graph.apply(lambda i: i < 6, i), body, start)
     a = np.arange(1.0, 7.0)
     assert run(graph, dataflow.gradients(y, x), 0.3) == pytest.approx([np.sum(a * np.cos(a * 0.3) / 2 ** (6 - a))])
-
-
-def test_colocation_keeps_a_loops_large_values_on_their_device():
-    """Each gradient op, and each stack, lies with its forward op, so the backward loop sends no more than it must."""
-
-    def body(graph, x, w):
-        with graph.on_device("worker:1"):
-            wide = graph.apply(lambda x, w: np.full(1000, x * w), x, w, name="wide")
-            return graph.apply(lambda wide: np.mean(wide * wide) ** 0.5, wide)
-
-    graph, _ = powers(body)
-    slopes = dataflow.gradients(graph.outputs, graph.inputs)
-    np.testing.assert_allclose(run(graph, slopes, 1.0, 3.0), [3**5, 5 * 3**4])
-    readers = [node for node in graph.nodes.values() if graph.tensor("wide") in node.inputs]
-    assert {node.op for node in readers} == {"Apply", "StackPushV2"}
-    for node in graph.nodes.values():
-        if node in readers or node.op == "Pullback":
-            assert node.device == "worker:1", node
 
 
 def test_a_gradient_has_a_gradient():

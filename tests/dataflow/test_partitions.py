@@ -4,6 +4,7 @@ import pickle
 import random
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
+import numpy as np
 import pytest
 from corpora import assert_same, modules
 
@@ -11,6 +12,7 @@ from loopgrad import ir
 from loopgrad.api.programs import stage_call
 from loopgrad.backends import dataflow, reference
 from loopgrad.codegen import cpu
+from loopgrad.dataflow import Graph, WhileContext, gradients
 from loopgrad.dataflow.executor import Run
 from loopgrad.dataflow.partitions import CALLER, partition
 
@@ -29,9 +31,10 @@ class Scattering(ir.Copier):
             return super().emit(op)
 
 
-def run_in_parts(graph, feeds):
+def run_in_parts(graph, feeds, note=lambda message: None):
     def send(device, batch):
-        runs[device].receive(pickle.loads(pickle.dumps(batch)))
+        note(message := pickle.dumps(batch))
+        runs[device].receive(pickle.loads(message))
 
     runs = {device: Run(part.plan(), 1, send) for device, part in partition(graph, "worker:0").items()}
     with ThreadPoolExecutor(len(runs)) as pool:
@@ -59,3 +62,18 @@ def test_a_workload_gives_its_value_however_it_is_cut(name, in_parts):
     call = stage_call(workload.run, workload.inputs("small"))
     outputs = dataflow.compile(Scattering(name).graph(call.graph))(*call.inputs)
     assert_same(call.finish(outputs), workload.run(*workload.inputs("small")), 1e-6)
+
+
+def test_colocation_keeps_a_gradients_large_values_on_their_device():
+    graph, width, sent = Graph(), 10_000, []
+    x, w = graph.inputs = [graph.placeholder(name, np.float64, ()) for name in "xw"]
+
+    def body(y):
+        with graph.on_device("worker:1"):
+            wide = graph.apply(lambda y, w: np.full(width, y * w), y, w)
+            return [graph.apply(lambda wide: np.mean(wide * wide) ** 0.5, wide)]
+
+    [y] = WhileContext(graph).build(lambda y: graph.apply(lambda y: y < 100, y), body, [x])
+    graph.outputs = gradients(y, [x, w])
+    np.testing.assert_allclose(run_in_parts(graph, [1.0, 3.0], sent.append), [3**5, 5 * 3**4])
+    assert 0 < max(map(len, sent)) < width

@@ -85,6 +85,12 @@ def test_what_cannot_be_inlined_is_refused_at_its_line(tmp_path, op, message):
         lg.jit(lambda: serve()["y"])()
 
 
+def test_the_rest_of_a_model_is_refused_with_a_way_out():
+    model = CASES["while_newton"].load()
+    with pytest.raises(lg.UnsupportedError, match="can call a model's signatures, but cannot use its `run`"):
+        lg.jit(lambda a: model.run("root", {"a": a}))(2.0)
+
+
 BIAS = "rnn/lstm_cell/bias"
 
 

@@ -238,7 +238,10 @@ class Graph:
         return self.add_node("Identity", [tensor], name=name, control_inputs=after).output()
 
     def apply(self, function: Callable[..., Any], *inputs: Tensor, name: str | None = None) -> Tensor:
-        """Add a node whose one output is `function(*inputs)`. The function must not change its arguments."""
+        """Add a node whose one output is `function(*inputs)`. The function must not change its arguments.
+
+        A gradient, a model and a file compile it, and then take what it reads from outside for constants.
+        """
         name = name or self.scoped(getattr(function, "__name__", "function").strip("<>"))
         return self.add_node("Apply", inputs, name=name, kernel=function).output()
 

@@ -34,7 +34,12 @@ _WAY_OUT = "Call the signature outside the compiled function and pass the result
 @serves(Model)
 class ModelKind(RealKind):
     def attribute(self, cx: Context, owner: Model, name: str) -> Any:
-        return cx.own(dict(owner.signatures)) if name == "signatures" else super().attribute(cx, owner, name)
+        if name != "signatures":
+            cx.refuse(
+                f"A compiled function can call a model's signatures, but cannot use its `{name}`.",
+                "Use that outside. `model.save(folder, fetches=...)` writes any part of a model with a signature.",
+            )
+        return cx.own(dict(owner.signatures))
 
 
 @serves(Signature)
