@@ -6,7 +6,7 @@ import heapq
 from collections import defaultdict, deque, namedtuple
 
 import numpy as np
-from cpython_oracle import ramp, refused, same, wave
+from cpython_oracle import ramp, same, wave
 
 Event = namedtuple("Event", "time size")
 
@@ -204,13 +204,13 @@ def test_pairs_are_transposed_with_zip(table):
     return np.array(lows), highs
 
 
-@refused("not all of one kind", wave(3))
+@same((wave(3),))
 def test_a_growing_list_of_unlike_items(x):
     items = [1.0]
     while items[-1] < x.max():
         items.append(2 * items[-1])
-    items.append(x)  # refused
-    return len(items)
+    items.append(x)
+    return len(items), items
 
 
 @same((wave(9), 3))

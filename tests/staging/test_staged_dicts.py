@@ -6,7 +6,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 
 import numpy as np
 import pytest
-from cpython_oracle import refused, same, wave
+from cpython_oracle import same, wave
 from scipy.optimize import OptimizeResult
 
 import loopgrad as lg
@@ -148,11 +148,11 @@ def test_subclasses(bins, earlier, options):
     return result, squares, own, (own["depth"], hasattr(result, "jac"), getattr(result, "nfev", -1), type(result))
 
 
-@refused("not all of one kind", BINS)
-def test_unlike_keys_are_refused(bins):
+@same((BINS,))
+def test_unlike_keys(bins):
     table = {"size": 1}
     for k in bins:
-        table[k] = 1  # refused
+        table[k] = 1
     return table
 
 

@@ -17,7 +17,7 @@ from loopgrad.staging.values.heap import OUTSIDE, tick
 def call_on_copies(cx: Context, originals: Any, copies: Any, call: Callable[[], Any]) -> Any:
     """`call()`, in which a change to a copy is refused if CPython would have shown it through another name."""
     heap, since = cx.heap, tick()
-    pairs = dict(zip(stacks.mutable_parts(copies), stacks.mutable_parts(originals), strict=False))
+    pairs = dict(zip(_parts(copies), _parts(originals), strict=False))
     _link(cx, pairs)
     result = call()
     for copy, original in pairs.items():
@@ -38,6 +38,11 @@ def call_on_copies(cx: Context, originals: Any, copies: Any, call: Callable[[], 
             if heap.born(original) == OUTSIDE:
                 heap.written_in_copy[own] = source
     return result
+
+
+def _parts(groups: Any) -> list[Any]:
+    """Each group of arguments has been copied as one, with pools of its own."""
+    return [part for each in groups for part in stacks.mutable_parts(each, {})]
 
 
 def _link(cx: Context, pairs: dict[Any, Any]) -> None:

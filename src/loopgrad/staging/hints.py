@@ -13,6 +13,8 @@ class Hints:
     # What each key, or each axis of it, was when first seen, and those that have been seen to differ since.
     first_seen: dict[Any, Any] = field(default_factory=dict)
     varying: set[Any] = field(default_factory=set)
+    # The layout that has held each field of the caller's linked objects so far.
+    layouts: dict[Any, Any] = field(default_factory=dict)
     # Off where the graph may be run without its guards.
     sizes_are_small: bool = False
 

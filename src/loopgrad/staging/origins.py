@@ -14,11 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.staging.values.heap import UNBOUND
+
 # Our own modules that are staged from their source. Their lines are not the user's, and their globals never change.
 PRELUDES: set[str] = set()
 register_prelude = PRELUDES.add
 # Bits of a class's `__flags__`. One that a `class` statement made can be subclassed and changed.
-IMMUTABLE_TYPE, BASE_TYPE = 1 << 8, 1 << 10
+IMMUTABLE_TYPE, HEAP_TYPE, BASE_TYPE = 1 << 8, 1 << 9, 1 << 10
 
 # Nothing about these can change, so what is done with them can be done while staging.
 IMMUTABLE = (
@@ -106,3 +108,25 @@ def qualified_name(thing: Any) -> str:
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None) or type(thing).__name__
     module = getattr(thing, "__module__", None)
     return f"{module}.{name}" if isinstance(module, str) and module != "builtins" else name
+
+
+def blank_instance(kind: type) -> Any:
+    """An instance with no attributes. No code of the class's runs."""
+    builtin: Any = next(base for base in kind.__mro__ if not base.__flags__ & HEAP_TYPE)
+    return builtin.__new__(kind)
+
+
+def own_attribute(instance: Any, name: str) -> Any:
+    """An attribute that the instance holds itself. No code of the user's runs."""
+    slot = getattr(type(instance), name, None)
+    if type(slot) is not types.MemberDescriptorType:
+        return getattr(instance, "__dict__", {}).get(name, UNBOUND)
+    try:
+        return slot.__get__(instance)
+    except AttributeError:
+        return UNBOUND
+
+
+def slots_of(kind: type) -> list[str]:
+    declared = (pair for base in kind.__mro__ for pair in vars(base).items())
+    return [name for name, each in declared if type(each) is types.MemberDescriptorType and name != "__dict__"]

@@ -15,8 +15,6 @@ from loopgrad.staging.values.requests import Decision, KeptIdentities, Specializ
 SHORT_SEQUENCE, SHORT_COMPREHENSION = 8, 4
 # So is a tuple or list of up to so many strings.
 MOST_NAMES = 64
-# A comprehension up to this long is unrolled if the items of lists have to keep their identities.
-LONGEST_LIST_OF_OBJECTS = 128
 # Beyond so many trips, a run-time form is better than unrolling, if there is one.
 WORTH_UNROLLING = 2000
 # The limit for a whole function.
@@ -133,7 +131,7 @@ class Policy:
             return False
         if count <= short:
             why = "it is short"
-        elif is_comprehension and KeptIdentities() in self.granted and count <= LONGEST_LIST_OF_OBJECTS:
+        elif is_comprehension and KeptIdentities() in self.granted and count <= WORTH_UNROLLING:
             why = "its items have to keep their identities"
         elif loop is not None and loop in self.granted:
             why = _needed_at(self.granted[loop])

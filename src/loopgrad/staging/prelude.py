@@ -16,6 +16,15 @@ def list_of(iterable: Iterable[Any]) -> list[Any]:
     return [item for item in iterable]  # noqa: C416
 
 
+def result_of(factory: Callable[[], Any]) -> Any:
+    """The call is the site of what it makes."""
+    return factory()
+
+
+def copies_of(copy: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    return [None if item is None else copy(item) for item in items]
+
+
 def append_each(target: list[Any], items: list[Any]) -> None:
     for item in items:
         target.append(item)

@@ -16,7 +16,7 @@ from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
 from loopgrad.staging.boundary.changes import ArrayWriter, Change, RealArrays
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.boundary.inputs import is_supported
-from loopgrad.staging.objects.layouts import Arrays, List, Numbers, Stack
+from loopgrad.staging.objects.layouts import Arrays, List, Numbers, Stack, Views
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
@@ -30,7 +30,7 @@ from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import NUMBERS
-from loopgrad.staging.values.requests import Restored
+from loopgrad.staging.values.requests import Restored, Site
 from loopgrad.staging.values.scalars import as_scalar, number
 
 
@@ -124,6 +124,21 @@ class ArrayKind(_Numeric, Passable):
     def identity(self, value: Array) -> Buffer:
         return value.buffer
 
+    def is_same(self, cx: Context, left: Array, right: Any) -> Flag:
+        """Each view is an object of its own, but for those by which a list or a pool gives its items."""
+        if type(right) is not Array or left.buffer is not right.buffer or left.ndim != right.ndim:
+            return False
+        if not (left.view and right.view) or (left.origin and right.origin):
+            return not (left.view or right.view)
+        is_alike = views.skeleton(left.view) is not None and views.skeleton(left.view) == views.skeleton(right.view)
+        places = (views.lengths_in(each.view) for each in (left, right))
+        coincide = dims.all_of(*map(dims.equal, *places)) if is_alike else dims.same_shape(left.shape, right.shape)
+        if is_alike and views.is_item(left.view):
+            return coincide
+        why = "Whether these two views are the same object is not known to compiled code."
+        host.insist(dims.negated(coincide), why, "Compare their positions instead.")
+        return False
+
     def setitem(self, cx: Context, owner: Array, key: Any, value: Any) -> None:
         if value is UNBOUND:
             cx.throw(ValueError, ("cannot delete array elements",))
@@ -164,6 +179,8 @@ class ArrayKind(_Numeric, Passable):
         return Array.new(new) if new.shape else number(new, python=False)
 
     def layout(self, cx: Context, value: Array) -> Any:
+        if value.buffer in cx.heap.pool_of and views.skeleton(value.view):
+            return Views.of(value.buffer, value.view)
         return Arrays(value.dtype, tuple(n if isinstance(n, int) else None for n in value.shape))
 
     def accepts(self, thing: Any) -> bool:
@@ -172,6 +189,7 @@ class ArrayKind(_Numeric, Passable):
     def load(self, boundary: Boundary, thing: np.ndarray, place: Place) -> Array:
         staged = Array(boundary.inputs.buffer(thing, place))
         boundary.adopt(thing, place, staged, staged.buffer)
+        boundary.cx.heap.sites[staged.buffer] = {Site(np.ndarray, place.key): None}
         boundary.write_back(staged.buffer, place, self)
         writer = ArrayWriter(staged.dtype, thing.flags.c_contiguous and thing.dtype.isnative)
         target = boundary.targets[staged.buffer]
@@ -234,6 +252,7 @@ def _array_from(function: Any, cx: Context, *args: Any, **kwargs: Any) -> Any:
 
     if args and _holds_objects(args[0]) and cx.can_read(*args, *kwargs.values()):
         return cx.read(function, *args, **kwargs)
+    args = (kind_of(args[0]).listed(cx, args[0]) or args[0], *args[1:]) if args else ()
     stack = cx.contents(args[0]) if args and type(args[0]) is List else None
     if isinstance(stack, Stack) and not (stack.is_filled or cx.bake):
         layout = stack.layout

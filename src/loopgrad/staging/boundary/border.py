@@ -77,6 +77,11 @@ def _is_table(items: tuple[Any, ...]) -> bool:
     return all(_is_table(item) if type(item) is tuple else type(item) in (float, int, str) for item in items)
 
 
+def loader_of(thing: Any) -> Passable | None:
+    loaders = (each for each in all_kinds() if isinstance(each, Passable) and each.accepts(thing))
+    return max(loaders, key=lambda each: each.priority, default=None)
+
+
 class Boundary:
     def __init__(self, cx: Context, graph: ir.Graph, hints: Hints, policy: Policy) -> None:
         self.cx, self.graph, self.guards = cx, graph, Guards()
@@ -87,6 +92,8 @@ class Boundary:
         self.targets: dict[Location, WriteBackTarget] = {}
         # What each kind keeps from one object that it loads to the next.
         self.notes: defaultdict[Kind, list[Any]] = defaultdict(list)
+        # What adds the guards that can be written only once the whole function has been staged.
+        self.last_steps: list[Callable[[], None]] = []
         self._translated: dict[int, tuple[Any, str, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
         self._places: dict[int, tuple[Any, Place]] = {}
@@ -119,9 +126,7 @@ class Boundary:
                 self.guards.require(f"{place.code} is {code}")
                 self.cx.heap.found_again[id(staged)] = tick()
             return staged
-        loaders = (each for each in all_kinds() if isinstance(each, Passable) and each.accepts(thing))
-        loader = max(loaders, key=lambda each: each.priority, default=None)
-        if loader is None:
+        if (loader := loader_of(thing)) is None:
             return self.known(thing, place)
         if place.code not in self.guards.namespace:
             self.guards.require(f"type({place.code}) is {self.guards.name(kind)}")
@@ -153,7 +158,7 @@ class Boundary:
     def session(self) -> tuple[ir.Value, str]:
         """The number of a session that each call opens and holds, and an expression for that session."""
         code = self.guards.let(f"{self.guards.name(Session)}()")
-        self._position(None, code)
+        self.position_of(None, code)
         return self.inputs.opaque(f"{code}.number", "session"), code
 
     def handle(self, place: Place) -> ir.Value:
@@ -164,7 +169,7 @@ class Boundary:
         self._translated[id(thing)] = thing, place.code, staged
         self._places[id(thing)] = thing, place
 
-    def _position(self, thing: Any, code: str) -> int:
+    def position_of(self, thing: Any, code: str) -> int:
         self.objects.append(thing)
         self.guards.objects.append(code)
         return len(self.objects) - 1
@@ -172,7 +177,7 @@ class Boundary:
     def adopt(self, thing: Any, place: Place, staged: Any, location: Any = None) -> None:
         """Note that a staged object stands for a real one."""
         self.remember(thing, place, staged)
-        self.positions[staged if location is None else location] = self._position(thing, place.code)
+        self.positions[staged if location is None else location] = self.position_of(thing, place.code)
 
     def write_back(
         self, location: Location, place: Place, kind: Passable = NAMED, position: int | None = None, name: Any = None
@@ -185,7 +190,7 @@ class Boundary:
 
     def keep(self, code: str) -> int:
         """The position of something that the guards work out for the writing back."""
-        return self._position(None, self.guards.let(code))
+        return self.position_of(None, self.guards.let(code))
 
     def items(self, items: Any, place: Place) -> tuple[Any, ...]:
         if table := self.table(tuple(items), place):
@@ -244,6 +249,6 @@ class Boundary:
         else:
             variable.value = self.translate(value, place)
         if id(owner) not in self._owners:
-            self._owners[id(owner)] = self._position(owner, self.code_of(owner))
+            self._owners[id(owner)] = self.position_of(owner, self.code_of(owner))
         self.write_back(variable, place, NAMED, self._owners[id(owner)], name)
         return variable

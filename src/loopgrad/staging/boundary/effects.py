@@ -33,6 +33,8 @@ def guard_identities(boundary: Boundary) -> None:
 
     A transform changes copies, which part what the caller's objects share. So those objects count as changed.
     """
+    for step in boundary.last_steps:
+        step()
     heap = boundary.cx.heap
     changed = heap.written_outside | heap.written_in_copy
     _guard_distinct(boundary, changed)

@@ -56,6 +56,10 @@ class Guards:
             self.lines[f"{self._locals[expression]} = {expression}"] = None
         return self._locals.get(expression, expression)
 
+    def assign(self, local: str, expression: str) -> None:
+        """Bind a variable that has been named before its expression could be written."""
+        self.lines[f"{local} = {expression}"] = None
+
     def require(self, *conditions: str) -> None:
         self.lines[f"if not ({' and '.join(conditions)}): return MISS"] = None
 

@@ -46,14 +46,14 @@ class Inputs:
         # For each length that varies and has been met, its value and an expression for it.
         self._lengths: dict[tuple[int, int | None], tuple[ir.Dim | None, str]] = {}
 
-    def _input(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
+    def parameter(self, code: str, dtype: np.dtype, shape: Any, label: str) -> ir.Value:
         self.guards.inputs.append(code)
         with ir.inside(self.graph.body), ir.placed(ir.Placement()):
             return ir.parameter(dtype, shape, label)
 
     def opaque(self, code: str, label: str) -> ir.Value:
         """An int that means something only to Python, and so is of no use to an export."""
-        return ir.constant(0) if self.bake else self._input(code, ir.INDEX, (), label)
+        return ir.constant(0) if self.bake else self.parameter(code, ir.INDEX, (), label)
 
     def number(self, number: Any, place: Place) -> Any:
         kind, guards = type(number), self.guards
@@ -64,7 +64,7 @@ class Inputs:
         if is_constant or fixed in self.policy.granted or (kind is int and abs(number) >= 2**63):
             guards.require(f"({code} is {own} or {guards.name(are_same)}({code}, {own}))")
             return number
-        value = self._input(code, number_dtype(kind), (), place.label)  # type: ignore[arg-type]
+        value = self.parameter(code, number_dtype(kind), (), place.label)  # type: ignore[arg-type]
         guards.require(f"type({code}) is {guards.name(kind)}")
         if (value.dtype.kind in "biu" or place.is_constant) and not self.bake:
             self.policy.offer_input(value, fixed)
@@ -95,7 +95,7 @@ class Inputs:
                 code if order == "C" and dtype == array.dtype else f"ascontiguousarray({code}, {guards.name(dtype)})"
             )
             shape = self._shape(array.shape, place)
-            buffer = Buffer(self._input(usable, dtype, shape, place.label), order, flags.writeable)
+            buffer = Buffer(self.parameter(usable, dtype, shape, place.label), order, flags.writeable)
             self._name_lengths(array.shape, buffer.value, place)
             self.positions[buffer] = len(guards.inputs) - 1
         if not flags.writeable:
@@ -150,7 +150,7 @@ class Inputs:
         for axis, length in enumerate(rows, 1):
             if length is not None:
                 self.guards.require(f"{place.code}.shape[{axis}] == {length}")
-        buffer = Buffer(self._input(place.code, column.dtype, (None, *rows), place.label))
+        buffer = Buffer(self.parameter(place.code, column.dtype, (None, *rows), place.label))
         self.heap.register(buffer, OUTSIDE)
         for axis in buffer.value.free_axes:
             self.policy.offer_input(ir.dim(buffer.value, axis), apart)

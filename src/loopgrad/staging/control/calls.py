@@ -22,6 +22,9 @@ from loopgrad.staging.values.heap import Clobbered, Location
 class Entry(Join):
     """The join of a function's start with a call of it, or of its first call alone."""
 
+    # The caller's own frame may refer to a pool.
+    reclaims = False
+
     def __init__(self, state: State, phis: Phis, edges: Sequence[Edge], since: int, carried: Iterable[Location]):
         super().__init__(state, phis, edges, since)
         # The caller's object for each of the start's copies, and the views among them that may not exist.
@@ -56,6 +59,8 @@ class Entry(Join):
 
 class Return(Join):
     """The join of the paths that leave a function in one way, as the caller of `entry` sees them."""
+
+    reclaims = False
 
     def __init__(self, state: State, phis: Phis, edges: Sequence[Edge], since: int, entry: Entry) -> None:
         super().__init__(state, phis, edges, since)

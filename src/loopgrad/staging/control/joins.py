@@ -16,7 +16,7 @@ from loopgrad.staging.control.phis import Edge, Phis, filler
 from loopgrad.staging.control.state import State
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.joiner import Builder, Column
-from loopgrad.staging.protocol.kinds import first_of, kind_of
+from loopgrad.staging.protocol.kinds import first_of, kind_of, objects_in
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.frames import Live, is_dead
@@ -37,6 +37,12 @@ TOO_VARIED = (
     "This value takes too many different forms, depending on the data.",
     "Keep it a number or an array of one dtype and rank, or one of a few strings.",
 )
+OUT_OF_REACH = (
+    "This is, or holds, a reference to an object that no pool can take, and that is made anew on a path or a trip.",
+    "Make such objects before the loop or the branch, or keep numbers, strings, arrays, lists and instances in them.",
+)
+# So many objects may be the options of a union, or so many from one site lie within one another, outside a pool.
+FEW_OBJECTS, FEW_LINKS = 4, 2
 
 
 def fixed(value: Any) -> Builder:
@@ -45,6 +51,9 @@ def fixed(value: Any) -> Builder:
 
 class Join:
     """The join of some edges. Objects born before `since` are the same on all of them."""
+
+    # A pool that was empty before the paths parted is emptied again, unless the joined state refers to it.
+    reclaims = True
 
     def __init__(self, state: State, phis: Phis, edges: Sequence[Edge], since: int) -> None:
         self.state, self.phis, self.edges, self.since = state, phis, edges, since
@@ -56,6 +65,11 @@ class Join:
         self._sources: dict[Any, Column] = {}
         self._ambiguous: list[Any] = []
         self._links: dict[tuple[Any, Any], None] = {}
+        # The changed locations of the pools that may be reclaimed, and the pools that are referred to.
+        self._unclaimed: defaultdict[Any, list[tuple[Location, Guess]]] = defaultdict(list)
+        self._referred: dict[Any, None] = {}
+        # The objects around the part that is being joined.
+        self._enclosing: list[Any] = []
         self._root: Any = None
         # The steps from the root to the part that is being joined, and those that led to each phi.
         self._trail: Trail = ()
@@ -69,8 +83,7 @@ class Join:
         return self.state
 
     @functools.cached_property
-    def _causes(self) -> tuple[ir.Value, ...]:
-        """The tests and the loops' indices that decide among the edges."""
+    def causes(self) -> tuple[ir.Value, ...]:
         return tuple({guard: None for edge in self.edges for guard in edge.path.guards(edge.start)})
 
     def identity(self, thing: Any) -> Any:
@@ -87,9 +100,25 @@ class Join:
         self.form.append(id(type(value)))
         return fixed(value)
 
-    def conflict(self, why: str, way_out: str) -> Builder:
+    def conflict(self, why: str, way_out: str, objects: Iterable[Any] = ()) -> Builder:
         self.form.append(Conflict)
-        return fixed(Conflict(why, way_out, self._causes))
+        return fixed(Conflict(why, way_out, self.causes, self.state.heap.pooling(objects)))
+
+    def refers_to(self, things: Iterable[Any]) -> Builder | None:
+        heap, objects = self.state.heap, list(objects_in(*things))
+        self._referred.update((heap.pool_of.get(each, each), None) for each in objects)
+        inner = [each for each in objects if not self.is_outer(each)]
+        remedies = (*heap.pooling(inner), *heap.pooling(inner, arrays=True))
+        return fixed(Conflict(*OUT_OF_REACH, self.causes, remedies)) if inner else None
+
+    def insist_on(self, things: Iterable[Any]) -> None:
+        if conflict := self.refers_to(things):
+            self.state.usable(conflict())
+
+    @property
+    def objects(self) -> Iterable[Any]:
+        """Those that the join has made."""
+        return self._sources
 
     def is_outer(self, thing: Any) -> bool:
         return self.state.heap.born(thing) < self.since
@@ -99,12 +128,18 @@ class Join:
     ) -> None:
         """Join what these held. What is guessed, or updated in place, gets phis even where all agree."""
         for location in changed:
+            pool = self.state.heap.pool_of.get(location)
             if is_dead(location, live):
                 self._writes.append((location, fixed(DEAD)))
-                continue
-            self._root, self._guess = location, guesses.get(location, {})
-            self.form.append(location)
-            self._writes.append((location, self._held(dict.fromkeys(self.edges, location))))
+            elif self.reclaims and pool is not None and pool.is_empty:
+                self._unclaimed[pool].append((location, guesses.get(location, {})))
+            else:
+                self._location(location, guesses.get(location, {}))
+
+    def _location(self, location: Location, guess: Guess) -> None:
+        self._root, self._guess = location, guess
+        self.form.append(location)
+        self._writes.append((location, self._held(dict.fromkeys(self.edges, location))))
 
     def payload(self) -> Builder:
         self._root, self._guess = None, {}
@@ -120,7 +155,10 @@ class Join:
         return (*self._trail, step) in self._guess
 
     def finish(self) -> None:
-        """Work out which of the new objects may be one and the same as which others."""
+        """Join the pools that are referred to, and work out which of the new objects may be which others."""
+        while claimed := [pool for pool in self._unclaimed if pool in self._referred]:
+            for location, guess in self._unclaimed.pop(claimed[0]):
+                self._location(location, guess)
         holders = defaultdict(list)
         for made, sources in self._sources.items():
             for edge, source in sources.items():
@@ -154,7 +192,13 @@ class Join:
         options, positions = self._partition(column)
         if len(options) == 1:
             return self._alike(options[0])
-        limits = Counter(kind_of(first_of(option)).most_options for option in options)
+        models = [first_of(option) for option in options]
+        objects = [each for model in models if (each := kind_of(model).identity(model)) is not None]
+        if len(objects) > FEW_OBJECTS:
+            self.state.need(*self.state.heap.pooling(objects))
+        for model in models:
+            kind_of(model).meet(self, model, models)
+        limits = Counter(kind_of(model).most_options for model in models)
         if any(count > most for most, count in limits.items()):
             return self.conflict(*TOO_VARIED)
         self.form.append(len(options))
@@ -251,6 +295,8 @@ class Join:
             return fixed(Array(self._buffer(column)))
         if not self.is_outer(buffer):
             buffer = self._buffer({edge: Array(buffer) for edge in column})
+        elif buffer in self.state.heap.pool_of:
+            self.refers_to([first])
         self.form.append((skeleton, buffer is first.buffer and buffer))
         rows = zip(*(views.lengths_in(each.view) for each in column.values()), strict=True)
         builders = [self._small(k, dict(zip(column, lengths, strict=True))) for k, lengths in enumerate(rows)]
@@ -267,8 +313,9 @@ class Join:
         writable = {array.buffer.writable and all(step.writable for step in array.view) for array in arrays}
         made = self._made[key] = Buffer(None, orders.pop() if len(orders) == 1 else None, any(writable))  # type: ignore[arg-type]
         self.state.heap.register(made)
-        self.state.heap.join_sites[made] = ir.current_source(), self._causes
+        self.state.heap.join_sites[made] = ir.current_source(), self.causes
         self._sources[made] = {edge: array.memory for edge, array in column.items()}
+        self.state.heap.derive(made, self._sources[made].values())
         if len(writable) > 1:
             self._ambiguous.append(made)
         self.form.append((Buffer, made.order, made.writable))
@@ -312,13 +359,25 @@ class Join:
             return self._made[key]
         kind = kind_of(first)
         made = self._made[key] = kind.blank(first)
-        self.state.heap.join_sites[made] = ir.current_source(), self._causes
+        self.state.heap.join_sites[made] = ir.current_source(), self.causes
         self._sources[made] = column
         self.form.append(type(made))
+        self._pool_if_linked(made, column)
+        self._enclosing.append(made)
         for name in {name: None for each in column.values() for name in kind.fields(each)}:
             fields = {edge: kind.field(each, name) for edge, each in column.items()}
             self._contents.append((kind.field(made, name), self._at(name, self._held, fields)))
+        self._enclosing.pop()
         return made
+
+    def _pool_if_linked(self, made: Any, column: Column) -> None:
+        """Objects from one site that hold one another are a linked structure, whose size the data may decide."""
+        heap = self.state.heap
+        heap.derive(made, column.values())
+        sites = heap.sites.get(made, {}).keys()
+        alike = [each for each in self._enclosing if not sites.isdisjoint(heap.sites.get(each, ()))]
+        if len(alike) >= FEW_LINKS:
+            self.state.need(*heap.pooling([made, *alike]))
 
     def _held(self, locations: Column) -> Builder:
         """Join the values of a location from each edge."""

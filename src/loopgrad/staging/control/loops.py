@@ -121,6 +121,7 @@ class _Loop:
     def _reachable(self) -> Iterator[tuple[tuple[Any, ...], Location]]:
         for variable in dict.fromkeys(self._variables("rebound") + self._variables("used")):
             yield from (((variable.name, *way), location) for way, location in _locations(variable, 4))
+        yield from (((location,), location) for location in self.state.heap.pool_of)
 
     def record(self) -> bool:
         """Record the loop, unless the first guess turns out to be too general."""
@@ -143,7 +144,7 @@ class _Loop:
                 self._remember(head)
                 self._finish(phis, top, again, waiting, self.carried | changed)
                 return True
-        self.state.need(NeedsConstant(start.path.guard))
+        self.state.need(*self.state.heap.pooling(head.objects), NeedsConstant(start.path.guard))
         self.state.refuse(
             "Something that this loop changes takes a new form on every trip, such as a tuple or a string that grows.",
             "Keep it in a list or an array instead.",

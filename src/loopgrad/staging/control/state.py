@@ -16,7 +16,7 @@ from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.heap import OUTSIDE, Box, Clobber, Clobbered, Heap, tick
 from loopgrad.staging.values.objects import Conflict, TaggedUnion
-from loopgrad.staging.values.requests import Decision, ExactJoin, KeptIdentities, Need, NeedsConstant
+from loopgrad.staging.values.requests import Decision, ExactJoin, KeptIdentities, Need, NeedsConstant, Unpooled
 
 
 class State(Context):
@@ -45,6 +45,9 @@ class State(Context):
     def granted(self, decision: Decision) -> bool:
         return decision in self.policy.granted
 
+    def decisions(self, sort: Any) -> list[Any]:
+        return [each for each in self.policy.granted if type(each) is sort]
+
     def need(self, *requests: Need) -> None:
         self.policy.grant(each for each in requests if isinstance(each, Decision))
         wanted = (each for each in requests if isinstance(each, NeedsConstant))
@@ -59,7 +62,8 @@ class State(Context):
         """Where it cannot be postponed, the tests that lead here are asked for first: the branch may be never taken."""
         if self.bake:
             self.need(*(NeedsConstant(guard) for guard in self.paths.current.guards() if guard.dtype == ir.BOOL))
-        raise Refusal(self.where(), cursor.source, why, way_out)
+        notes = (each.why for each in self.decisions(Unpooled) if each.why)
+        raise Refusal(self.where(), cursor.source, why, "\n".join((way_out, *notes)))
 
     def can_postpone(self, path: Path) -> bool:
         """Whether a refusal can wait until the path is taken. An export has no means to raise it."""
@@ -76,7 +80,7 @@ class State(Context):
         if value is SKIPPED:
             raise Reported
         if kind is Conflict:
-            self.need(*map(NeedsConstant, value.causes))
+            self.need(*value.remedies, *map(NeedsConstant, value.causes))
             self.refuse(value.why, value.way_out)
         if kind is Clobbered:
             self._refuse_clobbered(value.clobber)
@@ -93,8 +97,9 @@ class State(Context):
         self.paths.write(box, value)
 
     def set_field(self, owner: Any, name: str, value: Any) -> None:
-        self._clobber_aliases(owner, name)
-        self.store(kind_of(owner).field(owner, name), value)
+        if not kind_of(owner).set_field(self, owner, name, value):
+            self._clobber_aliases(owner, name)
+            self.store(kind_of(owner).field(owner, name), value)
 
     def created(self, buffer: Buffer) -> None:
         self.heap.register(buffer)
@@ -110,9 +115,14 @@ class State(Context):
         self.reading(buffer)
         if self.heap.born(buffer) == OUTSIDE:
             self.heap.written_outside.setdefault(buffer, cursor.source)
+        elif buffer in self.heap.pool_of:
+            self.heap.pool_of[buffer].is_written = True
         self._clobber_aliases(buffer)
         self.heap.last_written[buffer] = cursor.source
         self.paths.will_write(buffer)
+
+    def grow(self, buffer: Buffer, value: ir.Value) -> None:
+        self.paths.write(buffer, value)
 
     def may_share(self, first: Buffer, second: Buffer) -> None:
         self.heap.inherit(first, second)
@@ -139,9 +149,14 @@ class State(Context):
                     self.heap.last_written[location] = cursor.source
 
     def _refuse_clobbered(self, clobber: Clobber) -> NoReturn:
-        """The two objects may yet be told apart: by their joins, by their list, or once it is known who is who."""
-        sites = [self.heap.join_sites[each] for each in clobber.objects if each in self.heap.join_sites]
+        """The two objects may yet be told apart: in a pool, by their joins, or once it is known who is who."""
+        heap = self.heap
+        self.need(*heap.pooling(each for each in clobber.objects if type(each) is Buffer))
+        for pool in (each for each in clobber.objects if each in heap.pool_of):
+            self.need(*heap.pooling(heap.aliases(pool), arrays=True))
+        sites = [heap.join_sites[each] for each in clobber.objects if each in heap.join_sites]
         self.need(*(ExactJoin(source) for source, _ in sites))
+        self.need(*heap.pooling(clobber.objects))
         self.need(KeptIdentities())
         causes = (*(cause for _, each in sites for cause in each), *clobber.trips, *self._trips())
         self.need(*map(NeedsConstant, causes))

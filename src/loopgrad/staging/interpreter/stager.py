@@ -23,7 +23,7 @@ from loopgrad.staging.control.refusals import explain_fault
 from loopgrad.staging.control.state import State
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.interpreter import calls, exceptions
-from loopgrad.staging.objects import conversions, results
+from loopgrad.staging.objects import conversions, placing, results
 from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.policy import Policy
 from loopgrad.staging.protocol import operations
@@ -33,8 +33,9 @@ from loopgrad.staging.protocol.structure import Rebuilding, Structure
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.frames import Code, Frame, Live, is_dead
-from loopgrad.staging.values.heap import Box, Clobbered, tick
+from loopgrad.staging.values.heap import Box, Clobbered, Pools, tick
 from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.requests import Site
 
 # What stages each class of syntax.
 SYNTAX: dict[type, Callable[[Stager, Any], Any]] = {}
@@ -84,7 +85,14 @@ class Stager(State):
         return self.frame.is_returning
 
     def eval(self, node: ast.expr) -> Any:
-        return SYNTAX.get(type(node), _unsupported)(self, node)
+        since = tick()
+        value = SYNTAX.get(type(node), _unsupported)(self, node)
+        if type(value) in placing.MOVABLE and type(node) is not ast.Name:
+            return placing.result_of(self, node, self.frame.source(node.lineno), value, since)
+        return value
+
+    def placed(self, made: Any, site: Site) -> Any:
+        return placing.placed(self, made, site)
 
     def block(self, body: Sequence[ast.stmt]) -> None:
         root = self.paths.current
@@ -235,6 +243,7 @@ class Stager(State):
         paths, outer, since = self.paths, self.paths.current, tick()
         region, saved = ir.current_region(), (self._outer_handlers, self.consumers, self.recursion)
         assert region is not None
+        pools, self.heap.pools = self.heap.pools, Pools()
         self._outer_handlers, self.consumers, self.recursion = len(self.catching), [], None
         try:
             root = paths.descend(region)
@@ -254,6 +263,7 @@ class Stager(State):
             return result
         finally:
             paths.goto(outer)
+            self.heap.pools = pools
             cursor.region, (self._outer_handlers, self.consumers, self.recursion) = region, saved
 
     def is_isolated_from_handlers(self, kind: type[BaseException]) -> bool:

@@ -12,6 +12,7 @@ from loopgrad.staging.objects import (  # noqa: F401
     keyed,
     large_dicts,
     lists,
+    pooled_lists,
     ranges,
     strings,
     tuples,

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from loopgrad import ir
-from loopgrad.staging.objects.layouts import Groups
+from loopgrad.errors import UnsupportedError
+from loopgrad.staging.objects.columns import Layout, Unions
+from loopgrad.staging.objects.layouts import Groups, Values
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Kind, first_of, kind_of, serves
+from loopgrad.staging.protocol.kinds import Kind, Members, first_of, kind_of, serves
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
-from loopgrad.staging.protocol.structure import Known, Leaf, Parts, Structure
+from loopgrad.staging.protocol.structure import Known, Leaf, Parts, Structure, TreeDef
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.frames import Variable
 from loopgrad.staging.values.heap import UNBOUND, Box, Clobbered
 from loopgrad.staging.values.objects import Conflict, Record
 from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import truth
+
+CANNOT_LEAVE = (
+    "A function or an iterator that was made in compiled code cannot leave it.",
+    "Return the numbers and arrays that it would give.",
+)
 
 
 @serves(Conflict, Clobbered)
@@ -38,15 +46,33 @@ class IrValueKind(Kind):
     def flatten(self, snapshot: Snapshot, value: ir.Value) -> Structure:
         return Leaf(snapshot.leaf(value))
 
+    def layout(self, cx: Context, value: ir.Value) -> Any:
+        return None if value.shape else Values(value.dtype)
+
 
 def cannot_leave(snapshot: Snapshot, value: Any) -> Structure:
     """The structure of something that a copy shares, and that has no real counterpart."""
     if not snapshot.for_copy:
-        snapshot.cx.refuse(
-            "A function or an iterator that was made in compiled code cannot leave it.",
-            "Return the numbers and arrays that it would give.",
-        )
+        snapshot.cx.refuse(*CANNOT_LEAVE)
     return Known(value)
+
+
+@dataclass(frozen=True)
+class _RecordDef(TreeDef):
+    """`names` is the signature, and `model` has the static fields."""
+
+    model: Any = field(default=None, compare=False)
+    is_data = False
+
+    def staged(self, parts: Sequence[Any]) -> Any:
+        return self.model.rebuilt(parts)
+
+    def real(self, parts: Sequence[Any]) -> Any:
+        if hasattr(self.model, "realized"):
+            return self.model.rebuilt(parts).realized()
+        if getattr(self.model, "real", None) is None:
+            raise UnsupportedError("\n".join(CANNOT_LEAVE))
+        return self.model.real
 
 
 @serves(Record)
@@ -67,6 +93,13 @@ class RecordKind(Kind):
 
     def children(self, value: Record) -> Iterable[tuple[Hashable, Any]]:
         return enumerate(value.parts())
+
+    def stored_members(self, value: Any) -> Members:
+        parts = value.parts()
+        return Members(_RecordDef(type(value), value.signature(), value.rebuilt([None] * len(parts))), parts)
+
+    def layout(self, cx: Context, value: Any) -> Any:
+        return layout_of_parts(cx, self.stored_members(value))
 
     def flatten(self, snapshot: Snapshot, value: Any) -> Structure:
         if not hasattr(value, "realized"):
@@ -117,6 +150,9 @@ class BoxKind(MutableKind):
     def flatten(self, snapshot: Snapshot, value: Box) -> Structure:
         return cannot_leave(snapshot, value)
 
+    def layout(self, cx: Context, value: Box) -> Any:
+        return Unions((value,)) if isinstance(value, Variable) else None
+
 
 class ContainerKind(Kind):
     """What follows from having `members`."""
@@ -129,6 +165,11 @@ class ContainerKind(Kind):
         return found.tree.staged(list(map(change, found.parts)))
 
     def layout(self, cx: Context, value: Any) -> Any:
-        found = self.members(value)
-        parts = tuple(kind_of(part).layout(cx, part) for part in found.parts) if found else ()
-        return Groups(found.tree, parts) if found and parts and None not in parts else None
+        return layout_of_parts(cx, self.members(value))
+
+
+def layout_of_parts(cx: Context, found: Members | None) -> Layout | None:
+    if found is not None and not found.parts and found.tree == TreeDef(tuple):
+        return Unions(((),))
+    parts = tuple(kind_of(part).layout(cx, part) for part in found.parts) if found else ()
+    return Groups(found.tree, parts) if found and parts and None not in parts else None

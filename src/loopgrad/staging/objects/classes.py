@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from loopgrad import ir
 from loopgrad.staging import origins
 from loopgrad.staging.objects import lookup
 from loopgrad.staging.objects.bases import RecordKind
@@ -20,6 +21,7 @@ from loopgrad.staging.protocol.kinds import Call, Kind, class_of, serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Record
+from loopgrad.staging.values.requests import Site, near
 
 
 @serves(type)
@@ -62,12 +64,14 @@ def _named_tuple(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return tuple.__new__(kind, [given[name] if name in given else cx.held(each.default) for name, each in parameters])
 
 
-def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Instance:
+def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     if inspect.isabstract(kind) or (kind.__init__ is object.__init__ and (args or kwargs)):
         cx.throw(TypeError, (f"{kind.__name__}() cannot be made in this way",))
-    instance = Instance(kind)
+    # It moves to its pool once it has its attributes, unless `__init__` hands it to another object.
+    lines = near(ir.current_source())
+    instance = cx.placed(Instance(kind), Site(kind, ("__new__", lines)))
     cx.call(operations.attribute(cx, instance, "__init__"), *args, **kwargs)
-    return instance
+    return cx.placed(instance, Site(kind, lines)) if type(instance) is Instance else instance
 
 
 @dataclass(frozen=True, eq=False)

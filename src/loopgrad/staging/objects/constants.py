@@ -20,7 +20,7 @@ import numpy as np
 
 from loopgrad.staging import origins
 from loopgrad.staging.objects import lookup, sequences
-from loopgrad.staging.objects.layouts import Knowns
+from loopgrad.staging.objects.columns import Unions
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
@@ -189,7 +189,7 @@ class RealKind(Kind):
         return Known(value)
 
     def layout(self, cx: Context, value: Any) -> Any:
-        return Knowns((value,)) if value is None or type(value) is str else None
+        return Unions((value,)) if value is not UNBOUND and (self.is_constant(value) or callable(value)) else None
 
 
 def _without_writing(function: Any, array: np.ndarray, /, *args: Any, **kwargs: Any) -> Any:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.staging.objects import layouts
-from loopgrad.staging.objects.layouts import Arrays, Groups, Layout, List, Lists, Numbers, Optionals, Stack
+from loopgrad.staging import prelude
+from loopgrad.staging.objects.columns import Layout, Unions, row_view
+from loopgrad.staging.objects.layouts import Arrays, Groups, List, Lists, Numbers, Stack, Views
 from loopgrad.staging.protocol.context import Context
+from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.scalars import number
@@ -19,7 +21,19 @@ UNEVEN = "setting an array element with a sequence. The requested array has an i
 SHORT = 16
 
 
+def by_value(cx: Context, stack: Stack) -> Stack:
+    """Items that refer to arrays or to lists, as copies of those."""
+    options = [stack.layout, *getattr(stack.layout, "others", ())]
+    holds_lists = any(getattr(each, "python_type", None) is list for each in stack.layout.referents())
+    if holds_lists or any(isinstance(each, Views) for each in options):
+        return cx.contents(cx.call(prelude.copies_of, np.array, List(stack)))
+    return stack
+
+
 def as_array(cx: Context, stack: Stack) -> Array:
+    stack = by_value(cx, stack)
+    if not isinstance(stack, Stack):
+        return cx.call(np.array, List(stack))
     return Array.new(_as_array(cx, stack.layout, [each.read() for each in stack.columns]))
 
 
@@ -29,9 +43,10 @@ def _as_array(cx: Context, layout: Layout, columns: list[ir.Value]) -> ir.Value:
         return _numbers(layout, columns)
     if isinstance(layout, Arrays):
         return _evened(cx, layout, columns) if layout.ragged else columns[0]
-    if isinstance(layout, Optionals):
-        host.insist(ops.reduce(columns[0], "min"), "NumPy is given a list that still holds a None.", "Fill it first.")
-        return _as_array(cx, layout.inner, columns[1:])
+    if isinstance(layout, Unions) and len(layout.others) == 1 and not layout.pools:
+        is_filled = ops.reduce(columns[0] >= len(layout.constants), "min")
+        host.insist(is_filled, "NumPy is given a list that still holds a None.", "Fill it first.")
+        return _as_array(cx, layout.others[0], columns[1:])
     if isinstance(layout, Lists):
         return _as_array(cx, layout.inner, _parts(cx, layout.columns, columns))
     if not isinstance(layout, Groups) or layout.tree.is_mutable:
@@ -78,7 +93,9 @@ def _common_length(lengths: ir.Value) -> ir.Dim:
 
 
 def concatenated(cx: Context, items: Any) -> Array | None:
+    items = kind_of(items).listed(cx, items) or items
     stack = cx.contents(items) if type(items) is List else None
+    stack = by_value(cx, stack) if isinstance(stack, Stack) else None
     if not (isinstance(stack, Stack) and isinstance(stack.layout, Arrays) and stack.layout.lengths):
         return None
     host.require(stack.length > 0, ValueError, "need at least one array to concatenate")
@@ -102,7 +119,7 @@ def listed(cx: Context, array: Array) -> List:
     if isinstance(length, int) and length <= SHORT:
         if array.ndim == 1:
             return List(tuple(number(ops.convert(ops.read(value, [k]), dtype)) for k in range(length)))
-        return List(tuple(listed(cx, layouts.row_view(array, k)) for k in range(length)))
+        return List(tuple(listed(cx, row_view(array, k)) for k in range(length)))
     if array.ndim == 1:
         return List(Stack(Numbers(dtype, True), (Array.new(ops.convert(value, dtype)),)))
     layout: Layout = Numbers(dtype, None)

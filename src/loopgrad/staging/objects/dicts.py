@@ -20,6 +20,7 @@ from loopgrad.staging.objects.keyed.entries import Entries, Entry, Keyed
 from loopgrad.staging.objects.keyed.tables import Table
 from loopgrad.staging.objects.keyed.views import View
 from loopgrad.staging.objects.layouts import List
+from loopgrad.staging.prelude import result_of
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Joiner
@@ -268,7 +269,7 @@ class DictKind(bases.KeyedKind, ContainerKind):
 
     def getitem(self, cx: Context, owner: Dict, key: Any) -> Any:
         if owner.factory is not None:
-            return cx.usable(entries.with_default(cx, owner, key, lambda: cx.call(owner.factory)))
+            return cx.usable(entries.with_default(cx, owner, key, lambda: cx.call(result_of, owner.factory)))
         return cx.usable(entries.look_up(cx, owner, key, Entry.get, lambda: self.missing(cx, owner, key)))
 
     def missing(self, cx: Context, owner: Dict, key: Any) -> Any:

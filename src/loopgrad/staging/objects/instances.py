@@ -14,20 +14,24 @@ from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects import lookup, sequences
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
+from loopgrad.staging.objects.pools import storing
+from loopgrad.staging.objects.pools.intake import Intake
+from loopgrad.staging.objects.pools.references import ReferenceKind
+from loopgrad.staging.objects.pools.storage import PooledInstance
+from loopgrad.staging.origins import own_attribute
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, Members, kind_of, serves
+from loopgrad.staging.protocol.kinds import Call, Kind, Members, kind_of, serves
 from loopgrad.staging.protocol.models import Intrinsic, Model, find_model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, Unbound, tick
 from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.requests import Decision, Site
 
 _OWN_STORAGE = (types.MemberDescriptorType, functools.cached_property)
-# The bit of a class's `__flags__` that is set unless it is built into Python or an extension.
-HEAP_TYPE = 1 << 9
 
 
 class Instance:
@@ -37,14 +41,26 @@ class Instance:
         self.python_type = python_type
         self.born = tick() if born is None else born
         self.fields: dict[str, Box] = {}
+        self._remedies: Sequence[Decision] | None = None
+
+    def leave(self, remedies: Sequence[Decision]) -> None:
+        """It has moved to a pool. If something still holds it, one of the remedies has to move it earlier."""
+        self._remedies = remedies
+
+    def present(self) -> Instance:
+        if self._remedies is not None:
+            host.current().need(*self._remedies)
+            host.refuse("This object is held by a library's object, and by a linked one.", "Give one of them a copy.")
+        return self
 
     def field(self, name: str) -> Box:
+        self.present()
         if name not in self.fields:
             self.fields[name] = Box(UNBOUND, self.born)
         return self.fields[name]
 
     def all_fields(self) -> dict[str, Box]:
-        return self.fields
+        return self.present().fields
 
 
 @dataclass(frozen=True)
@@ -61,8 +77,7 @@ class InstanceDef(TreeDef):
         return made
 
     def real(self, parts: Sequence[Any]) -> Any:
-        builtin: Any = next(base for base in self.python_type.__mro__ if not base.__flags__ & HEAP_TYPE)
-        made = builtin.__new__(self.python_type)
+        made = origins.blank_instance(self.python_type)
         for name, part in zip(self.names, parts, strict=True):
             if part is not UNBOUND:
                 object.__setattr__(made, name, part)
@@ -74,12 +89,16 @@ def _is_ours(instance: Instance) -> bool:
     return instance.python_type.__module__ in origins.PRELUDES
 
 
-@serves(Instance)
-class InstanceKind(MutableKind, ContainerKind, Passable):
-    is_complete = True
-    priority = -1
+class _ClassBehaviour(Kind):
+    """What follows from an instance's class, wherever its attributes are kept."""
 
-    def attribute(self, cx: Context, owner: Instance, name: str) -> Any:
+    is_complete = True
+
+    def own(self, owner: Any, name: str) -> Any:
+        """An attribute that the instance holds itself, or `UNBOUND`."""
+        raise NotImplementedError
+
+    def attribute(self, cx: Context, owner: Any, name: str) -> Any:
         classes = owner.python_type.__mro__
         if name == "__dict__" or isinstance(owner.python_type.__getattribute__, types.FunctionType):
             cx.refuse("`__dict__` and `__getattribute__` are not supported.", "Use the attributes by name.")
@@ -93,15 +112,15 @@ class InstanceKind(MutableKind, ContainerKind, Passable):
             hook = found is UNBOUND and self.special(cx, owner, "__getattr__")
             return cx.call(hook, name) if hook else found
 
-        own = cx.usable(owner.field(name).value)
+        own = cx.usable(self.own(owner, name))
         may_be_absent = type(own) is TaggedUnion and any(option is UNBOUND for option in own.options)
         return cx.split(own, or_inherited) if may_be_absent else or_inherited(own)
 
-    def has_attribute(self, cx: Context, owner: Instance, name: str) -> Flag:
+    def has_attribute(self, cx: Context, owner: Any, name: str) -> Flag:
         return dims.negated(operations.identical(cx, operations.find_attribute(cx, owner, name), UNBOUND))
 
-    def set_attribute(self, cx: Context, owner: Instance, name: str, value: Any) -> None:
-        kind = owner.python_type
+    def set_attribute(self, cx: Context, owner: Any, name: str, value: Any) -> None:
+        kind: type = owner.python_type
         if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
             cx.throw(dataclasses.FrozenInstanceError, (f"cannot assign to field {name!r}",))
         if hook := self.special(cx, owner, "__delattr__" if value is UNBOUND else "__setattr__"):
@@ -109,26 +128,70 @@ class InstanceKind(MutableKind, ContainerKind, Passable):
         else:
             _set_plainly(cx, owner, name, value)
 
-    def special(self, cx: Context, owner: Instance, name: str) -> Any:
+    def special(self, cx: Context, owner: Any, name: str) -> Any:
         return lookup.special(cx, owner, name)
 
-    def is_callable(self, cx: Context, value: Instance) -> bool:
+    def is_callable(self, cx: Context, value: Any) -> bool:
         return self.special(cx, value, "__call__") is not None
 
     def forward(self, cx: Context, call: Call) -> Call | None:
         method = self.special(cx, call.function, "__call__")
         return call._replace(function=method) if method else super().forward(cx, call)
 
+    def iterated(self, cx: Context, value: Any) -> Any:
+        return cx.call(prelude.items_of_instance, value)
+
+    def adopted(self, cx: Context, value: Any) -> Any:
+        is_collection = _is_ours(value) and self.special(cx, value, "__len__")
+        return cx.adopt(sequences.as_list(cx, value)) if is_collection else value
+
+
+@serves(PooledInstance)
+class PooledInstanceKind(ReferenceKind, _ClassBehaviour):
+    def own(self, owner: PooledInstance, name: str) -> Any:
+        return owner.pool.field(name).read(owner.address)
+
+    def set_field(self, cx: Context, owner: PooledInstance, name: str, value: Any) -> bool:
+        field = storing.alone(cx, owner.pool).field(name)
+        field.write(cx, owner.address, storing.stored(cx, value, field.value.layout))
+        return True
+
+    def truth(self, cx: Context, value: PooledInstance) -> Flag:
+        return True
+
+    def copy(self, cx: Context, value: PooledInstance) -> Instance:
+        names = tuple(value.pool.all_fields())
+        return InstanceDef(value.python_type, names).staged([self.own(value, name) for name in names])
+
+
+@serves(Instance)
+class InstanceKind(MutableKind, ContainerKind, Passable, _ClassBehaviour):
+    priority = -1
+    has_pools = True
+
+    def __init__(self) -> None:
+        # The classes whose layouts are being worked out.
+        self._open: set[type] = set()
+
+    def own(self, owner: Instance, name: str) -> Any:
+        return owner.field(name).value
+
+    def identity(self, value: Instance) -> Instance:
+        return value.present()
+
     def copy(self, cx: Context, value: Instance) -> Instance:
         tree, parts = self.members(value)
         return tree.staged(parts)
 
-    def iterated(self, cx: Context, value: Instance) -> Any:
-        return cx.call(prelude.items_of_instance, value)
-
-    def adopted(self, cx: Context, value: Instance) -> Any:
-        is_collection = _is_ours(value) and self.special(cx, value, "__len__")
-        return cx.adopt(sequences.as_list(cx, value)) if is_collection else value
+    def layout(self, cx: Context, value: Instance) -> Any:
+        """Linked instances have none."""
+        if value.python_type in self._open:
+            return None
+        self._open.add(value.python_type)
+        try:
+            return super().layout(cx, value)
+        finally:
+            self._open.remove(value.python_type)
 
     def blank(self, value: Instance) -> Instance:
         return Instance(value.python_type)
@@ -162,8 +225,12 @@ class InstanceKind(MutableKind, ContainerKind, Passable):
             return False
         return kind_of(thing) is kind_of(None) and not (callable(thing) and find_model(thing))
 
-    def load(self, boundary: Boundary, thing: Any, place: Place) -> Instance:
+    def load(self, boundary: Boundary, thing: Any, place: Place) -> Any:
+        site = Site(type(thing))
+        if storing.is_pooled(boundary.cx, site):
+            return Intake.of(boundary).root([thing], f"({place.code},)", place).item(0)
         staged = OutsideInstance(boundary, thing, place)
+        boundary.cx.heap.sites[staged] = {site: None}
         boundary.adopt(thing, place, staged)
         return staged
 
@@ -185,17 +252,6 @@ def _set_plainly(cx: Context, instance: Instance, name: str, value: Any) -> None
 
 
 register_model(object.__setattr__, Model(_set_plainly))
-
-
-def own_attribute(instance: Any, name: str) -> Any:
-    """An attribute that the instance holds itself. No code of the user's runs."""
-    slot = getattr(type(instance), name, None)
-    if type(slot) is not types.MemberDescriptorType:
-        return getattr(instance, "__dict__", {}).get(name, UNBOUND)
-    try:
-        return slot.__get__(instance)
-    except AttributeError:
-        return UNBOUND
 
 
 class OutsideInstance(Instance):
@@ -220,11 +276,6 @@ class OutsideInstance(Instance):
             self._complete, guards = True, self.boundary.guards
             names = list(getattr(self.real, "__dict__", ()))
             guards.require(f"list(getattr({self.place.code}, '__dict__', ())) == {guards.name(names)}")
-            slots = [
-                name
-                for base in self.python_type.__mro__
-                for name, each in vars(base).items()
-                if type(each) is types.MemberDescriptorType and name != "__dict__"
-            ]
+            slots = origins.slots_of(self.python_type)
             self.fields = {name: self.field(name) for name in (*slots, *names)} | self.fields
         return self.fields

@@ -1,27 +1,25 @@
-"""How the items of a list whose length depends on the data are laid out in columns, each an array that grows.
-
-A layout turns an item into an entry for each of its columns, and reads one back: while staging, as values that may be
-views of the columns, and at run time, as Python objects.
-"""
+"""How the items of a list whose length depends on the data are laid out in columns, each an array that grows."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.staging.protocol.kinds import parts_of
-from loopgrad.staging.protocol.structure import Rebuilding, Structure, TreeDef, realized_number
+from loopgrad.staging.objects.columns import Entry, Layout, Role, as_length, element, merged, row_view
+from loopgrad.staging.protocol.kinds import kind_of
+from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
+from loopgrad.staging.protocol.structure import FromOutside, Rebuilding, Structure, TreeDef, realized_number
 from loopgrad.staging.values import views
-from loopgrad.staging.values.arrays import Array, Scalar
-from loopgrad.staging.values.heap import Box
-from loopgrad.staging.values.objects import Record, TaggedUnion, read_if
-from loopgrad.staging.values.scalars import held_as, number
+from loopgrad.staging.values.arrays import Array, Buffer
+from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.heap import UNBOUND, Box
+from loopgrad.staging.values.objects import Record, is_number, read_if
+from loopgrad.staging.values.scalars import as_scalar, held_as, number
 
 
 class List(Box):
@@ -29,56 +27,6 @@ class List(Box):
 
     __slots__ = ()
     python_type: ClassVar[type] = list
-
-
-# What a column holds: the items' contents, whether each is an int held as a float, or how they are laid out.
-Role = Literal["data", "widened", "layout"]
-
-
-class Entry(NamedTuple):
-    """What an item adds to a column: one row, or a run of `many`."""
-
-    value: ir.Value
-    many: bool = False
-
-
-class Layout:
-    def merged(self, other: Any) -> Layout | None:
-        """The layout that holds the items of both, if there is one. `other` is of this class."""
-        raise NotImplementedError
-
-    def types(self) -> list[ir.Type]:
-        """Each column's dtype, and the shape of a row as far as the layout knows it."""
-        raise NotImplementedError
-
-    def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
-        """`ends` gives the length that each column has so far."""
-        raise NotImplementedError
-
-    def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
-        raise NotImplementedError
-
-    def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
-        """The items, at run time."""
-        raise NotImplementedError
-
-    def roles(self) -> list[Role]:
-        return ["layout"] * len(self.types())
-
-    @property
-    def has_identity(self) -> bool:
-        """Whether an item holds something mutable."""
-        return False
-
-
-def merged(first: Layout | None, second: Layout | None) -> Layout | None:
-    if first is None or second is None:
-        return None
-    if type(first) is type(second):
-        return first if first == second else first.merged(second)
-    present = [each.inner if isinstance(each, Optionals) else each for each in (first, second) if each != ONLY_NONE]
-    is_optional = any(each == ONLY_NONE or isinstance(each, Optionals) for each in (first, second))
-    return Optionals.of(functools.reduce(merged, present)) if is_optional else None  # type: ignore[arg-type]
 
 
 def _either(first: Any, second: Any) -> Any:
@@ -93,11 +41,18 @@ class Numbers(Layout):
     python: bool | None
     widened: bool | None = False
 
-    def merged(self, other: Numbers) -> Layout | None:
+    @property
+    def family(self) -> Hashable:
+        return ir.FLOAT if self.dtype == ir.INDEX else self.dtype
+
+    def accepts(self, item: Any) -> bool:
+        return is_number(item) and Numbers(as_scalar(item).dtype, None).family == self.family
+
+    def merged(self, other: Numbers) -> Layout:
         python = _either(self.python, other.python)
         if self.dtype == other.dtype:
             return Numbers(self.dtype, python, _either(self.widened, other.widened))
-        return Numbers(ir.FLOAT, python, None) if {self.dtype, other.dtype} == {ir.INDEX, ir.FLOAT} else None
+        return Numbers(ir.FLOAT, python, None)
 
     def types(self) -> list[ir.Type]:
         return [ir.Type(self.dtype), *(ir.Type(ir.BOOL) for flag in (self.python, self.widened) if flag is None)]
@@ -124,13 +79,31 @@ class Numbers(Layout):
         return list(map(realized_number, values, *flags))
 
 
-def element(column: Array, position: ir.Dim) -> ir.Value:
-    return row_view(column, position).read()
+@dataclass(frozen=True)
+class Values(Layout):
+    """Bare IR scalars, as the parts of a record."""
 
+    dtype: np.dtype
 
-def row_view(column: Array, position: ir.Dim) -> Array:
-    rest = tuple(ops.Span(0, 1, length) for length in column.shape[1:])
-    return column.through(views.Window((ir.as_dim(position), *rest), tuple(range(1, column.ndim))))
+    @property
+    def family(self) -> Hashable:
+        return self
+
+    def accepts(self, item: Any) -> bool:
+        return type(item) is ir.Value and item.dtype == self.dtype
+
+    def types(self) -> list[ir.Type]:
+        return [ir.Type(self.dtype)]
+
+    def entries(self, item: ir.Value, ends: Iterator[ir.Dim]) -> list[Entry]:
+        next(ends)
+        return [Entry(item)]
+
+    def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
+        return element(next(columns), position)
+
+    def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
+        return list(next(columns))
 
 
 @dataclass(frozen=True)
@@ -146,9 +119,22 @@ class Arrays(Layout):
     ragged: bool = False
     has_identity = True
 
-    def merged(self, other: Arrays) -> Layout | None:
-        if self.dtype != other.dtype or len(self.lengths) != len(other.lengths):
-            return None
+    @property
+    def family(self) -> Hashable:
+        return Arrays, self.dtype, len(self.lengths)
+
+    def accepts(self, item: Any) -> bool:
+        return type(item) is Array and (Arrays, item.dtype, item.ndim) == self.family
+
+    def as_option(self) -> Layout:
+        return replace(self, ragged=self.ragged or None in self.lengths)
+
+    def option_entries(self, item: Any, is_chosen: Flag, ends: Iterator[ir.Dim]) -> list[Entry]:
+        unused = is_chosen is False
+        value = ops.zeros([n or 0 for n in self.lengths], self.dtype) if unused else read_if(is_chosen, item)
+        return self.entries(Array.new(value), ends)
+
+    def merged(self, other: Arrays) -> Layout:
         return Arrays(self.dtype, tuple(map(_either, self.lengths, other.lengths)), self.ragged or other.ragged)
 
     def types(self) -> list[ir.Type]:
@@ -169,11 +155,11 @@ class Arrays(Layout):
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
         if not self.ragged:
-            return row_view(next(columns), position)
+            return row_view(next(columns), position, is_item=True)
         start, data = element(next(columns), position), next(columns)
-        shape = tuple(_as_length(element(next(columns), position)) if n is None else n for n in self.lengths)
-        run = ops.Span(_as_length(start), 1, ops.size(shape))
-        return data.through(views.Window((run,), (0,))).through(views.Reshaped(shape))
+        shape = tuple(as_length(element(next(columns), position)) if n is None else n for n in self.lengths)
+        run = ops.Span(as_length(start), 1, ops.size(shape))
+        return data.through(views.Window((run,), (0,), is_item=True)).through(views.Reshaped(shape))
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
         if not self.ragged:
@@ -184,84 +170,52 @@ class Arrays(Layout):
         return [data[start : start + math.prod(shape)].reshape(shape).copy() for start, *shape in runs]
 
 
-def _as_length(value: ir.Value) -> ir.Dim:
-    """A stored length. Clamping it changes nothing, but gives it bounds that spare checks."""
-    return ir.as_dim(ops.minimum(ops.maximum(value, 0), ir.dim_op.LONGEST))
-
-
 @dataclass(frozen=True)
-class Knowns(Layout):
-    """Strings and None, by their position among `options`."""
+class Views(Layout):
+    """Arrays that are views of one buffer, by their places in it. At run time `buffer.viewed` makes them.
 
-    options: tuple[str | None, ...]
+    `lengths` has None where the items differ, and each of those has a column. There is at least one column.
+    """
 
-    def merged(self, other: Knowns) -> Layout | None:
-        return Knowns(tuple(dict.fromkeys((*self.options, *other.options))))
-
-    def types(self) -> list[ir.Type]:
-        return [ir.Type(ir.INDEX)]
-
-    def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
-        next(ends)
-        if type(item) is not TaggedUnion:
-            return [Entry(ir.constant(self.options.index(item)))]
-        codes = ir.constant([self.options.index(option) for option in item.options])
-        return [Entry(ops.read(codes, [item.tag]))]
-
-    def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
-        tag = element(next(columns), position)
-        return TaggedUnion(tag, self.options) if len(self.options) > 1 else self.options[0]
-
-    def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
-        return [self.options[code] for code in next(columns)]
-
-
-ONLY_NONE = Knowns((None,))
-
-
-@dataclass(frozen=True)
-class Optionals(Layout):
-    """Numbers or arrays, with None in places. The first column says where, and there the others hold zeros."""
-
-    inner: Numbers | Arrays
+    buffer: Any
+    model: views.View
+    lengths: tuple[int | None, ...]
 
     @staticmethod
-    def of(inner: Layout | None) -> Optionals | None:
-        if isinstance(inner, Arrays) and None in inner.lengths:
-            inner = replace(inner, ragged=True)
-        return Optionals(inner) if isinstance(inner, (Numbers, Arrays)) else None
+    def of(buffer: Any, view: views.View) -> Views:
+        lengths = tuple(n if isinstance(n, int) else None for n in views.lengths_in(view))
+        return Views(buffer, views.with_lengths(view, [0] * len(lengths)), lengths)
 
     @property
-    def has_identity(self) -> bool:
-        return self.inner.has_identity
+    def family(self) -> Hashable:
+        return self.buffer, views.skeleton(self.model)
 
-    def merged(self, other: Optionals) -> Layout | None:
-        return Optionals.of(merged(self.inner, other.inner))
+    def accepts(self, item: Any) -> bool:
+        return type(item) is Array and (item.buffer, views.skeleton(item.view)) == self.family
+
+    def merged(self, other: Views) -> Layout:
+        return replace(self, lengths=tuple(map(_either, self.lengths, other.lengths)))
 
     def types(self) -> list[ir.Type]:
-        return [ir.Type(ir.BOOL), *self.inner.types()]
+        return [ir.Type(ir.INDEX)] * max(self.lengths.count(None), 1)
 
-    def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
-        next(ends)
-        is_present = ir.constant(item is not None)
-        if type(item) is TaggedUnion:
-            position = int(item.options[0] is None)
-            is_present, item = ops.eq(item.tag, position), item.options[position]
-            item = Array.new(read_if(is_present, item)) if type(item) is Array else item
-        elif item is None:
-            lengths = [length or 0 for length in getattr(self.inner, "lengths", ())]
-            zeros = ops.zeros(lengths, self.inner.dtype)
-            item = Array.new(zeros) if self.has_identity else Scalar(zeros, False)
-        return [Entry(is_present), *self.inner.entries(item, ends)]
+    def entries(self, item: Array, ends: Iterator[ir.Dim]) -> list[Entry]:
+        varying = [n for known, n in zip(self.lengths, views.lengths_in(item.view), strict=True) if known is None]
+        return [Entry(ir.as_value(n, ir.INDEX)) for n, _ in zip(varying or [0], ends, strict=False)]
+
+    def view(self, varying: Iterable[ir.Dim]) -> views.View:
+        each = iter(varying)
+        return views.with_lengths(self.model, [next(each) if n is None else n for n in self.lengths])
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
-        return TaggedUnion(
-            ops.convert(element(next(columns), position), ir.INDEX), (None, self.inner.item(columns, position))
-        )
+        return Array(self.buffer, self.view([ir.as_dim(element(next(columns), position)) for _ in self.types()]))
 
     def unpack(self, columns: Iterator[np.ndarray]) -> list[Any]:
-        pairs = zip(next(columns), self.inner.unpack(columns), strict=True)
-        return [item if is_present else None for is_present, item in pairs]
+        rows = zip(*[next(columns).tolist() for _ in self.types()], strict=True)
+        return [self.buffer.viewed(self.view(row)) for row in rows]
+
+    def renamed(self, rename: Callable[[Any], Any]) -> Layout:
+        return replace(self, buffer=rename(self.buffer))
 
 
 @dataclass(frozen=True)
@@ -275,9 +229,22 @@ class Groups(Layout):
     def has_identity(self) -> bool:
         return self.tree.is_mutable or any(part.has_identity for part in self.parts)
 
+    @property
+    def is_uniform(self) -> bool:
+        return self.tree.is_data and all(part.is_uniform for part in self.parts)
+
+    @property
+    def family(self) -> Hashable:
+        return self.tree, len(self.parts)
+
+    def accepts(self, item: Any) -> bool:
+        found = kind_of(item).stored_members(item)
+        return found is not None and (found.tree, len(found.parts)) == self.family
+
+    def renamed(self, rename: Callable[[Any], Any]) -> Groups:
+        return replace(self, parts=tuple(part.renamed(rename) for part in self.parts))
+
     def merged(self, other: Groups) -> Layout | None:
-        if self.tree != other.tree or len(self.parts) != len(other.parts):
-            return None
         parts = tuple(map(merged, self.parts, other.parts))
         return None if None in parts else replace(self, parts=parts)  # type: ignore[arg-type]
 
@@ -285,7 +252,7 @@ class Groups(Layout):
         return [type_ for part in self.parts for type_ in part.types()]
 
     def entries(self, item: Any, ends: Iterator[ir.Dim]) -> list[Entry]:
-        pairs = zip(self.parts, parts_of(item), strict=True)
+        pairs = zip(self.parts, kind_of(item).stored_members(item).parts, strict=True)  # type: ignore[union-attr]
         return [entry for part, member in pairs for entry in part.entries(member, ends)]
 
     def item(self, columns: Iterator[Array], position: ir.Dim) -> Any:
@@ -306,6 +273,17 @@ class Lists(Layout):
     inner: Layout
     columns: Groups
     has_identity = True
+
+    @property
+    def is_uniform(self) -> bool:
+        return self.inner.is_uniform
+
+    @property
+    def family(self) -> Hashable:
+        return Lists
+
+    def renamed(self, rename: Callable[[Any], Any]) -> Layout:
+        return replace(self, inner=self.inner.renamed(rename))
 
     def merged(self, other: Lists) -> Layout | None:
         inner = merged(self.inner, other.inner)
@@ -359,14 +337,72 @@ class Stack(Record):
 class Columns(Structure):
     """The structure of a list whose contents are a stack."""
 
+    # It names the structure of each thing that it refers to.
     layout: Layout
     leaves: tuple[int, ...]
 
     def staged(self, source: Rebuilding) -> Any:
-        return List(Stack(self.layout, tuple(Array.new(source.leaves[leaf]) for leaf in self.leaves)))
+        layout = self.layout.renamed(lambda each: each.staged(source))
+        return List(Stack(layout, tuple(Array.new(source.leaves[leaf]) for leaf in self.leaves)))
 
     def real(self, source: Rebuilding) -> Any:
-        return self.layout.unpack(source.leaves[leaf] for leaf in self.leaves)
+        layout = self.layout.renamed(lambda each: each.real(source))
+        return layout.unpack(source.leaves[leaf] for leaf in self.leaves)
+
+
+@dataclass(frozen=True)
+class Viewable(Structure):
+    """A buffer that a `Views` layout names."""
+
+    whole: Structure
+
+    def staged(self, source: Rebuilding) -> Buffer:
+        return self.whole.staged(source).buffer
+
+    def real(self, source: Rebuilding) -> RealViews:
+        if self.whole not in source.made:
+            source.made[self.whole] = RealViews(self.whole.real(source), not isinstance(self.whole, FromOutside))
+        return source.made[self.whole]
+
+
+@dataclass
+class RealViews:
+    """Makes the arrays of a `Views` layout at run time, each once. It `copies` unless the memory is the caller's."""
+
+    whole: np.ndarray
+    copies: bool
+    made: dict[views.View, np.ndarray] = field(default_factory=dict)
+
+    def viewed(self, view: views.View) -> np.ndarray:
+        if view not in self.made:
+            part = views.taken_from(self.whole, view)
+            self.made[view] = part.copy() if self.copies and view else part
+        return self.made[view]
+
+
+def described(snapshot: Snapshot, layout: Any) -> Layout:
+    """The layout with a structure for each thing that it names."""
+
+    def describe(thing: Any) -> Structure:
+        if type(thing) is not Buffer:
+            return snapshot.of(thing)
+        given = getattr(snapshot.cx.heap.pool_of.get(thing), "given", None)
+        return given(snapshot) if given and snapshot.is_handed_over else Viewable(snapshot.of(Array(thing)))
+
+    return layout.renamed(describe)
+
+
+def mapped_layout(change: TreeMap, layout: Any) -> Layout:
+    """The layout with a changed copy of each thing that it names."""
+
+    def mapped(thing: Any) -> Any:
+        if thing is UNBOUND or type(thing) is str:
+            return thing
+        if id(thing) not in change.made:
+            change.made[id(thing)] = change(Array(thing)).buffer if type(thing) is Buffer else change(thing)
+        return change.made[id(thing)]
+
+    return layout.renamed(mapped)
 
 
 def stack_of(contents: Stack | tuple[Any, ...], layout: Layout) -> Stack:

@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -17,21 +17,24 @@ from loopgrad.staging.boundary.changes import Change, PackedItems, RealArrays, w
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects import conversions, layouts, packing, sequences, stacks
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
-from loopgrad.staging.objects.layouts import Arrays, Columns, Layout, List, Lists, Numbers, Role, Stack
+from loopgrad.staging.objects.columns import Layout, element, mapped_columns
+from loopgrad.staging.objects.layouts import Arrays, Columns, List, Lists, Numbers, Stack
+from loopgrad.staging.objects.pools import storing
+from loopgrad.staging.objects.pools.intake import Intake, is_instance
 from loopgrad.staging.policy import SHORT_SEQUENCE
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Members, Operator, first_of, has_positions, is_known, serves
+from loopgrad.staging.protocol.kinds import Members, Operator, first_of, has_positions, is_known, objects_in, serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values import dims, host, positions, views
-from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.arrays import Array, Buffer
 from loopgrad.staging.values.heap import OUTSIDE, UNBOUND
 from loopgrad.staging.values.objects import is_number
-from loopgrad.staging.values.requests import ItemsApart, KeptIdentities, NeedsConstant, WideInnerLists
+from loopgrad.staging.values.requests import ItemsApart, KeptIdentities, NeedsConstant, Site, Unpooled, WideInnerLists
 from loopgrad.staging.values.scalars import number
 
 # A list of up to so many arrays is taken for a few named things, and a constant list of so many numbers for a table.
@@ -46,13 +49,19 @@ def _own_contents(cx: Context, target: List) -> stacks.Contents:
     """The contents of a list whose length is about to change."""
     contents = cx.contents(target)
     if isinstance(contents, Stack) and contents.borrowed:
-        cx.need(KeptIdentities())
-        cx.need(NeedsConstant(tuple(views.lengths_in(contents.columns[0].view))))
-        cx.refuse(
-            "This changes the length of a list that is an item of another, at a position that depends on the data.",
-            "Build the inner list first and then store it, or use a two-dimensional array.",
-        )
+        _refuse_borrowed(cx, contents, "changes the length")
     return contents
+
+
+def _refuse_borrowed(cx: Context, contents: Stack, action: str) -> NoReturn:
+    """The inner lists may yet become references, or objects of their own."""
+    stacks.need_pooled(cx, contents)
+    cx.need(KeptIdentities())
+    cx.need(NeedsConstant(tuple(views.lengths_in(contents.columns[0].view))))
+    cx.refuse(
+        f"This {action} of a list that a library made within another, at a position that depends on the data.",
+        "Make the inner lists yourself, as in `[list(row) for row in rows]`.",
+    )
 
 
 def _with_room_for(cx: Context, target: List, item: Any) -> stacks.Contents:
@@ -60,7 +69,7 @@ def _with_room_for(cx: Context, target: List, item: Any) -> stacks.Contents:
     contents = cx.contents(target)
     if not isinstance(contents, Stack) or not isinstance(contents.length, int) or contents.borrowed:
         return contents
-    if stacks.layout_of_all(cx, contents, item) is None:
+    if stacks.uniform_layout(cx, contents, item) is None:
         cx.store(target, tuple(sequences.items_of(cx, target)))
     return target.value
 
@@ -75,7 +84,9 @@ def setitem(cx: Context, target: List, key: Any, value: Any) -> None:
         return cx.store(target, (*contents[:position], value, *contents[position + 1 :]))
     if isinstance(contents, Stack) and type(value) is Array and _is_same_view(contents.item(position), value):
         return None
-    layout = stacks.layout_of_all(cx, contents, value)
+    layout = (stacks.uniform_layout if isinstance(contents, tuple) else stacks.layout_of_all)(cx, contents, value)
+    if layout is None:
+        stacks.need_pooled(cx, contents, value)
     if isinstance(contents, tuple) and (layout is None or (layout.has_identity and cx.granted(KeptIdentities()))):
         return sequences.one_of(cx, position, range(len(contents)), lambda k: setitem(cx, target, k, value))  # type: ignore[arg-type]
     if layout is None:
@@ -123,6 +134,7 @@ def append(cx: Context, target: List, item: Any) -> None:
     if isinstance(contents, tuple):
         cx.store(target, (*contents, item))
     elif stacks.layout_of(cx, item) is None:
+        stacks.need_pooled(cx, contents, item)
         cx.split(item, lambda option: cx.store(target, stacks.appended(cx, contents, option)))
     else:
         cx.store(target, stacks.appended(cx, contents, item))
@@ -184,11 +196,18 @@ def permuted(cx: Context, items: List, order: Array) -> List:
     picks = order.read()
     if isinstance(contents, tuple) and picks.is_const:
         return List(tuple(contents[k] for k in picks.const))
-    if isinstance(contents, tuple) and stacks.layout_of_all(cx, contents) is None:
-        return List(
-            tuple(sequences.getitem(cx, items, number(layouts.element(order, k), False)) for k in range(len(contents)))
-        )
+    if isinstance(contents, tuple) and stacks.uniform_layout(cx, contents) is None:
+        stacks.need_pooled(cx, contents)
+        return List(tuple(sequences.getitem(cx, items, number(element(order, k), False)) for k in range(len(contents))))
     return List(stacks.gathered(cx, stacks.as_stack(cx, contents), picks))
+
+
+def _keep_identities(snapshot: Snapshot, stack: Stack) -> None:
+    """Items that leave as copies have to be references instead, if one may occur twice or be the caller's own."""
+    heap, buffer = snapshot.cx.heap, stack.columns[0].buffer
+    others = [each for each in heap.aliases(buffer) if type(each) is not Buffer]
+    if buffer in heap.aliases(buffer) or any(heap.born(each) == OUTSIDE for each in others):
+        stacks.need_pooled(snapshot.cx, stack)
 
 
 @dataclass(frozen=True)
@@ -223,6 +242,12 @@ class ListKind(MutableKind, ContainerKind, Passable):
         if type(value.value) is tuple and len(value.value) <= SHORT_SEQUENCE:
             settle(tuple(item for item in value.value if item is not value))
         return value
+
+    def is_same(self, cx: Context, value: List, other: Any) -> bool:
+        inner = [each.value for each in (value, other) if type(each) is List and getattr(each.value, "borrowed", False)]
+        if inner and type(other) is List:
+            _refuse_borrowed(cx, inner[0], "asks for the identity")
+        return False
 
     def getitem(self, cx: Context, owner: List, key: Any) -> Any:
         return sequences.getitem(cx, owner, key)
@@ -268,8 +293,10 @@ class ListKind(MutableKind, ContainerKind, Passable):
             return join.value(column)
         alike = stacks.made_alike(join, column)
         if alike is None:
-            return join.conflict(*UNEVEN)
+            return join.conflict(*UNEVEN, objects_in(*column.values()))
         model = first_of(alike)
+        if conflict := join.refers_to(model.layout.referents()):
+            return conflict
         join.note(model.signature())
         columns = {edge: stack.columns for edge, stack in alike.items()}
         return join.parts(columns, lambda joined: model.rebuilt([tuple(joined)]), join.arrays)
@@ -286,21 +313,18 @@ class ListKind(MutableKind, ContainerKind, Passable):
     def flatten_contents(self, snapshot: Snapshot, value: List) -> Structure:
         contents = snapshot.cx.contents(value)
         if isinstance(contents, Stack):
-            return Columns(contents.layout, tuple(snapshot.leaf(column.read()) for column in contents.columns))
+            if snapshot.is_handed_over and contents.layout.has_identity:
+                _keep_identities(snapshot, contents)
+            leaves = tuple(snapshot.leaf(column.read()) for column in contents.columns)
+            return Columns(layouts.described(snapshot, contents.layout), leaves)
         return snapshot.group(Members(_ListDef(list), contents))
 
     def mapped(self, change: TreeMap, value: List) -> List:
         stack = change.cx.contents(value)
         if not isinstance(stack, Stack):
             return super().mapped(change, value)
-
-        def mapped(column: Array, role: Role) -> Any:
-            if role == "data":
-                return change(column)
-            is_zero = change.is_derivative and role == "widened"
-            return Array.new(ops.zeros(column.shape, ir.BOOL) if is_zero else column.read())
-
-        return List(replace(stack, columns=tuple(map(mapped, stack.columns, stack.layout.roles())), borrowed=False))
+        columns = mapped_columns(change, stack.layout, stack.columns)
+        return List(replace(stack, layout=layouts.mapped_layout(change, stack.layout), columns=columns, borrowed=False))
 
     def layout(self, cx: Context, value: List) -> Any:
         inner = stacks.layout_of_all(cx, cx.contents(value))
@@ -309,12 +333,16 @@ class ListKind(MutableKind, ContainerKind, Passable):
     def accepts(self, thing: Any) -> bool:
         return type(thing) is list
 
-    def load(self, boundary: Boundary, thing: list[Any], place: Place) -> List:
+    def load(self, boundary: Boundary, thing: list[Any], place: Place) -> Any:
+        heap, site = boundary.cx.heap, Site((None, place.key))
+        if storing.is_pooled(boundary.cx, site):
+            return Intake.of(boundary).root([thing], f"({place.code},)", place).item(0)
         staged = List(UNBOUND, OUTSIDE)
         boundary.adopt(thing, place, staged)
+        heap.sites[staged] = {site: None}
         # Another thread may change the list at any moment, so it is looked at only once.
         items, copied = thing[:], place._replace(code=boundary.guards.let(f"{place.code}[:]"))
-        staged.value, before = _packed(boundary, items, copied) or (boundary.items(items, copied), copied.code)
+        staged.value, before = _contents(boundary, items, copied)
         boundary.write_back(staged, place._replace(code=before), self)
         return staged
 
@@ -322,7 +350,7 @@ class ListKind(MutableKind, ContainerKind, Passable):
         return super().has_changed(boundary, target) or _has_written_columns(boundary, target)
 
     def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
-        layout = target.first.layout if type(target.first) is Stack else None
+        layout = target.first.layout if _is_packed(target) else None
         if layout and layout.has_identity and target.location.value is not target.first:
             snapshot.cx.need(ItemsApart(target.key))
         write = functools.partial(_write_packed, layout) if layout else write_items
@@ -335,11 +363,34 @@ class ListKind(MutableKind, ContainerKind, Passable):
         return RealArrays(buffers, f"*{boundary.guards.objects[target.position]}", boundary.objects[target.position])
 
     def packed(self, boundary: Boundary, target: WriteBackTarget) -> PackedItems | None:
-        if type(target.first) is not Stack:
+        if not _is_packed(target):
             return None
         items = boundary.objects[target.position] if target.first.layout.has_identity else ()
         buffers = [column.buffer for column in target.first.columns]
         return PackedItems(buffers, items, boundary.guards.objects[target.position], ItemsApart(target.key))
+
+
+def _contents(boundary: Boundary, items: list[Any], place: Place) -> tuple[stacks.Contents, str]:
+    """What a caller's list holds, and code for what it is to be compared with afterwards."""
+    cx, site = boundary.cx, Site((None, place.key), "items")
+    if not storing.is_pooled(cx, site) and (packed := _packed(boundary, items, place)):
+        for column in packed[0].columns if isinstance(packed[0].layout, Lists) else ():
+            cx.heap.sites[column.buffer] = {site: None}
+        return packed
+    kinds = {type(item): item for item in items}
+    is_linked = any(kind is list or is_instance(item) for kind, item in kinds.items()) or _holds_objects(kinds)
+    is_wanted = storing.is_pooled(cx, site) or any(storing.is_pooled(cx, Site(kind)) for kind in kinds)
+    is_long = len(items) > sequences.LONGEST_SPELLED_OUT and not (place.is_constant and cx.bake)
+    if is_linked and (is_wanted or is_long) and not any(cx.granted(Unpooled(key)) for key in (site.pool, *kinds)):
+        return Intake.of(boundary).root(items, place.code, place), place.code
+    contents = boundary.items(items, place)
+    for each in (each for each in contents if type(each) is List):
+        cx.heap.sites[each] = {site: None}
+    return contents, place.code
+
+
+def _holds_objects(kinds: dict[type, Any]) -> bool:
+    return any(isinstance(item, tuple) and any(map(is_instance, item)) for item in kinds.values())
 
 
 def _packed(boundary: Boundary, items: list[Any], place: Place) -> tuple[Stack, str] | None:
@@ -358,6 +409,11 @@ def _packed(boundary: Boundary, items: list[Any], place: Place) -> tuple[Stack, 
     guards.require(code)
     columns = [inputs.column(each, place.within(f"{code}[{k}]", k), apart) for k, each in enumerate(packed[1])]
     return Stack(layout, tuple(columns), is_filled=True), code
+
+
+def _is_packed(target: WriteBackTarget) -> bool:
+    """A list of linked objects is a stack too, but its items are the caller's own."""
+    return type(target.first) is Stack and target.first.is_filled
 
 
 def _has_written_columns(boundary: Boundary, target: WriteBackTarget) -> bool:

@@ -124,7 +124,7 @@ def _initialise_dataclass(cx: Context, kind: type, instance: Any, /, *args: Any,
         if name in given:
             value = given[name]
         elif declared.default_factory is not dataclasses.MISSING:
-            value = cx.call(declared.default_factory)
+            value = cx.call(prelude.result_of, declared.default_factory)
         else:
             value = UNBOUND if declared.default is dataclasses.MISSING else cx.held(declared.default)
         if name in stored:

@@ -9,7 +9,8 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.staging.boundary.inputs import PYTHON_NUMBERS, is_supported, number_dtype
-from loopgrad.staging.objects.layouts import Arrays, Groups, Layout, Lists, Numbers
+from loopgrad.staging.objects.columns import Layout
+from loopgrad.staging.objects.layouts import Arrays, Groups, Lists, Numbers
 from loopgrad.staging.protocol.structure import TreeDef
 
 Packed = tuple[Layout, list[np.ndarray]]
@@ -21,7 +22,7 @@ def pack(items: Sequence[Any], widen_inner: bool = False) -> Packed | None:
     if not kinds:
         return None
     if all(number_dtype(kind) is not None for kind in kinds):
-        return _numbers(items, kinds)
+        return numbers(items, kinds)
     if len(kinds) > 1:
         return None
     (kind,) = kinds
@@ -32,7 +33,7 @@ def pack(items: Sequence[Any], widen_inner: bool = False) -> Packed | None:
     return _tuples(items, kind) if issubclass(kind, tuple) else None
 
 
-def _numbers(items: Sequence[Any], kinds: set[type], general: Numbers | None = None) -> Packed | None:
+def numbers(items: Sequence[Any], kinds: set[type], general: Numbers | None = None) -> Packed | None:
     dtypes = {number_dtype(kind) for kind in kinds}
     python = {kind in PYTHON_NUMBERS for kind in kinds}
     if len(dtypes) > 1 and dtypes != {ir.INDEX, ir.FLOAT}:
@@ -88,7 +89,7 @@ def _lists(items: Sequence[list[Any]], widen: bool) -> Packed | None:
         return None
     widens = widen and packed[0].dtype in (ir.INDEX, ir.FLOAT)
     general = Numbers(ir.FLOAT, None, None) if widens else Numbers(packed[0].dtype, None, packed[0].widened)
-    packed = _numbers(flat, set(map(type, flat)), general)
+    packed = numbers(flat, set(map(type, flat)), general)
     if packed is None:
         return None
     lengths = np.array([len(item) for item in items], ir.INDEX)

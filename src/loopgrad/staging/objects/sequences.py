@@ -8,7 +8,8 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.staging import prelude
-from loopgrad.staging.objects import layouts, stacks
+from loopgrad.staging.objects import stacks
+from loopgrad.staging.objects.columns import element
 from loopgrad.staging.objects.layouts import List, Stack
 from loopgrad.staging.policy import MOST_NAMES, SHORT_SEQUENCE
 from loopgrad.staging.protocol.context import Context
@@ -46,7 +47,9 @@ class Items(IndexedIterator):
         # What is done with a name nearly always needs to know it.
         if len(contents) <= MOST_NAMES and any(map(_holds_text, contents)):
             return False
-        layout = stacks.layout_of_all(self.cx, contents)
+        layout = stacks.uniform_layout(self.cx, contents)
+        if layout is None and len(contents) > LONGEST_SPELLED_OUT:
+            stacks.need_pooled(self.cx, contents)
         if layout is None or (layout.has_identity and self.cx.granted(KeptIdentities())):
             return False
         self._packed = contents, stacks.as_stack(self.cx, contents)
@@ -92,7 +95,9 @@ def getitem(cx: Context, owner: Any, key: Any) -> Any:
     if isinstance(position, int) or not iterator.is_spelled_out:
         return iterator.item(position)
     items = items_of(cx, owner)
-    layout = stacks.layout_of_all(cx, tuple(items))
+    layout = stacks.uniform_layout(cx, tuple(items))
+    if layout is None and len(items) > SHORT_SEQUENCE:
+        stacks.need_pooled(cx, *items)
     is_few = len(items) <= SHORT_SEQUENCE or cx.granted(KeptIdentities())
     if layout is None or (layout.has_identity and is_few):
         return one_of(cx, position, items, lambda item: item)
@@ -126,7 +131,7 @@ def _slice(cx: Context, owner: Any, iterator: IndexedIterator, key: slice) -> An
 def repeated(cx: Context, items: List | tuple[Any, ...], times: Any) -> Any:
     count = dims.greatest(as_index(times), 0)
     contents = items if isinstance(items, tuple) else cx.contents(items)
-    layout = None if isinstance(items, tuple) else stacks.layout_of_all(cx, contents)
+    layout = None if isinstance(items, tuple) else stacks.uniform_layout(cx, contents)
     if (
         isinstance(contents, tuple)
         and isinstance(count, int)
@@ -138,7 +143,7 @@ def repeated(cx: Context, items: List | tuple[Any, ...], times: Any) -> Any:
         cx.refuse("The length of this tuple depends on the data.", "Use a list or an array.")
     stack = stacks.as_stack(cx, contents, at=count)
     if stack.length == 1 and not stack.layout.has_identity:
-        columns = (ops.full((count,), layouts.element(column, 0)) for column in stack.columns)
+        columns = (ops.full((count,), element(column, 0)) for column in stack.columns)
         return List(Stack(stack.layout, tuple(map(Array.new, columns))))
     tiled = stacks.gathered(cx, stack, ops.iota(count * stack.length) % stack.length)
     for column in tiled.columns if stack.layout.has_identity else ():
@@ -155,7 +160,12 @@ def as_list(cx: Context, iterable: Any) -> List:
         return List(contents)
     if isinstance(iterable, tuple):
         return List(tuple(iterable))
-    return cx.call(prelude.list_of, iterable)
+    if (listed := kind_of(iterable).listed(cx, iterable)) is not None:
+        return listed
+    made = cx.call(prelude.list_of, iterable)
+    # Its site is the expression that hands it to the program, if one does.
+    cx.heap.sites.pop(made, None)
+    return made
 
 
 def items_of(cx: Context, iterable: Any) -> list[Any]:

@@ -7,18 +7,19 @@ old ones, which they may alias, to the views that may still exist. They may alia
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.staging.objects import layouts
-from loopgrad.staging.objects.layouts import Arrays, Groups, Layout, List, Lists, Numbers, Optionals, Stack
+from loopgrad.staging.objects.columns import ONLY_NONE, Layout, Unions, merged, row_view
+from loopgrad.staging.objects.layouts import Arrays, Groups, List, Lists, Numbers, Stack
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.joiner import Column, Joiner
-from loopgrad.staging.protocol.kinds import kind_of, parts_of
+from loopgrad.staging.protocol.kinds import kind_of, objects_in, parts_of
 from loopgrad.staging.values.arrays import Array, Buffer
-from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.objects import Reference, TaggedUnion
 from loopgrad.staging.values.requests import NeedsConstant, WideInnerLists
 
 Contents = Stack | tuple[Any, ...]
@@ -34,8 +35,8 @@ def layout_of(cx: Context, item: Any) -> Layout | None:
 
 def open_to_writes(cx: Context, inner: Layout) -> Layout:
     """An inner list cannot change its layout later, so it allows for other numbers than those that it has."""
-    if cx.granted(WideInnerLists()) and inner == layouts.ONLY_NONE:
-        return Optionals(Numbers(ir.FLOAT, None, None))
+    if cx.granted(WideInnerLists()) and inner == ONLY_NONE:
+        return Unions((None,), (), (Numbers(ir.FLOAT, None, None),))
     if not isinstance(inner, Numbers):
         return inner
     widens = cx.granted(WideInnerLists()) and inner.dtype in (ir.INDEX, ir.FLOAT)
@@ -47,13 +48,24 @@ def layout_of_all(cx: Context, contents: Contents, *more: Any) -> Layout | None:
     is_stack = isinstance(contents, Stack)
     items = more if is_stack else (*contents, *more)  # type: ignore[misc]
     found = [contents.layout] if isinstance(contents, Stack) else []
-    layout = functools.reduce(layouts.merged, [*found, *(layout_of(cx, item) for item in items)] or [None])
+    layout = functools.reduce(merged, [*found, *(layout_of(cx, item) for item in items)] or [None])
     if layout is None or not layout.has_identity or not items:
         return layout
     shapes = {_shapes(item) for item in items}
     if isinstance(contents, Stack) and contents.length != 0:
         shapes.add(_shapes(_any_item(contents)))
     return layout if len(shapes) == 1 else _ragged(layout)
+
+
+def uniform_layout(cx: Context, contents: Contents, *more: Any) -> Layout | None:
+    """The layout, unless the items are better left apart while that can be done."""
+    layout = layout_of_all(cx, contents, *more)
+    return layout if layout and layout.is_uniform else None
+
+
+def need_pooled(cx: Context, *values: Any) -> None:
+    """Ask that the objects in these values, or in these contents of lists, be references."""
+    cx.need(*cx.heap.pooling(objects_in(*values)))
 
 
 def _any_item(stack: Stack) -> Any:
@@ -80,18 +92,28 @@ def _ragged(layout: Layout) -> Layout:
     return Lists.of(_ragged(layout.inner), ragged=True) if isinstance(layout, Lists) else layout
 
 
-def mutable_parts(item: Any) -> Iterator[Any]:
+def mutable_parts(item: Any, pools: dict[Any, None] | None = None) -> Iterator[Any]:
+    """With `pools`, which notes those that have been met, the pools that it leads to are among them."""
+    inner: Iterable[Any] = ()
     if type(item) is Array:
         yield item.memory
     elif type(item) is TaggedUnion:
-        yield from mutable_parts(item.options)
+        inner = item.options
     elif type(item) is Stack:
-        yield from mutable_parts(item.columns)
+        inner = (*item.columns, *(() if pools is None else item.layout.referents()))
+    elif isinstance(item, Reference):
+        inner = [item.pool] * (pools is not None)
+    elif type(item) is Buffer or hasattr(item, "referents"):
+        if pools is not None and item not in pools:
+            pools[item] = None
+            yield item
+            inner = () if type(item) is Buffer else item.referents()
     else:
         if (identity := kind_of(item).identity(item)) is not None:
             yield identity
-        for part in (item.value,) if type(item) is List else parts_of(item):
-            yield from mutable_parts(part)
+        inner = (item.value,) if type(item) is List else parts_of(item)
+    for part in inner:
+        yield from mutable_parts(part, pools)
 
 
 def _holding(cx: Context, stack: Stack, earlier: Contents, *items: Any) -> Stack:
@@ -108,6 +130,7 @@ def _holding(cx: Context, stack: Stack, earlier: Contents, *items: Any) -> Stack
     for column in stack.columns:
         for source in (*sources, column.buffer) if repeated else sources:
             heap.link(column.buffer, source)
+        heap.derive(column.buffer, held)
     return stack
 
 
@@ -115,6 +138,7 @@ def as_stack(cx: Context, contents: Contents, *more: Any, at: Any = None) -> Sta
     """The contents in a layout that can also hold some more items. `at` is the position that calls for it."""
     layout = layout_of_all(cx, contents, *more)
     if layout is None:
+        need_pooled(cx, contents, *more)
         cx.need(NeedsConstant((at, contents.length if isinstance(contents, Stack) else None)))
         cx.refuse(*MIXED_ITEMS)
     return _holding(cx, layouts.stack_of(contents, layout), contents)
@@ -125,7 +149,9 @@ def item_at(cx: Context, stack: Stack, position: ir.Dim) -> Any:
     item = stack.item(position)
     if stack.layout.has_identity:
         for part in mutable_parts(item):
-            if type(part) not in (Buffer, List):
+            if type(part) is List:
+                cx.heap.sites[part] = cx.heap.sites.get(stack.columns[0].buffer, {})
+            elif type(part) is not Buffer:
                 cx.heap.inherit(part, stack.columns[0].buffer)
     return item
 
@@ -150,7 +176,7 @@ def with_item(cx: Context, stack: Stack, position: ir.Dim, item: Any) -> Stack:
         ]
         return renewed(cx, stack, columns, item)
     for column, entry in pairs:
-        layouts.row_view(column, position).write(entry.value)
+        row_view(column, position).write(entry.value)
     return stack
 
 
@@ -184,9 +210,11 @@ def made_alike(join: Joiner, column: Column) -> Column | None:
         if contents != ():
             with edge.entered():
                 found[edge] = layout_of_all(cx, contents)
-    layout = functools.reduce(layouts.merged, found.values())
+    layout = functools.reduce(merged, found.values())
     if layout is None:
         return None
+    if not layout.is_uniform and not all(isinstance(each, Stack) for each in column.values()):
+        cx.need(NeedsConstant(join.causes, has_fallback=True))
     borrowed = any(isinstance(contents, Stack) and contents.borrowed for contents in column.values())
     is_filled = all(each.is_filled if isinstance(each, Stack) else each for each in column.values())
     alike = {}

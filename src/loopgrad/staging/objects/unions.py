@@ -6,7 +6,7 @@ from typing import Any
 
 from loopgrad import ir
 from loopgrad.staging.objects import stacks
-from loopgrad.staging.objects.layouts import Knowns, Optionals
+from loopgrad.staging.objects.columns import Unions
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Call, Kind, serves
 from loopgrad.staging.protocol.models import Model
@@ -40,12 +40,9 @@ class UnionKind(Kind):
         return TaggedUnion(value.tag, tuple(map(change, value.options)))
 
     def layout(self, cx: Context, value: TaggedUnion) -> Any:
-        options = value.options
-        if all(option is None or type(option) is str for option in options):
-            return Knowns(options)
-        if len(options) == 2 and any(option is None for option in options):
-            return Optionals.of(stacks.layout_of(cx, options[options[0] is None]))
-        return None
+        found = [stacks.layout_of(cx, option) for option in value.options]
+        by_value = [each.family for each in found if each and each.has_identity]
+        return Unions.of(found) if len(set(by_value)) == len(by_value) else None
 
 
 def _call_each(cx: Context, union: TaggedUnion, /, *args: Any, **kwargs: Any) -> Any:

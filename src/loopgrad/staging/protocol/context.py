@@ -7,11 +7,12 @@ from typing import Any, NoReturn, Protocol
 
 from loopgrad import ir
 from loopgrad.staging.protocol.structure import Structure
+from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import Box, Heap
 from loopgrad.staging.values.host import Host
 from loopgrad.staging.values.objects import TaggedUnion
-from loopgrad.staging.values.requests import Decision
+from loopgrad.staging.values.requests import Decision, Site
 
 
 class Context(Host, Protocol):
@@ -29,6 +30,12 @@ class Context(Host, Protocol):
     def granted(self, decision: Decision) -> bool:
         """Whether an earlier `need` asked for this."""
 
+    def decisions(self, sort: Any) -> list[Any]:
+        """Those of this class that have been granted, in order."""
+
+    def placed(self, made: Any, site: Site) -> Any:
+        """A new mutable object, which nothing else holds yet: itself, or a reference if its site is pooled."""
+
     def usable(self, value: Any) -> Any:
         """The value, as far as this path settles a tagged union. One that was lost where paths met is refused."""
 
@@ -37,6 +44,9 @@ class Context(Host, Protocol):
 
     def store(self, box: Box, value: Any) -> None:
         """Change what a box holds on this path."""
+
+    def grow(self, buffer: Buffer, value: ir.Value) -> None:
+        """Give a buffer more rows. That changes nothing which an alias could see."""
 
     def set_field(self, owner: Any, name: str, value: Any) -> None:
         """Change one of the `fields` of an object."""

@@ -6,7 +6,7 @@ makes the joined value once the phis have theirs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Protocol
 
 from loopgrad import ir
@@ -39,8 +39,21 @@ class Joiner(Protocol):
     def mutable(self, column: Column) -> Builder:
         """Objects with an identity. Unless they are one, the result is a new object that may alias each."""
 
-    def conflict(self, why: str, way_out: str) -> Builder:
-        """The values cannot be joined, which is refused only if the result is used."""
+    def conflict(self, why: str, way_out: str, objects: Iterable[Any] = ()) -> Builder:
+        """The values cannot be joined. Only if the result is used are `objects` pooled, or else is that refused."""
+
+    def refers_to(self, things: Iterable[Any]) -> Builder | None:
+        """The result names these pools and objects. It gives a conflict unless they are the same on all edges."""
+
+    def insist_on(self, things: Iterable[Any]) -> None:
+        """Like `refers_to`, but a conflict is dealt with at once."""
+
+    def is_outer(self, thing: Any) -> bool:
+        """Whether an object is older than the paths that meet."""
+
+    @property
+    def causes(self) -> tuple[ir.Value, ...]:
+        """The tests and the loops' indices that decide among the edges."""
 
     def note(self, decision: Hashable) -> None:
         """Record a decision that shapes the result. A loop is staged until its joins' decisions stay the same."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 from loopgrad import ir
@@ -18,8 +18,10 @@ from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
 from loopgrad.staging.protocol.models import bound_method
 from loopgrad.staging.protocol.structure import Structure, TreeDef
+from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
+from loopgrad.staging.values.objects import TaggedUnion
 from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import number
 
@@ -83,7 +85,7 @@ class Kind:
         return None
 
     def is_same(self, cx: Context, value: Any, other: Any) -> Flag:
-        """Whether another staged value stands for the same object, though it has no `identity`."""
+        """Whether another staged value, which `tell_apart` has let pass, stands for the same object."""
         return False
 
     def settled(self, value: Any, settle: Callable[[Any], Any]) -> Any:
@@ -113,6 +115,10 @@ class Kind:
         cx.refuse(
             f"Setting an attribute of a `{self.type_name(owner)}` is not supported.", "Set it outside the function."
         )
+
+    def set_field(self, cx: Context, owner: Any, name: str, value: Any) -> bool:
+        """Change an attribute that is not among the `fields`, and say whether it was one such."""
+        return False
 
     def special(self, cx: Context, owner: Any, name: str) -> Any:
         """A special method that the user's class defines, bound; otherwise None."""
@@ -190,6 +196,10 @@ class Kind:
             cx.throw(TypeError, (f"'{self.type_name(value)}' object is not iterable",))
         cx.refuse(f"A `{self.type_name(value)}` cannot be iterated in compiled code.", "Pass a list or an array.")
 
+    def listed(self, cx: Context, value: Any) -> Any:
+        """`list(value)`, if that takes no loop."""
+        return None
+
     def in_any_order(self, cx: Context, value: Any) -> Any:
         """What to go through where the order of the items cannot show."""
         return value
@@ -217,6 +227,9 @@ class Kind:
     def join(self, join: Joiner, column: Column) -> Builder:
         """Values with one signature."""
         return join.known(first_of(column))
+
+    def meet(self, join: Joiner, value: Any, others: Sequence[Any]) -> None:
+        """The value is about to be in a tagged union with others, which a request may yet avoid."""
 
     def blank(self, value: Any) -> Any:
         """A new mutable object like this one, whose `fields` are still to be filled."""
@@ -246,6 +259,10 @@ class Kind:
     def members(self, value: Any) -> Members | None:
         """The parts of a container, unless which it has depends on the data."""
         return None
+
+    def stored_members(self, value: Any) -> Members | None:
+        """The parts that have columns of their own where the value is an item of a list."""
+        return self.members(value)
 
     def varying_build(self, value: Any) -> ir.Dim | None:
         """The tag or the length on which it depends what parts the value has, if there is one."""
@@ -300,6 +317,18 @@ def kind_of(value: Any) -> Kind:
 
 def first_of(column: Column) -> Any:
     return next(iter(column.values()))
+
+
+def objects_in(*values: Any) -> Iterator[Any]:
+    """The identities of the mutable objects that these values hold directly, and not through other such."""
+    for value in values:
+        kind = kind_of(value)
+        if (identity := value if type(value) is Buffer else kind.identity(value)) is not None:
+            yield identity
+        elif isinstance(value, (tuple, TaggedUnion)):
+            yield from objects_in(*(value if isinstance(value, tuple) else value.options))
+        else:
+            yield from objects_in(*(child for _, child in kind.children(value)))
 
 
 def class_of(value: Any) -> type:

@@ -146,7 +146,8 @@ def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
         unsupported(cx, op.__name__.rstrip("_"), left, right)
     if op is operator.ne and any(special(cx, each, "__eq__") for each in (left, right)):
         return boolean(dims.negated(truth(cx, _binary(cx, operator.eq, left, right))))
-    return identical(cx, left, right) == (op is operator.eq)
+    same = identical(cx, left, right)
+    return boolean(same if op is operator.eq else dims.negated(same))
 
 
 def inplace(cx: Context, op: Operator, left: Any, right: Any) -> Any:
@@ -171,8 +172,7 @@ def identical(cx: Context, left: Any, right: Any) -> Flag:
     first, second = kind_of(left).identity(left), kind_of(right).identity(right)
     if first is not None and second is not None:
         cx.tell_apart(first, second)
-        # Two arrays have one identity if they share a buffer, but each view is an object of its own.
-        return left is right or (first is second and not (left.view or right.view))
+        return left is right or kind_of(left).is_same(cx, left, right)
     if left is not right and is_number(left) and is_number(right) and not is_known((left, right)):
         cx.need(NeedsConstant((left, right)))
         cx.refuse("Whether two numbers are the same object is not known to compiled code.", "Compare with `==`.")

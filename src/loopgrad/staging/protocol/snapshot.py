@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from loopgrad import ir, ops
@@ -30,6 +30,8 @@ class Snapshot:
         # It has met an object that staging does not understand.
         self.may_change = False
         self.leaves: list[ir.Value] = []
+        # The structure of each pool.
+        self.images: dict[Any, Any] = {}
         self._is_chosen: dims.Flag = True
         self._shared: dict[Any, Structure | None] = {}
 
@@ -37,6 +39,11 @@ class Snapshot:
     def is_shown(self) -> bool:
         """Whether what is made again is a copy for CPython to look at, as for a `print`."""
         return not (self._has_outside or self.outside or self.for_copy)
+
+    @property
+    def is_handed_over(self) -> bool:
+        """Whether what is made again goes to the caller, whose own objects stand for themselves."""
+        return not (self.is_shown or self.for_copy)
 
     def of(self, value: Any) -> Structure:
         value = self.cx.usable(value)
@@ -82,6 +89,8 @@ class TreeMap:
     cx: Context
     leaf: Callable[[ir.Value], Any]
     is_derivative: bool
+    # The copies of pools, and of what those name. Each is made once.
+    made: dict[Any, Any] = field(default_factory=dict)
 
     def __call__(self, value: Any) -> Any:
         value = self.cx.usable(value)

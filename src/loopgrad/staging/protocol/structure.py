@@ -24,7 +24,7 @@ class Rebuilding:
 
     leaves: Sequence[Any]
     outside: Sequence[Any] = ()
-    made: dict[int, Any] = field(default_factory=dict)
+    made: dict[Any, Any] = field(default_factory=dict)
 
     def flag(self, flag: bool | int) -> Any:
         return flag if isinstance(flag, bool) else self.leaves[flag]
@@ -108,6 +108,8 @@ class TreeDef:
     python_type: type
     names: tuple[Any, ...] | None = None
     is_mutable: ClassVar[bool] = False
+    # It is not a function or the like, which is better known while staging.
+    is_data: ClassVar[bool] = True
 
     def staged(self, parts: Sequence[Any]) -> Any:
         return tuple.__new__(self.python_type, parts)
@@ -143,7 +145,7 @@ class Shared(Structure):
 
     def _once(self, source: Rebuilding, make: Callable[[Rebuilding], Any]) -> Any:
         if self.number not in source.made:
-            source.made[self.number] = make(source)
+            source.made.setdefault(self.number, make(source))
         return source.made[self.number]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +17,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.staging.values.arrays import Buffer
+from loopgrad.staging.values.requests import Pooled, Site
 
 # The birth of what existed before the call.
 OUTSIDE = -1
@@ -68,6 +70,13 @@ class Clobbered:
         return len(self.shape)
 
 
+class Pools(dict[Any, Any]):
+    """Pools are made when they are first needed, but count as having been there, empty, since this was `born`."""
+
+    def __init__(self) -> None:
+        self.born = tick()
+
+
 class Heap:
     """When each buffer was made, which objects may alias, and what has been done with those from outside."""
 
@@ -81,6 +90,11 @@ class Heap:
         self.last_written: dict[Location, ir.Source | None] = {}
         # When each object from outside, by `id`, was last come upon by a second way.
         self.found_again: dict[int, int] = {}
+        # Where each mutable object may have come from, or for a column of a list, its items.
+        self.sites: dict[Any, dict[Site, None]] = {}
+        # The pools that new objects go to, by their keys, and the pool that each location of one is a part of.
+        self.pools = Pools()
+        self.pool_of: dict[Location, Any] = {}
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}
@@ -106,3 +120,14 @@ class Heap:
         """`heir` holds the memory of `source`, or a part of it."""
         for other in [source, *self.aliases(source)]:
             self.link(heir, other)
+        self.derive(heir, [source])
+
+    def derive(self, heir: Any, sources: Iterable[Any]) -> None:
+        """`heir` stands for some of these, or holds them."""
+        if sites := {site: None for source in sources for site in self.sites.get(source, ())}:
+            self.sites[heir] = self.sites.get(heir, {}) | sites
+
+    def pooling(self, things: Iterable[Any], arrays: bool = False) -> tuple[Pooled, ...]:
+        """The decisions that move these objects to pools, or with `arrays`, the arrays among them."""
+        sites = {site: None for thing in things for site in self.sites.get(thing, ())}
+        return tuple(Pooled(site) for site in sites if (site.pool is np.ndarray) == arrays)

@@ -17,6 +17,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
+from loopgrad.staging.values.requests import Decision
 
 NUMBERS = (bool, int, float, complex, np.bool_, np.number)
 
@@ -45,6 +46,8 @@ class Conflict:
     way_out: str
     # The tests and the loops' indices that decide among those paths.
     causes: tuple[ir.Value, ...] = ()
+    # What would let them be joined.
+    remedies: tuple[Decision, ...] = ()
 
 
 class Record:
@@ -75,6 +78,18 @@ class Partial(Record):
     args: tuple[Any, ...]
     names: tuple[str, ...] = ()
     keywords: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """A mutable object that lives in a pool, at an address that may be known only at run time."""
+
+    pool: Any
+    address: ir.Value
+
+    @property
+    def python_type(self) -> type:
+        return self.pool.python_type
 
 
 def is_number(value: Any) -> bool:

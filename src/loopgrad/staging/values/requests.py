@@ -5,8 +5,8 @@ A request that nothing can grant just returns. Whoever made it then uses a run-t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
 
 from loopgrad import ir
 
@@ -86,9 +86,46 @@ class ExactJoin(Decision):
     source: ir.Source | None
 
 
+def near(source: ir.Source | None) -> tuple[Any, ...]:
+    """A line, and any call of its function from another. So a helper's temporaries have sites of their own."""
+    caller = source and source.caller
+    return source and source[:2], caller and caller.function != source.function and caller[:2]  # type: ignore[union-attr]
+
+
+class Site(NamedTuple):
+    """Where mutable objects come from: a place in the program or among the caller's objects."""
+
+    # The key of the pool that they would live in: for instances, their class.
+    pool: Any
+    place: Any = None
+
+
+@dataclass(frozen=True)
+class Pooled(Decision):
+    """The objects from a site live in a pool, where each is no more than an address."""
+
+    site: Site
+
+
+@dataclass(frozen=True)
+class Unpooled(Decision):
+    """The pool with this key cannot hold what its objects do, so they stay out of it after all."""
+
+    pool: Any
+    why: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class SharedPool(Decision):
+    """The lists of one pool meet those of another, and so move into it."""
+
+    pool: Any
+    into: Any
+
+
 @dataclass(frozen=True)
 class KeptIdentities(Decision):
-    """The mutable items of a list stay objects of their own, where they would become rows of its columns."""
+    """The items of a list that no pool can take stay objects of their own, where they would become rows of columns."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ class Window(NamedTuple):
     entries: ops.Index
     axes: tuple[int | None, ...]
     writable: bool = True
+    # It stands for an array of its own, which a list or a pool keeps in a larger buffer.
+    is_item: bool = False
 
     @staticmethod
     def arranged(shape: Shape, axes: Sequence[int | None]) -> Window:
@@ -253,12 +255,16 @@ def skeleton(view: View) -> Hashable | None:
     steps: list[Hashable] = []
     for step in view:
         if isinstance(step, Window):
-            steps.append((tuple(type(entry) is Span for entry in step.entries), step.axes, step.writable))
+            steps.append((tuple(type(entry) is Span for entry in step.entries), *step[1:]))
         elif isinstance(step, Reshaped):
             steps.append((len(step.lengths), *step[1:]))
         else:
             return None
     return tuple(steps)
+
+
+def is_item(view: View) -> bool:
+    return getattr(view[0], "is_item", False) and not any(isinstance(step, Window) for step in view[1:])
 
 
 def lengths_in(view: View) -> list[Dim]:
@@ -274,6 +280,17 @@ def with_lengths(view: View, lengths: Sequence[Dim]) -> View:
 
     steps: Any = view
     return tuple(type(step)(tuple(map(entry, step[0])), *step[1:]) for step in steps)
+
+
+def taken_from(array: np.ndarray, view: View) -> np.ndarray:
+    """NumPy's own view, for one that has a skeleton and known lengths."""
+    for step in view:
+        shape: Any = step.shape(array.shape)
+        if isinstance(step, Window):
+            kept = [axis for axis in step.axes if axis is not None]
+            array = ops.read.evaluate(array, step.entries).transpose([sorted(kept).index(axis) for axis in kept])
+        array = array.reshape(shape)
+    return array
 
 
 def contiguous_strides(shape: Shape, unit: Dim = 1) -> Shape:

@@ -116,7 +116,7 @@ class Entry:
         if type(contents) is not Table:
             return cx.store(self.holder, contents | {self.at: value})
         if stacks.layout_of_all(cx, cx.contents(contents.values), value) is None:
-            _refuse_mixed(cx, self.holder, contents, self.key())
+            _refuse_mixed(cx, self.holder, contents, self.key(), value)
         cx.store(self.holder, contents)
         lists.setitem(cx, contents.values, number(self.at), value)
 
@@ -203,7 +203,7 @@ def put(cx: Context, holder: Keyed, key: Any, value: Any) -> ir.Value | None:
             cx.store(holder, contents | {key: value})
             return None
         if not can_hold(cx, contents, (key, value)):
-            _refuse_mixed(cx, holder, contents, key)
+            _refuse_mixed(cx, holder, contents, key, value)
         table = contents if type(contents) is Table else tabulated(cx, contents, holder.has_values)
         cx.store(holder, table.inserted(cx, key, value))
         return ir.as_value(table.index.length)
@@ -248,7 +248,9 @@ def _refuse_key(cx: Context, key: Any) -> NoReturn:
     cx.refuse(why, "Number the keys, or use a tuple of the numbers that tell them apart.")
 
 
-def _refuse_mixed(cx: Context, holder: Keyed, contents: Any, key: Any) -> NoReturn:
+def _refuse_mixed(cx: Context, holder: Keyed, contents: Any, key: Any, value: Any) -> NoReturn:
+    held = tuple(contents.values()) if type(contents) is dict else contents.values and contents.values.value
+    stacks.need_pooled(cx, value, held)
     cx.need(NeedsConstant((key, which_keys(contents))))
     if not keys.is_key(key):
         _refuse_key(cx, key)
