@@ -14,7 +14,6 @@ from loopgrad.tf import exporting
 
 def onnx_session(path: Path) -> Any:
     runtime = pytest.importorskip("onnxruntime")
-    pytest.importorskip("onnx").checker.check_model(path, full_check=True)
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

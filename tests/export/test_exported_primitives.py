@@ -51,7 +51,7 @@ def test_elementwise(runtime, dtype, tmp_path):
 
     pairs = np.array(list(itertools.product(samples(dtype), repeat=2)), dtype).T.copy()
     if runtime == "onnx" and dtype.kind == "c":
-        with pytest.raises(UnsupportedError, match=r"ONNX cannot express .* on complex128"):
+        with pytest.raises(UnsupportedError, match="is complex128, and ONNX Runtime takes and gives no complex"):
             compare(runtime, function, pairs, tmp_path)
     else:
         compare(runtime, function, pairs, tmp_path)
@@ -135,14 +135,37 @@ def test_linear_algebra(runtime, n, tmp_path):
 def test_what_only_tensorflow_has(runtime, tmp_path):
     def function(a):
         u, s, vh, _ = ops.svd(a, False)
-        spectrum = ops.fft(ops.make_complex(a, a * a), False)
-        return [*ops.qr(a, True), u * u, s, vh * vh, spectrum, ops.fft(spectrum, True)]
+        return [*ops.qr(a, True), u * u, s, vh * vh]
 
     if runtime == "onnx":
         with pytest.raises(UnsupportedError, match="ONNX cannot express svd on float64"):
             compare(runtime, function, [np.eye(2)], tmp_path)
     else:
         compare(runtime, function, [rng.standard_normal((4, 3))], tmp_path)
+
+
+@pytest.mark.parametrize("n", [8, 7])
+def test_complex_numbers_between_real_ends(runtime, n, tmp_path):
+    def function(a, b):
+        z, spectrum = ops.make_complex(a, b), ops.fft(ops.make_complex(a, 1), False)
+
+        def step(k, carry):
+            [total], row = carry, ops.read(z, [k])
+            return True, ir.cond(ops.read(a, [k, 0]) > 0, lambda: [total * row], lambda: [ops.concatenate([row])])
+
+        results = [z / spectrum, ops.exp(z), ops.log(z), ops.sqrt(z), z**z, ops.conj(z) @ ops.transpose(z)]
+        results += [ops.fft(spectrum - z, True), ops.reduce(z, "sum", [0]), ops.select(a > b, z, 2j)]
+        results += ir.loop(step, [ops.full(a.shape[1:], 1j)], count=a.shape[0]).final
+        return [abs(z), ops.eq(z, ops.conj(z)), *(part(x) for x in results for part in (ops.real, ops.imag))]
+
+    compare(runtime, function, list(rng.uniform(-1, 1, (2, 3, n))), tmp_path)
+
+
+def test_arrays_that_are_known_to_be_empty(runtime, tmp_path):
+    def function(a, none):
+        return [ops.reshape(ops.broadcast(a, (0, *a.shape)), (0, 1)), ops.argsort(none)]
+
+    compare(runtime, function, [np.ones(3), np.ones(0)], tmp_path, free_axes=False)
 
 
 def test_a_product_is_scaled_in_full_precision(runtime, tmp_path):

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from loopgrad import ir, passes
-from loopgrad.errors import import_extra
+from loopgrad.errors import UnsupportedError, import_extra
 from loopgrad.export import legalization
+from loopgrad.export.legalization import complex_numbers
 from loopgrad.export.onnx import nodes
 from loopgrad.files import PathLike, write_file
 
@@ -37,9 +38,21 @@ def export(
 def save(graph: ir.Graph, input_names: Sequence[str], output_names: Sequence[str], path: PathLike) -> None:
     """Write a graph as an ONNX model. An output that has an input's name is that input."""
     onnx = import_extra("onnx", "onnx")
-    plain = legalization.rewritten(passes.optimize(graph), nodes.GUARDS, nodes.EXPANSIONS)
+    for name, value in zip((*input_names, *output_names), (*graph.inputs, *graph.outputs), strict=True):
+        if value.dtype.kind == "c":
+            raise UnsupportedError(
+                f"{name!r} is {value.dtype}, and ONNX Runtime takes and gives no complex numbers. "
+                "Pass the real and the imaginary parts apart."
+            )
+    plain = legalization.rewritten(complex_numbers.as_pairs(passes.optimize(graph)), nodes.GUARDS, nodes.EXPANSIONS)
     legalization.require_shallow(plain, DEEPEST, "ONNX")
     body = nodes.Nodes(onnx, [*input_names, *output_names]).main(plain, input_names, output_names)
     opsets = [onnx.helper.make_opsetid("", OPSET)]
     model = onnx.helper.make_model(body, opset_imports=opsets, ir_version=IR_VERSION, producer_name="loopgrad")
-    write_file(path, model.SerializeToString(deterministic=True))
+    data = model.SerializeToString(deterministic=True)
+    try:
+        onnx.checker.check_model(data, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UnsupportedError(f"loopgrad's translation is not valid ONNX, so it is not written: {cause}") from None
+    write_file(path, data)

@@ -49,7 +49,9 @@ class Builder:
             if self._constant_bytes > MOST_CONSTANT_BYTES:
                 raise UnsupportedError("an ONNX file cannot hold 2 GiB of constants. Make the largest ones inputs.")
             self.names[value] = next(self._fresh)
-            self.initializers.append(self.onnx.numpy_helper.from_array(np.asarray(value.const), self.names[value]))
+            array = np.asarray(value.const)
+            array = np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+            self.initializers.append(self.onnx.numpy_helper.from_array(array, self.names[value]))
         return self.names[value]
 
     def node(self, kind: str, *inputs: Any, outputs: int = 1, label: str = "", **attrs: Any) -> list[str]:
@@ -97,6 +99,9 @@ class Builder:
                 results = self._branch(op) if op.primitive is ir.cond_op else self._loop(ir.Loop.of(op))
                 self._passed = results.pop() if op.has_effect else self._passed
                 self.names.update(zip(op.results, results, strict=True))
+            elif op.results and all(_is_empty(x) for x in op.results):
+                # ONNX Runtime's optimiser and some of its ops go wrong on these.
+                self.names.update((x, self.name_of(np.zeros(x.shape, x.dtype))) for x in op.results)
             elif not _is_scalar_conversion(op):
                 self.names.update(zip(op.results, self.emit(op), strict=True))
 
@@ -149,6 +154,10 @@ class Builder:
             body = self._subgraph(inputs, list(zip(following, likes, strict=True)))
         start = [self._after_checks(loop.go), 0, *loop.init, *(True for _ in flags)]
         return self.node("Loop", "" if loop.count is None else loop.count, *start, outputs=len(likes) - 1, body=body)
+
+
+def _is_empty(x: Value) -> bool:
+    return not ir.values_in(x.shape) and 0 in x.shape and x.dtype.kind != "c"
 
 
 def _is_scalar_conversion(op: Op | None) -> bool:

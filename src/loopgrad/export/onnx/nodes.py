@@ -1,4 +1,4 @@
-"""The ONNX nodes for each primitive that is left after `portable` has rewritten a graph.
+"""The ONNX nodes for each primitive that is left after `legalization` has rewritten a graph.
 
 They keep to the ops and dtypes that ONNX Runtime runs on a CPU, which are fewer than the standard allows.
 """
@@ -40,6 +40,7 @@ ELEMENTWISE = {
     **{"maximum": "Max", "minimum": "Min", "isnan": "IsNaN", "isinf": "IsInf"},
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
 }
+SPECTRAL = ("complex", "fft", "real", "imag")
 LOGIC = ("not", "and", "or", "xor")
 
 
@@ -48,7 +49,7 @@ class Nodes(Builder):
 
     def emit(self, op: Op) -> Sequence[str]:
         name = op.primitive.name
-        if any(x.dtype.kind == "c" for x in (*op.operands, *op.results)):
+        if name not in SPECTRAL and any(x.dtype.kind == "c" for x in (*op.operands, *op.results)):
             raise legalization.refusal(op, "ONNX")
         if name in ELEMENTWISE:
             return self.node(ELEMENTWISE[name], *op.args)
@@ -101,6 +102,26 @@ class Nodes(Builder):
 
     def emit_matmul(self, a: Value, b: Value) -> str:
         return self.one("MatMul", a, b)
+
+    # A complex tensor has a last axis for its two parts.
+
+    def emit_complex(self, real: Value, imag: Value) -> str:
+        return self.one("Concat", *(self.one("Unsqueeze", x, np.array([-1])) for x in (real, imag)), axis=-1)
+
+    def emit_real(self, z: Value) -> str:
+        return self.one("Gather", z, 0, axis=-1)
+
+    def emit_imag(self, z: Value) -> str:
+        return self.one("Gather", z, 1, axis=-1)
+
+    def emit_fft(self, z: Value, inverse: bool) -> str:
+        """`DFT` wants a batch axis. Its inverse is scaled, by a float32, so the parts are swapped around it instead."""
+
+        def swapped(pairs: Value | str) -> Value | str:
+            return self.one("Gather", pairs, np.array([1, 0]), axis=-1) if inverse else pairs
+
+        spectrum = self.one("DFT", self.one("Unsqueeze", swapped(z), np.array([0])), axis=z.ndim)
+        return self.one("Squeeze", swapped(spectrum), np.array([0]))
 
     # Shapes.
 
