@@ -17,6 +17,7 @@ TOPICS = (
     "derivatives",
     "ode_gradients",
     "tensorflow_models",
+    "keras_models",
     "dataflow_overlap",
     "cluster_scaling",
     "xla_backend",

@@ -60,7 +60,12 @@ LAYOUTS = [np.ascontiguousarray, np.asfortranarray, lambda x: np.repeat(x[::-1],
 
 @pytest.mark.parametrize("dtype", INEXACT, ids=str)
 def test_products_of_any_shape_and_strides(dtype):
-    shapes = [*itertools.product([0, 1, 2, 7, 70], [0, 1, 3, 16, 75], [0, 1, 13]), (250, 270, 300), (1, 300, 300)]
+    shapes = [
+        *itertools.product([0, 1, 2, 7, 70], [0, 1, 3, 16, 75], [0, 1, 13]),
+        (250, 270, 300),
+        (1, 300, 300),
+        (32, 150, 41),
+    ]
     for (m, n, k), left, right, add in itertools.product(shapes, LAYOUTS, LAYOUTS, (False, True)):
         a, b, before = left(random(dtype, m, k)), right(random(dtype, k, n)), random(dtype, m + 1, n + 2)
         if not add:

@@ -17,6 +17,7 @@ from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.scalarization.scalars import Scalarizer
 from loopgrad.passes.simd import Vectorizer
 from loopgrad.passes.simplification.simplifier import Simplifier
+from loopgrad.passes.tiling import Tiler
 from loopgrad.passes.versioning import Versioner
 from loopgrad.target import GENERIC, Target, host
 
@@ -57,6 +58,11 @@ def _scalarized(region: Region, target: Target) -> Region:
     return scalarizer.region(region) if scalarizer.expandable else region
 
 
+def _tiled(region: Region, target: Target) -> Region:
+    tiler = Tiler(region, target)
+    return tiler.region(region) if tiler.tilings else region
+
+
 def _vectorized(region: Region, target: Target) -> Region:
     vectorizer = Vectorizer(region, target)
     return vectorizer.region(region) if vectorizer.plans else region
@@ -89,6 +95,7 @@ FOR_REGISTERS = (
     SIMPLIFICATION,
     Pass("scalarization", _scalarized),
     *TIDYING,
+    Pass("tiling", _tiled),
     Pass("vectorization", _vectorized),
     Pass("versioning", _versioned),
     Pass("scalar promotion", _promoted),

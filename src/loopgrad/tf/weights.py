@@ -74,7 +74,7 @@ class Weights:
         value, declared = self._checkpoint.read(place.key), declared_type(node.output())
         if len(place.region) > value.ndim:
             raise DataflowError(f"the variable {node.name!r} is a part of {place.key!r} with too many axes")
-        value = np.asarray(value[place.region], order="C")
+        value = np.asarray(value[place.region], value.dtype, order="C")
         # Before version 22 of the format, a variable of unknown shape was declared a scalar.
         if declared.dtype != value.dtype or (declared.shape and not declared.fits(value.shape)):
             raise DataflowError(

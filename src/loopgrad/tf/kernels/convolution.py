@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,13 +12,15 @@ from loopgrad import ir, ops
 from loopgrad.arrays import arranging
 from loopgrad.arrays.arranging import flatten, move_axis, spread_over
 from loopgrad.ir import Dim, Value
-from loopgrad.tf.kernels import arrays
+from loopgrad.tf.kernels import arithmetic, arrays
 from loopgrad.tf.kernels.arrays import conform, equal
 from loopgrad.tf.kernels.registry import kernel, require
 from loopgrad.tf.kernels.sizes import dims, lengths
 from loopgrad.tf.kernels.windows import Layout, Windows
 
 LAYOUT = Layout._fields
+# A window of up to so many taps is combined slice by slice, which fuses into one pass over the array.
+FEW_TAPS = 9
 
 
 def _shape_with_channels_last(given: Value, layout: Layout) -> ir.Shape:
@@ -140,7 +143,10 @@ def _at_taps(contents: Value, taps: Value) -> Value:
 @kernel("MaxPool", "MaxPool3D", settings=LAYOUT)
 def max_pool(x: Value, *, ksize: Sequence[Dim], **settings: Any) -> Value:
     layout = Layout(**settings)
-    _, contents, first = _peaks(x, ksize, layout)
+    windows, contents, first = _peaks(x, ksize, layout)
+    if isinstance(windows.taps, int) and windows.taps <= FEW_TAPS:
+        taps = windows.each_tap(layout.channels_last(x), ops.reduction_identity("max", x.dtype))
+        return layout.restored(functools.reduce(arithmetic.maximum, taps))
     return layout.restored(_at_taps(contents, first))
 
 

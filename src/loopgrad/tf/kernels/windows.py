@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -81,12 +82,17 @@ class Windows:
 
     def of(self, x: Value, fill: Any = 0) -> Value:
         """The contents of each window, in the shape `(*grid, taps, channels)`."""
-        padded = arranging.pad(x, [(0, 0), *(slide.padding for slide in self.slides), (0, 0)], fill)
-        if self.taps == 1:
-            taken = ops.read(padded, [Span(0, 1, x.shape[0]), *(Span(0, s.stride, s.places) for s in self.slides)])
-        else:
-            taken = ops.gather(padded, self._positions())
+        taken = self.each_tap(x, fill)[0] if self.taps == 1 else ops.gather(self._padded(x, fill), self._positions())
         return ops.reshape(taken, (*self.grid, self.taps, x.shape[-1]))
+
+    def each_tap(self, x: Value, fill: Any = 0) -> list[Value]:
+        """The same as slices of the shape `(*grid, channels)`, if the windows have a constant size."""
+        padded = self._padded(x, fill)
+        spans = [[Span(k * s.dilation, s.stride, s.places) for k in range(s.size)] for s in self.slides]  # type: ignore[arg-type]
+        return [ops.read(padded, [Span(0, 1, x.shape[0]), *each]) for each in itertools.product(*spans)]
+
+    def _padded(self, x: Value, fill: Any) -> Value:
+        return arranging.pad(x, [(0, 0), *(slide.padding for slide in self.slides), (0, 0)], fill)
 
     def summed(self, contents: Value) -> Value:
         """The transpose of `of`: every window is added to its place."""

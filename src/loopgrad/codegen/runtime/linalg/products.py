@@ -17,10 +17,11 @@ from loopgrad.codegen.runtime.layout import OK
 from loopgrad.codegen.runtime.linalg.scaffold import TILE, Workshop, per_dtype
 from loopgrad.codegen.runtime.pool import lg_parallel, lg_threads
 
-# The sums that stay in registers are so many rows of a panel.
-ROWS = 6
+# The sums that stay in registers are so many rows of a panel, or fewer at the bottom of a tile.
+ROWS, FEWER_ROWS = 6, 4
 # A task makes a tile of the result, from so much of the inner axis at a time.
 TILE_ROWS, DEPTH, WIDEST_TILE_BYTES = 40 * ROWS, 256, 2048
+PACKED_TOGETHER = 4
 # Fewer multiplications than this are not worth a second thread.
 THREADED_FROM = 1 << 17
 # With fewer terms, an element is computed as quickly as it is copied across the diagonal.
@@ -45,7 +46,7 @@ MATRIX = "T*", I64, I64
 
 
 class Product(Record):
-    m, n, k, add, tile_rows = Field(), Field(), Field(), Field(), Field()
+    m, n, k, add, tile_rows, tile_columns = Field(), Field(), Field(), Field(), Field(), Field()
     # `b` is the transpose of `a`, so what lies below the diagonal need not be computed.
     is_symmetric = Field()
     a, a_row_stride, a_column_stride = Field(PTR), Field(), Field()
@@ -99,12 +100,13 @@ def _kernel(c: Workshop, rows: Term, depth: Term, *rest: Any) -> None:
     """`ROWS` rows of one panel of the result. Those past `rows` repeat the last, so as to stay within `a`."""
     a, (b, span, out, out_stride, add), width = Matrix(*rest[:3]), rest[3:], _width(c)
     starts = [a.at((rows - 1).min(i), 0) for i in range(ROWS)]
-    for vectors in range(_panel(c) // width, 0, -1):
-        with c.when(span == vectors * width):
-            sums = [_zeros(c, vectors, width) for _ in starts]
+    most = _panel(c) // width
+    for height, vectors in [(FEWER_ROWS, most), *((ROWS, vectors) for vectors in range(most, 0, -1))]:
+        with c.when((span == vectors * width) & (rows <= height)):
+            sums = [_zeros(c, vectors, width) for _ in range(height)]
             for p in c.range(0, depth, plain=True):
                 columns = [(b + (p * (vectors * width) + j * width)).load(width) for j in range(vectors)]
-                for start, row in zip(starts, sums, strict=True):
+                for start, row in zip(starts, sums, strict=False):
                     factor = start[p * a.column_stride].splat(width)
                     for total, column in zip(row, columns, strict=True):
                         _add_product(total, factor, column)
@@ -112,6 +114,7 @@ def _kernel(c: Workshop, rows: Term, depth: Term, *rest: Any) -> None:
                 c.return_if(rows == i)
                 for j, total in enumerate(row):
                     _put(out + (i * out_stride + j * width), total.value, add)
+            c.ret()
 
 
 @per_dtype(I64, I64, *MATRIX, "T*", I64, shared=False)
@@ -136,7 +139,15 @@ def _gather(c: Workshop, rows: Term, columns: Term, *rest: Any) -> None:
 
 def _pack(c: Workshop, packed: Pointer, b: Matrix, depth: Term, columns: Term) -> None:
     """Lay `b` out in panels, each of which the kernel reads straight through."""
-    for j in c.range(0, columns, _panel(c)):
+    panel, width = _panel(c), _width(c)
+    # Rows are read along their length, since the processor does not fetch ahead down a column.
+    whole = (b.column_stride == 1).select(columns // panel * panel, 0)
+    for first in c.range(0, depth, PACKED_TOGETHER):
+        for j in c.range(0, whole, panel, plain=True):
+            for i in c.range(first, depth.min(first + PACKED_TOGETHER), plain=True):
+                for part in range(0, panel, width):
+                    (packed + (j * depth + i * panel + part)).store((b.at(i, 0) + (j + part)).load(width))
+    for j in c.range(whole, columns, panel):
         span, place = _span(c, columns - j), packed + j * depth
         with c.when(columns - j < span):
             c.call("llvm.memset.p0.i64", place, 0, depth * span * c.dtype.itemsize, False)
@@ -160,7 +171,7 @@ def _sweep(c: Workshop, a: Matrix, packed: Pointer, out: Matrix, shape: tuple[An
 
 @per_dtype("Product*", I64, shared=False)
 def _tile(c: Workshop, job: Product, number: Term) -> None:
-    typed, tile_columns = f"{c.element}*", _tile_columns(c)
+    typed, tile_columns = f"{c.element}*", job.tile_columns
     across = _blocks(job.n, tile_columns)
     top, left = number // across * job.tile_rows, number % across * tile_columns
     rows, columns = (job.m - top).min(job.tile_rows), (job.n - left).min(tile_columns)
@@ -176,7 +187,10 @@ def _tile(c: Workshop, job: Product, number: Term) -> None:
             depth = (job.k - first).min(DEPTH)
             _pack(c, packed, b.moved(first, 0), depth, columns)
             for i in c.range(0, rows, ROWS):
-                count, sliver = (rows - i).min(ROWS), a.moved(i, first)
+                # The last eight rows go as two fours.
+                i = ((rows - i == 2 * FEWER_ROWS - ROWS) & (i > 0)).select(rows - FEWER_ROWS, i)
+                count = (rows - i == 2 * FEWER_ROWS).select(c.constant(FEWER_ROWS), (rows - i).min(ROWS))
+                sliver = a.moved(i, first)
                 # Columns that lie far apart would push each other out of the cache.
                 far = (abs(a.column_stride) > 32) & (columns > 32)
                 with c.when(far):
@@ -291,10 +305,16 @@ def gemm(c: Workshop, m: Term, n: Term, k: Term, *rest: Any) -> Any:
     is_mirrored = (a.row_stride == b.column_stride) & (a.column_stride == b.row_stride)
     job.is_symmetric = ((a.start == b.start) & is_mirrored & (m == n) & (k >= SYMMETRIC_FROM) & ~add).to(I64)
     threads = (m * n * k < THREADED_FROM).select(1, c.call(lg_threads))
-    across = _blocks(n, _tile_columns(c))
-    down = _blocks(_blocks(m, TILE_ROWS), threads) * threads
-    job.tile_rows = _blocks(_blocks(m, down), ROWS) * ROWS
-    tiles = _blocks(m, job.tile_rows) * across
+    across, down = _blocks(n, _tile_columns(c)), _blocks(m, TILE_ROWS)
+    # Threads that have the same columns each pack them, so those of a wide product are shared out instead.
+    is_wide = (down == 1) & (n >= 2 * m) & (n >= threads * _panel(c))
+    across = is_wide.select(_blocks(across, threads) * threads, across)
+    down = is_wide.select(down, _blocks(down, threads) * threads)
+    job.tile_rows, job.tile_columns = (
+        _blocks(_blocks(m, down), ROWS) * ROWS,
+        _blocks(_blocks(n, across), _panel(c)) * _panel(c),
+    )
+    tiles = _blocks(m, job.tile_rows) * _blocks(n, job.tile_columns)
     with c.when(threads > 1):
         c.then(lg_parallel, c.address(_tile(c.dtype)), job, tiles)
     for number in c.range(0, (threads > 1).select(c.constant(0), tiles)):
