@@ -214,3 +214,19 @@ def test_a_slope_that_is_zero_only_here_or_in_the_second_order_gives_no_warning(
 
     with warnings.catch_warnings(action="error"):
         assert (lg.grad(ramped)(-1.0), lg.hessian(ramped)(1.0), lg.grad(root_by_bisection, 1)(4.0, 1.0)) == (0, 0, 1)
+
+
+def views_of(table, k):
+    return table[k], table[::-1, k:].T, table.reshape(-1)[k::2], table[None, :0], table[:, k, None]
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_view_that_is_returned_with_its_base_stays_a_view(backend, is_argument):
+    def f(table, k):
+        table = table if is_argument else 2 * table
+        return table, *views_of(table, k)
+
+    found, expected = lg.jit(f, backend=backend)(ramp(3, 4), 1), f(ramp(3, 4), 1)
+    for base, *_ in (found, expected):
+        base += 0.5
+    assert_same(found, expected)

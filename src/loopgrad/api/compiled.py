@@ -61,8 +61,9 @@ class Compiled(staging.Intrinsic):
         with _Compiler.lock:
             entry = None
             if self._entries is tried:
+                request = staging.Request(self, args, kwargs, self.static_arguments, keeps_views=True)
                 try:
-                    program = staging.stage(staging.Request(self, args, kwargs, self.static_arguments), self._hints)
+                    program = staging.stage(request, self._hints)
                 except UnsupportedError as refusal:
                     # The message names the user's lines, which the interpreter's own frames would bury.
                     raise refusal.with_traceback(None) from refusal.__cause__

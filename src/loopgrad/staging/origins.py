@@ -55,7 +55,9 @@ def is_plain_class(kind: type) -> bool:
     if kind is types.SimpleNamespace:
         return True
     is_python = kind is not object and all(map(is_python_class, kind.__mro__[:-1]))
-    return is_python and kind.__new__ is object.__new__ and not issubclass(kind, IMMUTABLE)
+    is_made_plainly = kind.__new__ is object.__new__ or not is_standard(kind)
+    is_itself = not any("__class__" in vars(each) for each in kind.__mro__[:-1])
+    return is_python and is_made_plainly and is_itself and not issubclass(kind, IMMUTABLE)
 
 
 def is_immutable(thing: Any) -> bool:

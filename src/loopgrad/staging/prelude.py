@@ -35,19 +35,24 @@ def spliced(items: list[Any], start: Any, stop: Any, new: list[Any]) -> list[Any
     return head + new + items[max(len(head), len(items[:stop])) :]
 
 
+def matches(item: Any, wanted: Any) -> bool:
+    """How containers compare their items."""
+    return item is wanted or bool(item == wanted)
+
+
 def contains(container: Iterable[Any], wanted: Any) -> bool:
-    return any(item == wanted for item in container)
+    return any(matches(item, wanted) for item in container)
 
 
 def index(items: Any, wanted: Any, /) -> int:
     for position, item in enumerate(items):
-        if item == wanted:
+        if matches(item, wanted):
             return position
     raise ValueError(f"{wanted!r} is not in list")
 
 
 def count(items: Any, wanted: Any, /) -> int:
-    return sum(1 for item in items if item == wanted)
+    return sum(1 for item in items if matches(item, wanted))
 
 
 def remove(items: list[Any], wanted: Any, /) -> None:
@@ -59,16 +64,27 @@ def compare_sequences(comparison: Callable[[Any, Any], Any], first: Any, second:
     if is_equality and len(first) != len(second):
         return comparison is operator.ne
     for a, b in zip(first, second):  # noqa: B905
-        if a != b:
+        if not (matches(a, b) if is_equality else a == b):
             return comparison is operator.ne if is_equality else comparison(a, b)
     return comparison(len(first), len(second))
 
 
 def items_of_instance(instance: Any) -> Any:
     if not hasattr(instance, "__iter__"):
-        return (instance[position] for position in range(len(instance)))
+        return _indexed_in_turn(instance)
     iterator = instance.__iter__()
     return _drained(iterator) if hasattr(type(iterator), "__next__") else iterator
+
+
+def _indexed_in_turn(instance: Any) -> Iterator[Any]:
+    position = 0
+    while True:
+        try:
+            item = instance[position]
+        except IndexError:
+            return
+        yield item
+        position += 1
 
 
 def _drained(iterator: Any) -> Iterator[Any]:
@@ -84,7 +100,7 @@ def replace_fields(record: Any, /, **changes: Any) -> Any:
     values = tuple(changes.pop(name, value) for name, value in zip(record._fields, record))  # noqa: B905
     if changes:
         raise ValueError(f"Got unexpected field names: {list(changes)!r}")
-    return type(record)(*values)
+    return tuple.__new__(type(record), values)
 
 
 def fields_as_dict(record: Any) -> dict[str, Any]:
@@ -92,7 +108,17 @@ def fields_as_dict(record: Any) -> dict[str, Any]:
 
 
 def make_record(kind: Any, iterable: Iterable[Any]) -> Any:
-    return (kind if isinstance(kind, type) else type(kind))(*iterable)
+    record = tuple.__new__(kind if isinstance(kind, type) else type(kind), iterable)
+    if len(record) != len(kind._fields):
+        raise TypeError(f"Expected {len(kind._fields)} arguments, got {len(record)}")
+    return record
+
+
+def with_fallback(get: Callable[[Any], Any], owner: Any, hook: Callable[[str], Any], name: str) -> Any:
+    try:
+        return get(owner)
+    except AttributeError:
+        return hook(name)
 
 
 def next_loop_vars(body: Callable[..., Any], state: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -55,6 +55,8 @@ class Request:
     static: Collection[int | str] = ()
     # Arrays among the globals become constants, whatever their size.
     bake: bool = False
+    # The results are for Python, and need not all be outputs of the graph.
+    keeps_views: bool = False
 
 
 @deep_stack()
@@ -91,6 +93,7 @@ def _stage_once(stager: Stager, request: Request) -> Program:
         raise Reported
     stager.locate(start)
     snapshot = Snapshot(stager, stager.boundary.positions)
+    snapshot.keeps_views = request.keeps_views
     try:
         result = snapshot.of(branches.conclude(stager, root))
         result_count, changes = len(snapshot.leaves), effects.changes_so_far(stager.boundary, snapshot)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.library.numpy import attributes, indexing, operands, operators, registry
+from loopgrad.library.numpy import attributes, indexing, operands, operators, overrides, registry
 from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
 from loopgrad.staging.boundary.changes import ArrayWriter, Change, RealArrays
 from loopgrad.staging.boundary.guards import Place
@@ -66,7 +66,14 @@ class _Numeric(Kind):
         return operators.unary(op, value)
 
     def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        if op in operators.UFUNCS and overrides.is_taken_over(left, right):
+            return call_library(cx, operators.UFUNCS[op], left, right)
+        if overrides.is_numpys(left) and operations.special(cx, right, "__array__"):
+            right = cx.adopt(right)
         return operators.binary(op, left, right)
+
+    def gives_way(self, cx: Context, value: Any, other: Any) -> bool:
+        return not overrides.is_numpys(value) or overrides.gives_way(cx, value, other)
 
 
 @serves(Scalar, *NUMBERS)
@@ -128,6 +135,8 @@ class ArrayKind(_Numeric, Passable):
         """Each view is an object of its own, but for those by which a list or a pool gives its items."""
         if type(right) is not Array or left.buffer is not right.buffer or left.ndim != right.ndim:
             return False
+        if (left.is_whole_view or right.is_whole_view) and not (left.view or right.view):
+            return cx.is_one_object(left, right)
         if not (left.view and right.view) or (left.origin and right.origin):
             return not (left.view or right.view)
         is_alike = views.skeleton(left.view) is not None and views.skeleton(left.view) == views.skeleton(right.view)
@@ -148,12 +157,14 @@ class ArrayKind(_Numeric, Passable):
         return operations.settle(cx, lambda each: operators.contains(container, each), item)
 
     def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
-        result = operators.binary(op, left, right)
+        result = super().binary(cx, op, left, right)
         if result is NotImplemented and op in (operator.eq, operator.ne):
             cx.refuse("An array is compared here with something that is not numbers.", "Use `is`, or `isinstance`.")
         return result
 
     def inplace(self, cx: Context, op: Operator, left: Array, right: Any) -> Any:
+        if op in operators.UFUNCS and overrides.is_taken_over(left, right):
+            return call_library(cx, operators.UFUNCS[op], left, right, out=(left,))
         return operators.inplace(op, left, right)
 
     def indexed(self, cx: Context, value: Array) -> IndexedIterator:
@@ -219,6 +230,8 @@ def call_library(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> An
         for each in positional:
             if (result := kind_of(each).array_function(cx, call)) is not NotImplemented:
                 return result
+        if (result := overrides.overridden(cx, call)) is not NotImplemented:
+            return result
         return cx.own(implementation(*positional, **call.kwargs))
 
     return operations.settle(cx, settled, args, tuple(kwargs.values()))

@@ -2,8 +2,10 @@
 
 from loopgrad.library.python import (  # noqa: F401
     builtin_functions,
+    copying,
     dates,
     effects,
+    instance_checks,
     introspection,
     library_functions,
     logs,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import prelude
+from loopgrad.staging import origins
 from loopgrad.staging.objects import lists, sequences, stacks
 from loopgrad.staging.objects.iterators import Combined
 from loopgrad.staging.objects.layouts import List, Numbers
@@ -78,8 +80,10 @@ def _enumerate(cx: Context, iterable: Any, start: Any = 0) -> Any:
 
 @model(reversed)
 def _reversed(cx: Context, sequence: Any, /) -> Any:
-    if operations.special(cx, sequence, "__len__") or operations.special(cx, sequence, "__reversed__"):
-        cx.refuse("`reversed` is not supported for an instance of a class.", "Reverse the list that it holds.")
+    if method := operations.special(cx, sequence, "__reversed__"):
+        return cx.call(method)
+    if operations.special(cx, sequence, "__len__") and operations.special(cx, sequence, "__getitem__"):
+        return cx.call(prelude.backwards, sequence)
     if not (has_positions(sequence) and (kind_of(sequence).is_sequence or hasattr(class_of(sequence), "__reversed__"))):
         cx.throw(TypeError, (f"'{type_name(sequence)}' object is not reversible",))
     return Combined(reversed, (sequence,))
@@ -156,14 +160,6 @@ def _sorted(cx: Context, iterable: Any, /, *, key: Any = None, reverse: Any = Fa
     return lists.permuted(cx, items, cx.call(prelude.merge_order, keys, boolean(descending)))
 
 
-@model(isinstance)
-def _isinstance(cx: Context, value: Any, classes: Any, /) -> Any:
-    cx.evaluated(isinstance, None, classes)
-    if is_known(value) and not are_constants(value):
-        return cx.read(isinstance, value, classes)
-    return kind_of(value).instance_of(value, classes)
-
-
 @model(type)
 def _type(cx: Context, value: Any, /) -> Any:
     return kind_of(value).seen_class(cx, value)
@@ -185,12 +181,26 @@ def _getattr(cx: Context, owner: Any, name: Any, /, *default: Any) -> Any:
         return operations.attribute(cx, owner, name)
     if kind.is_numeric and not kind.has_attribute(cx, owner, name):
         return default[0]
+    if _has_own_code(owner, name):
+        return cx.call(prelude.attribute_or, owner, name, *default)
     return cx.split(operations.find_attribute(cx, owner, name), lambda found: default[0] if found is UNBOUND else found)
 
 
 @model(hasattr)
 def _hasattr(cx: Context, owner: Any, name: Any, /) -> Any:
-    return boolean(kind_of(owner).has_attribute(cx, owner, _known_name(cx, name)))
+    name = _known_name(cx, name)
+    if _has_own_code(owner, name):
+        return cx.call(prelude.has_attribute, owner, name)
+    return boolean(kind_of(owner).has_attribute(cx, owner, name))
+
+
+def _has_own_code(owner: Any, name: str) -> bool:
+    """Whether getting the attribute may run Python code, which says by an `AttributeError` that it is missing."""
+    if kind_of(owner).is_numeric or origins.is_standard(kind := class_of(owner)):
+        return False
+    declared = inspect.getattr_static(kind, name, None)
+    is_described = hasattr(declared, "__get__") and not (callable(declared) or inspect.ismemberdescriptor(declared))
+    return is_described or hasattr(kind, "__getattr__") or inspect.isfunction(kind.__getattribute__)
 
 
 @model(setattr, settles=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import bisect
 import collections
 import contextlib
-import copy
 import dataclasses
 import functools
 import heapq
@@ -23,7 +22,7 @@ from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.objects import dicts
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import class_of, kind_of
+from loopgrad.staging.protocol.kinds import class_of
 from loopgrad.staging.protocol.models import Model, model, model_finder, register_model
 from loopgrad.staging.values.objects import Partial
 from loopgrad.staging.values.scalars import as_index, number
@@ -50,7 +49,8 @@ model(operator.getitem, settles=False)(operations.getitem)
 
 @model(operator.index)
 def _index(cx: Context, value: Any, /) -> Any:
-    return number(as_index(value))
+    method = operations.special(cx, value, "__index__")
+    return number(as_index(cx.call(method) if method else value))
 
 
 @model(operator.itemgetter)
@@ -61,16 +61,6 @@ def _itemgetter(cx: Context, key: Any, /) -> Partial:
 @model(functools.partial, settles=False)
 def _partial(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
     return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
-
-
-@model(copy.deepcopy, settles=False)
-def _deepcopy(cx: Context, value: Any) -> Any:
-    return cx.copy(value)
-
-
-@model(copy.copy)
-def _copy(cx: Context, value: Any) -> Any:
-    return kind_of(value).copy(cx, value)
 
 
 @model(dataclasses.replace, settles=False)

@@ -3,6 +3,7 @@
 A refusal or an error in one of them names the line of the user's call.
 """
 
+import collections
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -138,8 +139,29 @@ class Cursor:
         return self.items[self.position - 1]
 
 
+def attribute_or(owner: Any, name: str, default: Any) -> Any:
+    try:
+        return getattr(owner, name)
+    except AttributeError:
+        return default
+
+
+def has_attribute(owner: Any, name: str) -> bool:
+    try:
+        getattr(owner, name)
+    except AttributeError:
+        return False
+    return True
+
+
+def backwards(sequence: Any) -> Iterator[Any]:
+    return (sequence[position] for position in range(len(sequence) - 1, -1, -1))
+
+
 class Deque:
     """`collections.deque`. Items that leave by the front stay in the list, so each step takes constant time."""
+
+    stands_for = collections.deque
 
     def __init__(self, iterable: Iterable[Any] = (), maxlen: int | None = None) -> None:
         self.items: list[Any] = []

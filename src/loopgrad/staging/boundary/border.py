@@ -97,6 +97,7 @@ class Boundary:
         self._translated: dict[int, tuple[Any, str, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
         self._places: dict[int, tuple[Any, Place]] = {}
+        self._loaded: dict[int, tuple[Any, Any, str]] = {}
         self._owners: dict[int, int] = {}
 
     def held(self, thing: Any) -> Any:
@@ -130,7 +131,17 @@ class Boundary:
             return self.known(thing, place)
         if place.code not in self.guards.namespace:
             self.guards.require(f"type({place.code}) is {self.guards.name(kind)}")
-        return loader.load(self, thing, place)
+        staged = loader.load(self, thing, place)
+        self._loaded[id(staged)] = staged, thing, place.code
+        return staged
+
+    def is_one_object(self, first: Any, second: Any) -> bool | None:
+        """Whether two staged values stand for one real object. None unless both came from outside."""
+        if not (id(first) in self._loaded and id(second) in self._loaded):
+            return None
+        (_, one, code), (_, other, other_code) = self._loaded[id(first)], self._loaded[id(second)]
+        self.guards.require(f"({code} is {other_code}) is {one is other}")
+        return one is other
 
     def known(self, thing: Any, place: Place) -> Any:
         """An object that stays itself."""

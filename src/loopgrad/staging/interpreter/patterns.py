@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopgrad import ir
@@ -94,9 +94,10 @@ class _Matcher:
         return dims.flag(stager.split(subject, lambda each: ir.as_value(kinds[type(pattern)](pattern, each))))
 
     def _sequence(self, pattern: ast.MatchSequence, subject: Any) -> Flag:
-        if not kind_of(subject).instance_of(subject, (tuple, list, range)):
+        kind, stager, count = kind_of(subject), self.stager, len(pattern.patterns)
+        if kind.instance_of(subject, (str, bytes, bytearray)) or not kind.instance_of(subject, Sequence):
             return False
-        stager, count = self.stager, len(pattern.patterns)
+        subject = subject if kind.has_positions(subject) else sequences.as_list(stager, subject)
         length = sequences.indexed(stager, subject).length()
         star = next((k for k, each in enumerate(pattern.patterns) if isinstance(each, ast.MatchStar)), None)
 
@@ -110,7 +111,7 @@ class _Matcher:
         )
 
     def _mapping(self, pattern: ast.MatchMapping, subject: Any) -> Flag:
-        if not kind_of(subject).instance_of(subject, dict):
+        if not kind_of(subject).instance_of(subject, Mapping):
             return False
         entries, keys = dicts.entries_of(self.stager, subject), [self.stager.eval(each) for each in pattern.keys]
         if not all(key in entries for key in keys):

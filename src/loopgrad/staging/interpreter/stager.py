@@ -211,6 +211,11 @@ class Stager(State):
     def catchable(self) -> Iterable[type[BaseException]]:
         return itertools.chain(*self.catching)
 
+    def is_one_object(self, first: Any, second: Any) -> bool:
+        if (answer := self.boundary.is_one_object(first, second)) is None:
+            self.refuse("Whether these two are the same object is not known to compiled code.", "Compare with `==`.")
+        return answer
+
     def variable(self, owner: Any, name: str) -> Box:
         return self.boundary.namespace(owner).variable(name)
 

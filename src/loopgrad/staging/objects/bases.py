@@ -85,6 +85,9 @@ class RecordKind(Kind):
     def truth(self, cx: Context, value: Any) -> Flag:
         return truth(self.length(cx, value)) if self.is_sequence else True
 
+    def is_same(self, cx: Context, value: Any, other: Any) -> Flag:
+        return type(other) is type(value) and other.python_type is value.python_type and cx.is_one_object(value, other)
+
     def signature(self, join: Joiner, value: Record) -> Hashable:
         return value.signature()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
@@ -10,17 +11,17 @@ from typing import Any
 
 from loopgrad import ir
 from loopgrad.staging import origins
-from loopgrad.staging.objects import lookup
+from loopgrad.staging.objects import lookup, sequences, tuples
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.objects.exceptions import Raised
 from loopgrad.staging.objects.instances import Instance, InstanceDef
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, Kind, class_of, serves
-from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.protocol.kinds import Call, Kind, class_of, kind_of, serves
+from loopgrad.staging.protocol.models import Model, model, model_finder
 from loopgrad.staging.values.heap import UNBOUND
-from loopgrad.staging.values.objects import Record
+from loopgrad.staging.values.objects import Partial, Record
 from loopgrad.staging.values.requests import Site, near
 
 
@@ -41,27 +42,76 @@ class ClassKind(RealKind):
     def special(self, cx: Context, owner: type, name: str) -> Any:
         return None
 
+    def getitem(self, cx: Context, owner: type, key: Any) -> Any:
+        is_own = origins.is_python_class(owner) and not cx.can_read(key) and hasattr(owner, "__class_getitem__")
+        return (
+            cx.call(self.attribute(cx, owner, "__class_getitem__"), key) if is_own else super().getitem(cx, owner, key)
+        )
+
     def forward(self, cx: Context, call: Call) -> Call | None:
-        make = _maker(call.function)
-        return Call(Model(make), (call.function, *call.args), call.kwargs) if make else None
+        kind = call.function
+        if not origins.is_standard(type(kind)) and inspect.isfunction(type(kind).__call__):
+            return Call(self.attribute(cx, type(kind), "__call__"), (kind, *call.args), call.kwargs)
+        make = _maker(kind)
+        return Call(Model(make), (kind, *call.args), call.kwargs) if make else None
 
 
 def _maker(kind: type) -> Callable[..., Any] | None:
     """What makes an instance, if the class is of a sort that is made in compiled code."""
     if issubclass(kind, BaseException):
         return lambda cx, kind, /, *args, **kwargs: Raised(kind, args, tuple(kwargs), tuple(kwargs.values()))
-    if issubclass(kind, tuple) and (kind.__new__.__module__ or "").startswith("namedtuple_"):
-        return _named_tuple
     if kind is types.SimpleNamespace:
         return lambda cx, kind, /, **fields: InstanceDef(kind, tuple(fields)).staged(tuple(fields.values()))
-    return _instance if origins.is_plain_class(kind) else None
+    if origins.is_plain_class(kind):
+        return _instance if kind.__new__ is object.__new__ else _made_by_new
+    return _made_by_new if issubclass(kind, tuple) and origins.is_python_class(kind) else None
 
 
-def _named_tuple(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    signature = inspect.signature(kind)
+@model(type.__call__)
+def _call_class(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What a metaclass's `__call__` comes down to."""
+    make = _maker(kind) or cx.refuse(f"A `{kind.__name__}` cannot be made in compiled code.", "Make it outside.")
+    return make(cx, kind, *args, **kwargs)
+
+
+def _made_by_new(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def initialised(made: Any) -> Any:
+        if kind_of(made).instance_of(made, kind) is True and (start := operations.special(cx, made, "__init__")):
+            cx.call(start, *args, **kwargs)
+        return made
+
+    return cx.split(cx.call(operations.attribute(cx, kind, "__new__"), kind, *args, **kwargs), initialised)
+
+
+@model(object.__new__)
+def _blank(cx: Context, kind: Any, /) -> Instance:
+    if not origins.is_plain_class(kind) or hasattr(kind, "__del__"):
+        why = "has a `__del__`, and compiled code does not tell when an object goes" if hasattr(kind, "__del__") else ""
+        cx.refuse(f"A `{kind.__name__}` {why or 'cannot be made in compiled code'}.", "Make it outside and pass it in.")
+    return Instance(kind)
+
+
+@model(tuple.__new__)
+def _tuple(cx: Context, kind: Any, items: Any = (), /) -> Any:
+    if not tuples.is_plain(kind):
+        cx.refuse(f"A `{kind.__name__}` cannot be made in compiled code.", "Use a named tuple, or a class of its own.")
+    return tuple.__new__(kind, sequences.items_of(cx, items))
+
+
+def _named_tuple(new: Any, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
+    signature = inspect.signature(new)
     given = cx.evaluated(signature.bind, *args, **kwargs).arguments
-    parameters = signature.parameters.items()
-    return tuple.__new__(kind, [given[name] if name in given else cx.held(each.default) for name, each in parameters])
+    kind, *items = (
+        given[name] if name in given else cx.held(each.default) for name, each in signature.parameters.items()
+    )
+    return _tuple(cx, kind, tuple(items))
+
+
+@model_finder
+def _find_named_tuple(function: Any) -> Model | None:
+    """The `__new__` that `namedtuple` wrote for a class has no source."""
+    is_it = inspect.isfunction(function) and str(function.__globals__.get("__name__")).startswith("namedtuple_")
+    return Model(functools.partial(_named_tuple, function)) if is_it else None
 
 
 def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -69,7 +119,7 @@ def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         cx.throw(TypeError, (f"{kind.__name__}() cannot be made in this way",))
     # It moves to its pool once it has its attributes, unless `__init__` hands it to another object.
     lines = near(ir.current_source())
-    instance = cx.placed(Instance(kind), Site(kind, ("__new__", lines)))
+    instance = cx.placed(_blank(cx, kind), Site(kind, ("__new__", lines)))
     cx.call(operations.attribute(cx, instance, "__init__"), *args, **kwargs)
     return cx.placed(instance, Site(kind, lines)) if type(instance) is Instance else instance
 
@@ -84,5 +134,9 @@ class Super(Record):
 @serves(Super)
 class SuperKind(RecordKind):
     def attribute(self, cx: Context, owner: Super, name: str) -> Any:
-        order = (owner.instance if isinstance(owner.instance, type) else class_of(owner.instance)).__mro__
-        return lookup.from_class(cx, order[order.index(owner.after) + 1 :], owner.instance, name)
+        instance = owner.instance
+        is_subclass = isinstance(instance, type) and issubclass(instance, owner.after)
+        order = (instance if is_subclass else class_of(instance)).__mro__
+        found = lookup.from_class(cx, order[order.index(owner.after) + 1 :], instance, name)
+        is_of_metaclass = isinstance(instance, type) and not is_subclass and name != "__new__"
+        return Partial(found, (instance,)) if is_of_metaclass and found is not UNBOUND else found

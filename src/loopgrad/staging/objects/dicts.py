@@ -83,6 +83,9 @@ def _update(cx: Context, holder: Dict, source: Any = (), /, **more: Any) -> None
             cx.store(holder, bases.copied(cx, source))
         elif hasattr(kind_of(source).python_type(source), "keys"):
             cx.call(prelude.put_mapping, holder, source)
+        elif not has_positions(source) and cx.contents(holder) != {}:
+            # What gives its pairs one by one may look at the dict in between.
+            cx.call(prelude.put_pairs, holder, source)
         elif _is_spelled_out(cx, pairs := source if has_positions(source) else sequences.as_list(cx, source)):
             _put_each(cx, holder, [sequences.unpack(cx, pair, 2) for pair in sequences.items_of(cx, pairs)])
         else:

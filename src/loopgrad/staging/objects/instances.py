@@ -13,6 +13,7 @@ from loopgrad.staging import origins, prelude
 from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects import lookup, sequences
+from loopgrad.staging.objects.attributes import Attributes
 from loopgrad.staging.objects.bases import ContainerKind, MutableKind
 from loopgrad.staging.objects.pools import storing
 from loopgrad.staging.objects.pools.intake import Intake
@@ -100,10 +101,12 @@ class _ClassBehaviour(Kind):
 
     def attribute(self, cx: Context, owner: Any, name: str) -> Any:
         classes = owner.python_type.__mro__
-        if name == "__dict__" or isinstance(owner.python_type.__getattribute__, types.FunctionType):
-            cx.refuse("`__dict__` and `__getattribute__` are not supported.", "Use the attributes by name.")
-        if isinstance(lookup.declared_in(cx, classes, name)[1], property):
-            return lookup.from_class(cx, classes, owner, name)
+        if isinstance(owner.python_type.__getattribute__, types.FunctionType):
+            cx.refuse("`__getattribute__` is not supported.", "Use `__getattr__`.")
+        if name == "__dict__" and owner.python_type.__dictoffset__:
+            return Attributes(owner)
+        if lookup.overrides_instances(lookup.declared_in(cx, classes, name)[1]):
+            return lookup.described(cx, owner, name)
 
         def or_inherited(own: Any) -> Any:
             found = lookup.from_class(cx, classes, owner, name) if own is UNBOUND else own
@@ -115,6 +118,10 @@ class _ClassBehaviour(Kind):
         own = cx.usable(self.own(owner, name))
         may_be_absent = type(own) is TaggedUnion and any(option is UNBOUND for option in own.options)
         return cx.split(own, or_inherited) if may_be_absent else or_inherited(own)
+
+    def instance_of(self, value: Any, classes: Any) -> Any:
+        kind = value.python_type
+        return issubclass(getattr(kind, "stands_for", kind) if _is_ours(value) else kind, classes)
 
     def has_attribute(self, cx: Context, owner: Any, name: str) -> Flag:
         return dims.negated(operations.identical(cx, operations.find_attribute(cx, owner, name), UNBOUND))
@@ -142,7 +149,10 @@ class _ClassBehaviour(Kind):
         return cx.call(prelude.items_of_instance, value)
 
     def adopted(self, cx: Context, value: Any) -> Any:
-        is_collection = _is_ours(value) and self.special(cx, value, "__len__")
+        if as_array := self.special(cx, value, "__array__"):
+            return cx.call(as_array)
+        is_sequence = self.special(cx, value, "__getitem__") and not hasattr(value.python_type, "keys")
+        is_collection = (is_sequence or _is_ours(value)) and self.special(cx, value, "__len__")
         return cx.adopt(sequences.as_list(cx, value)) if is_collection else value
 
 
@@ -239,10 +249,8 @@ def _set_plainly(cx: Context, instance: Instance, name: str, value: Any) -> None
     """`object.__setattr__`."""
     kind = instance.python_type
     declared = lookup.declared_in(cx, kind.__mro__, name)[1]
-    if isinstance(declared, property):
-        if declared.fset is None or value is UNBOUND:
-            cx.throw(AttributeError, (f"property '{name}' of '{kind.__name__}' object has no setter",))
-        cx.call(declared.fset, instance, value)
+    if lookup.overrides_instances(declared):
+        lookup.set_described(cx, instance, name, value)
     elif hasattr(type(declared), "__set__") and not isinstance(declared, _OWN_STORAGE):
         cx.refuse(f"The descriptor `{kind.__name__}.{name}` is not supported.", "Use a `property`.")
     elif not kind.__dictoffset__ and not isinstance(declared, _OWN_STORAGE):

@@ -26,7 +26,15 @@ from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
-from loopgrad.staging.protocol.kinds import Members, Operator, first_of, has_positions, is_known, objects_in, serves
+from loopgrad.staging.protocol.kinds import (
+    Members,
+    Operator,
+    first_of,
+    is_known,
+    kind_of,
+    objects_in,
+    serves,
+)
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Structure, TreeDef
@@ -141,7 +149,7 @@ def append(cx: Context, target: List, item: Any) -> None:
 
 
 def extend(cx: Context, target: List, items: Any) -> None:
-    if not has_positions(cx.usable(items)):
+    if not kind_of(cx.usable(items)).is_sequence:
         # What gives its items one by one may look at the list in between.
         return cx.call(prelude.append_each, target, items)
     contents, more = _own_contents(cx, target), sequences.as_list(cx, items)

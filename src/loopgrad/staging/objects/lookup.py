@@ -56,6 +56,10 @@ def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) ->
         return UNBOUND
     if (builtin := _builtin_method(kind, name, declared)) is not None:
         return builtin if is_class and name != "_make" else Partial(builtin, (owner,))
+    if isinstance(declared, functools.partialmethod) and not is_class:
+        given = cx.variable(kind, name).value
+        method, args, keywords = (operations.attribute(cx, given, part) for part in ("func", "args", "keywords"))
+        return Partial(method, (owner, *args), tuple(keywords.value), tuple(keywords.value.values()))
     if isinstance(declared, staticmethod):
         return declared.__func__
     if isinstance(declared, classmethod):
@@ -81,6 +85,37 @@ def _described(cx: Context, descriptor: Any, owner: Any, name: str) -> Any:
     value = cx.call(descriptor.func, owner)
     cx.set_field(owner, name, value)
     return value
+
+
+def overrides_instances(declared: Any) -> bool:
+    """Whether what a class has is a descriptor written in Python that comes before an instance's own attribute."""
+    return isinstance(declared, property) or isinstance(getattr(type(declared), "__set__", None), types.FunctionType)
+
+
+def described(cx: Context, owner: Any, name: str) -> Any:
+    """An attribute that `overrides_instances`. If that raises an `AttributeError`, `__getattr__` has its turn."""
+    classes = class_of(owner).__mro__
+    if not hasattr(type(declared_in(cx, classes, name)[1]), "__get__"):
+        cx.refuse(f"The descriptor `{name}` has no `__get__`.", "Give it one, or use a `property`.")
+    if hook := special(cx, owner, "__getattr__"):
+        return cx.call(
+            prelude.with_fallback, Model(lambda cx, owner: from_class(cx, classes, owner, name)), owner, hook, name
+        )
+    return from_class(cx, classes, owner, name)
+
+
+def set_described(cx: Context, owner: Any, name: str, value: Any) -> None:
+    """Set an attribute that `overrides_instances`, or with `UNBOUND`, delete it."""
+    kind, declared = declared_in(cx, class_of(owner).__mro__, name)
+    is_deleted = value is UNBOUND
+    if not isinstance(getattr(type(declared), "__set__", None), types.FunctionType):
+        method = declared.fdel if is_deleted else declared.fset
+    else:
+        method = special(cx, cx.variable(kind, name).value, "__delete__" if is_deleted else "__set__")
+    if method is None:
+        lacks = "deleter" if is_deleted else "setter"
+        cx.throw(AttributeError, (f"property '{name}' of '{class_of(owner).__name__}' object has no {lacks}",))
+    cx.call(method, owner, *(() if is_deleted else (value,)))
 
 
 def _builtin_method(kind: type, name: str, declared: Any) -> Any:

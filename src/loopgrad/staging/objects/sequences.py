@@ -12,14 +12,16 @@ from loopgrad.staging.objects import stacks
 from loopgrad.staging.objects.columns import element
 from loopgrad.staging.objects.layouts import List, Stack
 from loopgrad.staging.policy import MOST_NAMES, SHORT_SEQUENCE
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.kinds import has_positions, is_known, kind_of, type_name
+from loopgrad.staging.protocol.models import model
 from loopgrad.staging.values import dims, host, positions
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.objects import TaggedUnion, is_number
 from loopgrad.staging.values.requests import KeptIdentities, NeedsConstant
-from loopgrad.staging.values.scalars import as_index
+from loopgrad.staging.values.scalars import as_index, as_scalar, boolean
 
 # A longer list is made as a stack, even where its length is known.
 LONGEST_SPELLED_OUT = 32
@@ -102,6 +104,28 @@ def getitem(cx: Context, owner: Any, key: Any) -> Any:
     if layout is None or (layout.has_identity and is_few):
         return one_of(cx, position, items, lambda item: item)
     return iterator.item(position)
+
+
+@model(prelude.matches)
+def _matches(cx: Context, item: Any, wanted: Any) -> Any:
+    """Whether two are one object matters only if they are not equal, as with NaN, or if `==` gives an array."""
+
+    def equal() -> Any:
+        return boolean(cx.truth(operations.binary(cx, operator.eq, item, wanted)))
+
+    if item is wanted:
+        return True
+    if type(item) is type(wanted) is Array:
+        return cx.branch(operations.identical(cx, item, wanted), lambda: True, equal)
+    if is_number(item) and is_number(wanted) and not is_known((item, wanted)):
+        numbers = (as_scalar(each).value for each in (item, wanted) if not (is_known(each) and each == each))
+        are_nan = [dims.flag(ops.isnan(each)) for each in numbers if each.dtype.kind in "fc"]
+        host.insist(
+            len(are_nan) < 2 or dims.negated(dims.all_of(*are_nan)),
+            "Two NaNs are compared here, and they match only if they are one object, which is not known.",
+            "Test for them with `math.isnan`.",
+        )
+    return equal()
 
 
 def one_of(cx: Context, position: ir.Value, items: Sequence[Any], use: Callable[[Any], Any], first: int = 0) -> Any:

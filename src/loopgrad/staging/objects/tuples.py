@@ -8,7 +8,7 @@ from typing import Any
 
 from loopgrad.staging import origins, prelude
 from loopgrad.staging.boundary.border import Boundary, Passable
-from loopgrad.staging.boundary.guards import Place
+from loopgrad.staging.boundary.guards import Place, are_same
 from loopgrad.staging.objects import lookup, sequences
 from loopgrad.staging.objects.bases import ContainerKind
 from loopgrad.staging.protocol import operations
@@ -19,10 +19,15 @@ from loopgrad.staging.protocol.kinds import Members, Operator, are_constants, fi
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.objects import tuple_like
+from loopgrad.staging.values.objects import Conflict, tuple_like
 
 # A loop does not look for what it carries in a tuple or a dict that is larger.
 MOST_CHILDREN = 16
+
+
+def is_plain(kind: type[tuple[Any, ...]]) -> bool:
+    """Whether its instances are gone through as tuples are."""
+    return kind.__iter__ is tuple.__iter__ and kind.__len__ is tuple.__len__
 
 
 @serves(tuple)
@@ -35,6 +40,12 @@ class TupleKind(ContainerKind, Passable):
     def is_constant(self, value: tuple[Any, ...]) -> bool:
         return are_constants(*value)
 
+    def is_same(self, cx: Context, value: tuple[Any, ...], other: Any) -> Flag:
+        if type(other) is not type(value) or len(other) != len(value):
+            return False
+        pairs = zip(value, other, strict=True)
+        return not any(are_constants(a, b) and not are_same(a, b) for a, b in pairs) and cx.is_one_object(value, other)
+
     def settled(self, value: tuple[Any, ...], settle: Callable[[Any], Any]) -> Any:
         return value if self.is_known(value) else tuple_like(value, list(map(settle, value)))
 
@@ -45,6 +56,8 @@ class TupleKind(ContainerKind, Passable):
         return hasattr(type(owner), name)
 
     def set_attribute(self, cx: Context, owner: tuple[Any, ...], name: str, value: Any) -> None:
+        if hasattr(owner, "__dict__") and not hasattr(type(owner), name):
+            cx.refuse("A tuple cannot be given attributes in compiled code.", "Use a class of its own.")
         cx.throw(AttributeError, (f"'{self.type_name(owner)}' object attribute '{name}' cannot be set",))
 
     def special(self, cx: Context, owner: tuple[Any, ...], name: str) -> Any:
@@ -104,6 +117,9 @@ class TupleKind(ContainerKind, Passable):
         return isinstance(thing, tuple) and not isinstance(thing, origins.IMMUTABLE)
 
     def load(self, boundary: Boundary, thing: tuple[Any, ...], place: Place) -> Any:
+        if not is_plain(type(thing)) or getattr(thing, "__dict__", None):
+            why = f"`{place.label}` is a tuple with attributes, or with its own way of being gone through."
+            return Conflict(why, "Pass the parts that are needed.")
         return tuple_like(thing, boundary.items(thing, place))
 
 

@@ -54,6 +54,9 @@ class Context(Host, Protocol):
     def tell_apart(self, first: Any, second: Any) -> None:
         """The program depends, here, on whether two mutable objects are the same. It returns if they cannot alias."""
 
+    def is_one_object(self, first: Any, second: Any) -> bool:
+        """`first is second`, for immutable values, which staging makes anew at will. Only the caller's can be told."""
+
     def options(self, union: TaggedUnion) -> list[tuple[int, Any]]:
         """What a tagged union may be on this path, with the tags."""
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, NoReturn
 
 from loopgrad import ir
-from loopgrad.staging import prelude
+from loopgrad.staging import origins, prelude
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
 from loopgrad.staging.protocol.joiner import Builder, Column, Joiner
@@ -21,7 +21,7 @@ from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
-from loopgrad.staging.values.objects import TaggedUnion
+from loopgrad.staging.values.objects import NUMBERS, TaggedUnion
 from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import number
 
@@ -161,6 +161,10 @@ class Kind:
     def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
         """`op(left, right)`, where either is of this kind, or NotImplemented."""
         return NotImplemented
+
+    def gives_way(self, cx: Context, value: Any, other: Any) -> bool:
+        """Whether an operator with this value on its left gets as far as the reflected method that the other has."""
+        return True
 
     def inplace(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
         """What `left op= right` binds `left` to, or NotImplemented if that is `op(left, right)`."""
@@ -306,8 +310,9 @@ def all_kinds() -> Iterable[Kind]:
 
 @functools.lru_cache(maxsize=1024)
 def _kind_for(class_: type) -> Kind:
-    """A member of an enum stays itself, whatever else its class derives from."""
-    bases = (object,) if issubclass(class_, enum.Enum) else class_.__mro__
+    """A member of an enum stays itself, whatever else its class derives from, and so does a user's sort of number."""
+    is_own_number = issubclass(class_, NUMBERS) and origins.is_python_class(class_)
+    bases = (object,) if is_own_number or issubclass(class_, enum.Enum) else class_.__mro__
     return next(_registered[base] for base in bases if base in _registered)
 
 

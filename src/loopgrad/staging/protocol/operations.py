@@ -13,18 +13,19 @@ from loopgrad.staging.protocol.kinds import (
     Operator,
     are_complete,
     are_constants,
+    class_of,
     is_known,
     kind_of,
     type_name,
     unsupported,
 )
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import TaggedUnion, is_number
 from loopgrad.staging.values.requests import NeedsConstant
-from loopgrad.staging.values.scalars import boolean
+from loopgrad.staging.values.scalars import as_index, boolean, number
 
 COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 ARITHMETIC = (
@@ -90,14 +91,20 @@ def set_attribute(cx: Context, owner: Any, name: str, value: Any) -> None:
 
 def truth(cx: Context, value: Any) -> Flag:
     value = cx.usable(value)
-    if method := special(cx, value, "__bool__") or special(cx, value, "__len__"):
+    if method := special(cx, value, "__bool__"):
         return truth(cx, cx.call(method))
+    if special(cx, value, "__len__"):
+        return truth(cx, length(cx, value))
     return kind_of(value).truth(cx, value)
 
 
 def length(cx: Context, value: Any) -> Any:
     method = special(cx, value, "__len__")
-    return cx.call(method) if method else kind_of(value).length(cx, value)
+    if not method:
+        return kind_of(value).length(cx, value)
+    count = as_index(cx.call(method))
+    host.require(count >= 0, ValueError, "__len__() should return >= 0")
+    return number(count)
 
 
 def unary(cx: Context, op: Operator, operand: Any) -> Any:
@@ -128,8 +135,16 @@ def _equals_known(cx: Context, left: Any, right: Any) -> Flag | None:
 def by_special_methods(cx: Context, op: Operator, left: Any, right: Any, find: Callable[..., Any] = special) -> Any:
     """`op(left, right)` as the operands' classes define it, or NotImplemented."""
     name = op.__name__.rstrip("_")
-    for owner, method_name, other in ((left, name, right), (right, MIRRORED.get(name, f"r{name}"), left)):
-        method = find(cx, owner, f"__{method_name}__")
+    own, reflected = find(cx, left, f"__{name}__"), find(cx, right, mirror := f"__{MIRRORED.get(name, f'r{name}')}__")
+    turns = [(own, right), (reflected if reflected and kind_of(left).gives_way(cx, left, right) else None, left)]
+    if reflected and not kind_of(left).is_numeric and issubclass(later := class_of(right), earlier := class_of(left)):
+        # A subclass has the first turn, in arithmetic only with a method of its own. One class has one turn at that.
+        is_comparison, is_subclass = name in MIRRORED, later is not earlier
+        if is_subclass and (is_comparison or getattr(later, mirror) is not getattr(earlier, mirror, None)):
+            turns.reverse()
+        elif not (is_subclass or is_comparison):
+            turns.pop()
+    for method, other in turns:
         if method and (result := cx.call(method, other)) is not NotImplemented:
             return result
     return NotImplemented
@@ -152,8 +167,9 @@ def _binary(cx: Context, op: Operator, left: Any, right: Any) -> Any:
 
 def inplace(cx: Context, op: Operator, left: Any, right: Any) -> Any:
     def settled(left: Any, right: Any) -> Any:
-        if method := special(cx, left, f"__i{op.__name__.rstrip('_')}__"):
-            return cx.call(method, right)
+        method = special(cx, left, f"__i{op.__name__.rstrip('_')}__")
+        if method and (result := cx.call(method, right)) is not NotImplemented:
+            return result
         result = kind_of(left).inplace(cx, op, left, right)
         return binary(cx, op, left, right) if result is NotImplemented else result
 
@@ -189,7 +205,10 @@ def contains(cx: Context, container: Any, item: Any) -> Flag:
 
 def _with_key(cx: Context, use: Callable[[Any, Any], Any], owner: Any, key: Any) -> Any:
     def settled(owner: Any) -> Any:
-        return settle(cx, lambda key: use(owner, key), key) if kind_of(owner).splits_key(owner) else use(owner, key)
+        kind = kind_of(owner)
+        if kind.is_sequence and (as_int := special(cx, cx.usable(key), "__index__")):
+            return use(owner, cx.call(as_int))
+        return settle(cx, lambda key: use(owner, key), key) if kind.splits_key(owner) else use(owner, key)
 
     return cx.for_each_option(settled, owner)
 

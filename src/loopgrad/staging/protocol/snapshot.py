@@ -9,8 +9,18 @@ from typing import Any
 from loopgrad import ir, ops
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Members, kind_of
-from loopgrad.staging.protocol.structure import Chosen, Elements, FromOutside, Group, Shared, Structure
-from loopgrad.staging.values import dims
+from loopgrad.staging.protocol.structure import (
+    Chosen,
+    Elements,
+    FromOutside,
+    Group,
+    Known,
+    Leaf,
+    Shared,
+    Structure,
+    ViewOf,
+)
+from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer
 from loopgrad.staging.values.objects import TaggedUnion, read_if
 
@@ -32,6 +42,8 @@ class Snapshot:
         self.leaves: list[ir.Value] = []
         # The structure of each pool.
         self.images: dict[Any, Any] = {}
+        # A view stays one, if the caller has its base. Its elements are then not among the leaves.
+        self.keeps_views = False
         self._is_chosen: dims.Flag = True
         self._shared: dict[Any, Structure | None] = {}
 
@@ -54,6 +66,11 @@ class Snapshot:
         return len(self.leaves) - 1
 
     def elements(self, array: Array) -> Structure:
+        has_base = self.keeps_views and (array.buffer in self.outside or self._shared.get(array.buffer))
+        if has_base and views.skeleton(array.view) and array.writable:
+            lengths = views.lengths_in(array.view)
+            parts = tuple(Known(each) if isinstance(each, int) else Leaf(self.leaf(each)) for each in lengths)
+            return ViewOf(self.of(Array(array.buffer)), views.with_lengths(array.view, [0] * len(lengths)), parts)
         return Elements(self.leaf(read_if(self._is_chosen, array)), array.order)
 
     def group(self, container: Members) -> Structure:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from loopgrad import ir
+from loopgrad.staging.values import views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.objects import TaggedUnion
 from loopgrad.staging.values.scalars import number
@@ -99,6 +100,21 @@ class Elements(Structure):
 
     def real(self, source: Rebuilding) -> Any:
         return np.asarray(source.leaves[self.leaf], order="F" if self.order == "F" else None)
+
+
+@dataclass(frozen=True)
+class ViewOf(Structure):
+    """A view of an array that the caller sees too. `view` is made of windows and reshapings, with these lengths."""
+
+    base: Structure
+    view: views.View
+    lengths: tuple[Structure, ...]
+
+    def real(self, source: Rebuilding) -> Any:
+        array = self.base.real(source)
+        for step in views.with_lengths(self.view, [int(each.real(source)) for each in self.lengths]):
+            array = step.of(array)  # type: ignore[union-attr]
+        return array
 
 
 @dataclass(frozen=True)

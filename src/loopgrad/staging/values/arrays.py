@@ -54,6 +54,8 @@ class Array:
     view: views.View = ()
     origin: tuple[Region | None, int] | None = None
     """The region in which the program made this very object, and how many ops it had then."""
+    is_whole_view: bool = False
+    """It is a view of all of its buffer, as it lies, so it may be another object than the array that it came from."""
 
     @staticmethod
     def new(value: Value, order: Order = "C", writable: bool = True) -> Array:
@@ -91,7 +93,7 @@ class Array:
 
     def made_here(self) -> Array:
         region = current_region()
-        return Array(self.buffer, self.view, (region, len(region.ops) if region else 0))
+        return Array(self.buffer, self.view, (region, len(region.ops) if region else 0), self.is_whole_view)
 
     def unless_copied(self, copied: Flag, twin: Array) -> Array:
         """This new array, which NumPy would have made a view of `twin`, but for sure not if `copied`."""
@@ -104,7 +106,8 @@ class Array:
 
     def through(self, step: views.Step) -> Array:
         """A view of this view."""
-        return Array(self.buffer, views.extended(self.buffer.value, self.view, step))
+        view = views.extended(self.buffer.value, self.view, step)
+        return Array(self.buffer, view, is_whole_view=not view)
 
     def read(self) -> Value:
         """The contents as they are now."""

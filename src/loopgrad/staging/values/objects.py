@@ -7,7 +7,6 @@ is immutable and has staged parts. What is mutable lives in boxes.
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -15,6 +14,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.staging import origins
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.requests import Decision
@@ -93,8 +93,8 @@ class Reference:
 
 
 def is_number(value: Any) -> bool:
-    """A member of an `IntEnum` is not one, since it has to stay itself where paths meet."""
-    return type(value) is Scalar or (isinstance(value, NUMBERS) and not isinstance(value, enum.Enum))
+    """An instance of a subclass, such as an `IntEnum`, is not one: it has to stay itself where paths meet."""
+    return type(value) is Scalar or (isinstance(value, NUMBERS) and not origins.is_python_class(type(value)))
 
 
 def tuple_like(model: tuple[Any, ...], items: Sequence[Any]) -> tuple[Any, ...]:

@@ -104,6 +104,8 @@ def as_index(x: Any) -> Dim:
     if isinstance(x, int | np.integer):
         insist(-(2**63) <= int(x) < 2**63, *TOO_LARGE)
         return operator.index(x)
+    if hasattr(getattr(x, "python_type", None), "__index__"):
+        return as_index(current().call(operator.index, x))
     throw(TypeError, complaint)
 
 

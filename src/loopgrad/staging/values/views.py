@@ -57,6 +57,13 @@ class Window(NamedTuple):
             new = ops.transpose(new, [kept.index(axis) for axis in sorted(kept)])
         return ops.update(x, self.entries, new)
 
+    def of(self, real: np.ndarray) -> np.ndarray:
+        """The view of a real array, once every length is known."""
+        index = (_as_slice(*entry) if isinstance(entry, Span) else entry for entry in self.entries)
+        kept = [axis for axis in self.axes if axis is not None]
+        part = real[(*index, ...)].transpose([sorted(kept).index(axis) for axis in kept])  # type: ignore[arg-type]
+        return np.expand_dims(part, [k for k, axis in enumerate(self.axes) if axis is None])
+
     def then(self, outer: Window) -> Window | None:
         """The one window that does the work of both, unless `outer` may empty a new axis."""
         entries: list[Any] = list(self.entries)
@@ -67,6 +74,11 @@ class Window(NamedTuple):
                 return None
         axes = tuple(None if axis is None else self.axes[axis] for axis in outer.axes)
         return Window(tuple(entries), axes, self.writable and outer.writable)
+
+
+def _as_slice(start: Any, step: Any, length: Any) -> slice:
+    stop = start + step * length
+    return slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
 
 
 def _within(span: Span, entry: Dim | Span) -> Dim | Span:
@@ -89,6 +101,9 @@ class Reshaped(NamedTuple):
 
     def read(self, x: Value) -> Value:
         return ops.reshape(x, self.lengths)
+
+    def of(self, real: np.ndarray) -> np.ndarray:
+        return real.reshape(self.lengths)  # type: ignore[arg-type]
 
     def write(self, x: Value, new: Value) -> Value:
         return ops.reshape(new, x.shape) if new.ndim else ops.full(x.shape, new)
