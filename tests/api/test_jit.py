@@ -235,7 +235,7 @@ def test_a_refusal_shows_the_call_chain_the_source_and_a_way_out():
 
 def test_a_function_with_no_source_says_so():
     namespace = {}
-    exec("def f(x):\n    return x", namespace)
+    exec("def f(x):\n    return x + 1", namespace)
     with pytest.raises(lg.UnsupportedError, match="source of `f` cannot be found"):
         lg.jit(namespace["f"])(1.0)
 
