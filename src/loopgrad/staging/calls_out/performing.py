@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -57,7 +58,9 @@ class Thrown(Raised):
 def _caller_at(file: str, line: int, name: str) -> Callable[..., Any]:
     """Makes a call that seems to come from the user's line, to a traceback, a warning and a log record."""
     code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
-    return types.FunctionType(code.replace(co_filename=file, co_firstlineno=line, co_name=name, co_qualname=name), {})
+    code = code.replace(co_filename=file, co_firstlineno=line, co_name=name, co_qualname=name)
+    # An import made from C, as NumPy's is when it first prints an array, looks for the builtins in these globals.
+    return types.FunctionType(code, {"__builtins__": builtins})
 
 
 @dataclass(frozen=True, eq=False)
