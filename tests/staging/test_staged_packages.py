@@ -18,6 +18,9 @@ import scipy.spatial.distance
 from cpython_oracle import assert_matches_cpython, ramp, same, wave
 
 import loopgrad as lg
+from loopgrad import passes
+from loopgrad.passes import calls
+from loopgrad.staging.interpreter import recursion
 
 
 @same((0.2, 0.4, 0.9), (0.9, 0.1, 0.1), (0.5, 0.5, 0.5))
@@ -210,3 +213,24 @@ def test_a_generated_function_rearranges_its_arguments(x):
 @same((2.0,))
 def test_a_named_tuple_is_defined_inside(x):
     return collections.namedtuple("Pair", ("low", "high"))(x, high=2 * x).high
+
+
+def test_a_large_helper_with_many_callers_is_compiled_once(backend, monkeypatch):
+    monkeypatch.setattr(recursion, "LARGE_CALL", 5)
+    monkeypatch.setattr(recursion, "LARGE_TOTAL", 15)
+    monkeypatch.setattr(calls, "MOST_REPEATED_OPS", 10)
+
+    def helper(x, power):
+        return math.tanh(x) ** power + x / (1 + x * x) if x > 0 else x * x * power
+
+    def solve(x):
+        total = helper(x, 2) + helper(-x, 3)
+        while total < 50:
+            total += helper(total, 1) * helper(-x, 2)
+        return total
+
+    graph = passes.finalize(lg.trace(solve, 1.5))
+    assert str(graph).count("tanh") == 1
+    value, slope = lg.value_and_grad(solve, backend=backend)(1.5)
+    assert value == pytest.approx(solve(1.5))
+    assert slope == pytest.approx((solve(1.5 + 1e-6) - solve(1.5 - 1e-6)) / 2e-6)

@@ -25,7 +25,7 @@ Dim: TypeAlias = "int | Value"
 Shape: TypeAlias = "tuple[Dim, ...]"
 
 PRIMITIVES: dict[str, Primitive] = {}
-_serials = itertools.count()
+next_serial = itertools.count().__next__
 
 
 class Type(NamedTuple):
@@ -74,7 +74,7 @@ class Value:
         self.name: str | None = None
         # An integer scalar's least and greatest value, true on every path.
         self.bounds: tuple[int, int] | None = None
-        self.serial = next(_serials)
+        self.serial = next_serial()
 
     @property
     def ndim(self) -> int:

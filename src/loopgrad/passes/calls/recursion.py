@@ -140,7 +140,7 @@ class Recursion:
 
 def _result_models(function: Function, blocks: Blocks) -> Sequence[Value]:
     """Values with the declared types of the function's results, which its body's may be narrower than."""
-    return next(call.results for call in blocks.calls if call.args[0] is function)
+    return next((call.results for call in blocks.calls if call.args[0] is function), function.body.results)
 
 
 def _retyped(value: Value, like: Type) -> Value:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import ir
+from loopgrad.ir.graph import next_serial
 from loopgrad.staging.control import branches
 from loopgrad.staging.control.paths import Exit
 from loopgrad.staging.interpreter import recursion
@@ -40,9 +41,13 @@ def _run(stager: Stager, closure: Closure, arguments: Kwargs, caller: ir.Source 
     if isinstance(closure.code.node, ast.AsyncFunctionDef):
         stager.refuse("An `async` function cannot be compiled.", "Compile a plain function that it calls.")
     inline = functools.partial(_inline, stager, caller, consumer)
+    context, first = (stager.frame and stager.frame.context, stager.node), next_serial()
     if recursion.is_outlined(stager, closure.code):
-        return recursion.call(stager, closure, arguments, consumer, inline)
-    return inline(closure, arguments, (stager.frame and stager.frame.context, stager.node))
+        result = recursion.call(stager, closure, arguments, consumer, inline)
+    else:
+        result = inline(closure, arguments, context)
+    recursion.note_size(stager, closure.code, context, arguments, next_serial() - first)
+    return result
 
 
 def _inline(

@@ -1,7 +1,8 @@
 """Chooses between inlining a call and making it a call of the IR, and stages the second kind.
 
 A recursion is inlined until it turns out to be deep or bushy. If its function then cannot be staged once for all
-depths, it is inlined after all, as far as the limits allow.
+depths, it is inlined after all, as far as the limits allow. A large function of numbers is inlined until it turns out
+to have many callers.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from loopgrad import ir
 from loopgrad.staging.control.paths import common_ancestor
 from loopgrad.staging.control.recursion import Callee, Catching, Recursion
 from loopgrad.staging.values.frames import Closure, Code
+from loopgrad.staging.values.objects import is_number
 from loopgrad.staging.values.requests import Inlined, NeedsConstant, Outlined, Peeled
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 SHALLOW, FEW = 6, 48
 # The limits of inlining.
 DEEPEST_INLINED, MOST_INLINED = 250, 5000
+# A function is shared by so many calls, if each makes so many values and all of them so many.
+MANY_CALLS, LARGE_CALL, LARGE_TOTAL = 3, 1000, 10_000
 # A compiled recursion keeps its frames on the heap, so it can go deeper than CPython's does by default.
 DEEPEST = 2**21
 
@@ -41,6 +45,19 @@ def is_outlined(stager: Stager, code: Code) -> bool:
     if len(stager.open_calls) >= DEEPEST_INLINED or stager.reentries[code] > MOST_INLINED:
         too_deep(stager)
     return False
+
+
+def note_size(stager: Stager, code: Code, context: Any, arguments: dict[str, Any], size: int) -> None:
+    """A call has been staged. Calls share a function only within another, so the one that holds them is outlined."""
+    if size < LARGE_CALL or stager.recursion or not all(map(is_number, arguments.values())):
+        return
+    calls = stager.large_calls.setdefault(code, {})
+    calls[context] = tuple(stager.open_calls), size
+    if len(calls) >= MANY_CALLS and sum(size for _, size in calls.values()) >= LARGE_TOTAL:
+        levels = zip(*(callers for callers, _ in calls.values()), strict=False)
+        holders = [level[0][0] for level in levels if len(set(level)) == 1]
+        if holders and not holders[-1].is_generator:
+            stager.need(Outlined(code), Outlined(holders[-1]))
 
 
 def _has_function(stager: Stager, code: Code) -> bool:

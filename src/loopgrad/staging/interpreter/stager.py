@@ -69,6 +69,8 @@ class Stager(State):
         # How often each function has been inlined within itself, and the recursion whose functions are being staged.
         self.reentries: Counter[Code] = Counter()
         self.recursion: Recursion | None = None
+        # For each function, by context, the callers and the size of its large calls.
+        self.large_calls: dict[Code, dict[Any, Any]] = {}
         # What the open `try` statements catch, and the exceptions whose handlers are being staged.
         self.catching: list[tuple[type[BaseException], ...]] = []
         self.handling: list[Any] = []
