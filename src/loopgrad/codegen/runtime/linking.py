@@ -55,16 +55,15 @@ def _copy_from(address: int, dtype: np.dtype, shape: Sequence[int]) -> np.ndarra
     return array
 
 
-def _read_value(address: int, dtype: np.dtype, ndim: int) -> Any:
+def _read_value(words: memoryview, slot: int, dtype: np.dtype, ndim: int) -> Any:
     if not ndim:
-        return _copy_from(address, dtype, ())[()]
-    data, *shape = (ctypes.c_int64 * (1 + ndim)).from_address(address)
-    return _copy_from(data, dtype, shape)
+        return np.frombuffer(words, dtype, 1, WORD * slot)[0]
+    return _copy_from(words[slot], dtype, words[slot + 1 : slot + 1 + ndim].tolist())
 
 
-def _write_value(address: int, array: np.ndarray) -> None:
+def _as_slots(array: np.ndarray) -> bytes:
     words = np.array([array.ctypes.data, *array.shape], np.uint64) if array.ndim else array
-    ctypes.memmove(address, words.ctypes.data, words.nbytes)
+    return words.tobytes().ljust(WORD, b"\0")
 
 
 class Host:
@@ -72,6 +71,7 @@ class Host:
 
     def __init__(self, inputs: Sequence[Kind], sites: Sequence[Site], kept: object, advice: str | None) -> None:
         self.inputs, self.sites, self.kept, self.advice = inputs, sites, kept, advice
+        self._slots = [_first_slots(site.types) for site in sites]
         self._answers: dict[int, list[np.ndarray]] = {}
 
     def conform(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -87,12 +87,13 @@ class Host:
 
     def visit(self, site: int, record: int, *unused: int) -> int:
         function, types, results, slots = self.sites[site]
-        places = [record + WORD * slot for slot in slots or _first_slots([*types, *results])]
-        given = function(tuple(_read_value(place, *kind) for place, kind in zip(places, types, strict=False)))
+        slots = self._slots[site]
+        words = memoryview(ctypes.string_at(record, WORD * slots[-1])).cast("Q")
+        given = function(tuple([_read_value(words, slot, *kind) for slot, kind in zip(slots, types, strict=False)]))
         if results:
             answers = self._answers[threading.get_ident()] = conformed(given, results)
-            for place, answer in zip(places[len(types) :], answers, strict=False):
-                _write_value(place, answer)
+            filled = b"".join(map(_as_slots, answers))
+            ctypes.memmove(record + WORD * slots[-1], filled, len(filled))
         return 1
 
     def attend(self, *unused: int) -> int:

@@ -1,3 +1,3 @@
 """pandas, as far as it holds numbers."""
 
-from loopgrad.library.pandas import series  # noqa: F401
+from loopgrad.library.pandas import frames, series  # noqa: F401

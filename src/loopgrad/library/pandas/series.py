@@ -17,7 +17,7 @@ from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
-from loopgrad.staging.protocol.kinds import Call, Kind, Operator, serves
+from loopgrad.staging.protocol.kinds import Call, Kind, Operator, kind_of, serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Structure
@@ -42,6 +42,8 @@ class Labels:
     """A pandas index. None stands for 0, 1, 2 and so on, of any length."""
 
     index: Any = None
+    # Those of some of the rows of a DataFrame are not known, but are the same for all its columns.
+    is_known: bool = True
 
 
 POSITIONS = Labels()
@@ -61,6 +63,19 @@ class Series(Record):
 
 def has_positions_for_labels(series: Any) -> bool:
     return series.index.equals(sys.modules["pandas"].RangeIndex(len(series)))
+
+
+def labels_of(boundary: Boundary, thing: Any, place: Place) -> Labels:
+    """Those of the caller's Series or DataFrame. Equal ones are one object."""
+    guards, by_position = boundary.guards, has_positions_for_labels(thing)
+    guards.require(f"{guards.name(has_positions_for_labels)}({place.code}) is {by_position}")
+    if by_position:
+        return POSITIONS
+    earlier = boundary.notes[kind_of(Series(None, None))]
+    labels = next((each for each in earlier if each.index.equals(thing.index)), Labels(thing.index))
+    earlier.append(labels)
+    guards.require(f"{place.code}.index.equals({guards.name(labels.index)})")
+    return labels
 
 
 def _like(cx: Context, given: tuple[Any, ...], result: Any) -> Any:
@@ -190,7 +205,7 @@ class SeriesKind(RecordKind, Passable):
         return True
 
     def flatten(self, snapshot: Snapshot, value: Series) -> Structure:
-        if value.labels is None and not snapshot.for_copy:
+        if not (snapshot.for_copy or (value.labels and value.labels.is_known)):
             snapshot.cx.refuse("A part of a Series cannot leave compiled code.", WAY_OUT)
         return super().flatten(snapshot, value)
 
@@ -202,12 +217,6 @@ class SeriesKind(RecordKind, Passable):
         return pandas is not None and type(thing) is pandas.Series and isinstance(thing.dtype, np.dtype)
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Any:
-        guards, by_position, labels = boundary.guards, has_positions_for_labels(thing), POSITIONS
-        guards.require(f"{guards.name(has_positions_for_labels)}({place.code}) is {by_position}")
-        if not by_position:
-            earlier = boundary.notes[self]
-            labels = next((each for each in earlier if each.index.equals(thing.index)), Labels(thing.index))
-            earlier.append(labels)
-            guards.require(f"{place.code}.index.equals({guards.name(labels.index)})")
+        labels = labels_of(boundary, thing, place)
         values = boundary.translate(thing.to_numpy(), place._replace(code=f"{place.code}.to_numpy()"))
         return Series(values, labels) if type(values) is Array else values
