@@ -145,7 +145,10 @@ def betaln(a: Value, b: Value) -> Value:
     both_large = shared + stirling_remainder(small) - small * ops.log1p(large / small) - 0.5 * ops.log(small / math.tau)
     is_large = (total >= STIRLING_FROM) & (large >= STIRLING_FROM)
     plain = ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(total)
-    return ops.select(is_large, ops.select(small < STIRLING_FROM, one_large, both_large), plain)
+    found = ops.select(is_large, ops.select(small < STIRLING_FROM, one_large, both_large), plain)
+    # Two log-gammas may both be infinite: at poles, or at infinity.
+    limit = ops.select(ops.isinf(ops.lgamma(small)) & (small <= 0), math.inf, ops.select(small < 0, found, -large))
+    return ops.select(ops.isnan(found) & (small <= large), limit, found)
 
 
 def beta(a: Value, b: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,6 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.ir import Value
 from loopgrad.ops.elementwise import FLOAT, INEXACT, NUMBER, Elementwise, isfinite, ne, rint, scale, select
-from loopgrad.ops.scipy_functions import from_scipy
 
 LN2, LN10, ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 # B(2k) / 2k, for the asymptotic series of digamma, which is exact to rounding from `DIGAMMA_SHIFT` on.
@@ -24,6 +24,11 @@ def _function(
 ) -> Elementwise:
     """The default cost is that of a call to the C library."""
     return Elementwise(name, meaning, kinds, slopes=slopes, cycles=cycles, repeatable=False)
+
+
+def _special(name: str) -> Callable[[Any], Any]:
+    """SciPy's function of this name, which is imported only once it is called."""
+    return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -90,7 +95,7 @@ tanh = _function("tanh", np.tanh, lambda y, x: 1 - y * y, cycles=18)
 arcsinh = _function("arcsinh", np.arcsinh, lambda y, x: 1 / hypot(x, 1))
 arccosh = _function("arccosh", np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = _function("arctanh", np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
-erf = _function("erf", from_scipy("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
-erfc = _function("erfc", from_scipy("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
-gamma = _function("gamma", from_scipy("gamma"), lambda y, x: y * digamma(x))
-lgamma = _function("lgamma", from_scipy("gammaln"), lambda y, x: digamma(x))
+erf = _function("erf", _special("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
+erfc = _function("erfc", _special("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
+gamma = _function("gamma", _special("gamma"), lambda y, x: y * digamma(x))
+lgamma = _function("lgamma", _special("gammaln"), lambda y, x: digamma(x))

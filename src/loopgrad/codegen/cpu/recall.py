@@ -9,6 +9,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.codegen.cpu.fingerprint import Fingerprint
+from loopgrad.codegen.llvm.scalars import scipy_loops
 from loopgrad.codegen.runtime import ObjectCode, Site, linalg, recall_code, remember_code
 from loopgrad.target import Target
 
@@ -37,6 +38,7 @@ class Entry:
             return None
         code, (sites, bound, brief) = found
         linalg.define_all(code.imports)
+        scipy_loops.define_all(code.imports)
         objects, arrays = self.fingerprint.objects, self.fingerprint.arrays
         sites = [
             Site(objects[place], _kinds(types), _kinds(results), slots) for place, (types, results), slots in sites

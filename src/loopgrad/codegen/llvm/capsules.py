@@ -1,4 +1,4 @@
-"""Finds the compiled functions that extensions export in capsules: SciPy's BLAS, LAPACK and special functions."""
+"""Finds the compiled functions that extensions export in capsules: NumPy's C API, and SciPy's BLAS and LAPACK."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import importlib
 import importlib.machinery
 import importlib.util
 import os
-import re
 import sys
 import threading
 
@@ -43,12 +42,3 @@ def _linalg_capsules(library: str) -> dict[str, object]:
 def linalg_routine(library: str, name: str) -> int:
     with _loading:
         return capsule_pointer(_linalg_capsules(library)[name])
-
-
-def special_function(name: str, arity: int) -> int:
-    """The form of a `scipy.special` function that takes doubles and an int that Cython adds, and gives a double."""
-    signature = f"double ({'double, ' * arity}int __pyx_skip_dispatch)".encode()
-    for key, capsule in importlib.import_module("scipy.special.cython_special").__pyx_capi__.items():
-        if re.fullmatch(rf"(__pyx_fuse_[\d_]+)?{name}", key) and _capsule_name(capsule) == signature:
-            return capsule_pointer(capsule)
-    raise ImportError(f"this version of SciPy does not export scipy.special.{name} for doubles")

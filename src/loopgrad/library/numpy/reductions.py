@@ -13,7 +13,6 @@ from loopgrad.arrays.mapping import scan
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import indexing, kernels, masks, operands, products, shaping, ufuncs
 from loopgrad.library.numpy.joining import flat_or_along
-from loopgrad.library.numpy.kernels import KERNELS
 from loopgrad.library.numpy.operands import as_axes, dtype_or, value_of
 from loopgrad.library.numpy.registry import UFUNC_METHODS, Implementation, implements
 from loopgrad.ops import Span
@@ -66,7 +65,7 @@ def _in_loop_dtype(ufunc: np.ufunc, x: Value, dtype: Any) -> Value:
 
 
 def _kernel_of(ufunc: np.ufunc) -> kernels.Kernel:
-    return KERNELS.get(ufunc.__name__) or refuse(f"The methods of `{ufunc.__name__}` are not supported.")
+    return ufuncs.kernel_of(ufunc) or refuse(f"The methods of `{ufunc.__name__}` are not supported.")
 
 
 def _identity(ufunc: np.ufunc, dtype: np.dtype) -> Value:
@@ -174,7 +173,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: Any = 0, dtype: An
 def outer(ufunc: np.ufunc, A: Any, B: Any, /, *, out: Any = None, dtype: Any = None) -> Any:
     require(ufunc.nin == 2, ValueError, "outer product only supported for binary functions")
     pair = products.spread(value_of(A), value_of(B))
-    return ufuncs.call(ufunc, *pair, out=out, dtype=dtype, kernel=_kernel_of(ufunc))
+    return ufuncs.call(ufunc, *pair, out=out, dtype=dtype)
 
 
 @ufunc_method
@@ -185,7 +184,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     chosen, others = indexing.select(a, indices), [] if b is None else [value_of(b)]
 
     def applied(old: Value, *rest: Value) -> Value:
-        return ops.convert(ufuncs.apply(ufunc, old, *rest, kernel=_kernel_of(ufunc)), a.dtype)
+        return ops.convert(ufuncs.apply(ufunc, old, *rest), a.dtype)
 
     if chosen.mask is None and not chosen.picks:
         chosen.view.write(operands.fitted(applied(chosen.view.read(), *others), chosen.view.shape))

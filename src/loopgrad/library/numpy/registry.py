@@ -79,6 +79,8 @@ METHODS: dict[str, Implementation] = {}
 UFUNC_METHODS: dict[str, Implementation] = {}
 # What stages a call of an instance, by its type. Each takes the instance first.
 CALLED_OBJECTS: dict[type, Implementation] = {}
+# Each gives what stages a function of some kind that is not listed by name, such as a ufunc.
+FINDERS: list[Callable[[Any], Implementation | None]] = []
 _by_identity: dict[tuple[int, int], tuple[object, Implementation]] = {}
 _unresolved: dict[str, list[Implementation]] = {}
 
@@ -143,6 +145,8 @@ def lookup(function: object) -> Callable[..., Any] | None:
     _index_imported_modules()
     if found := _by_identity.get(_identity(function)):
         return found[1]
+    if unlisted := next(filter(None, (find(function) for find in FINDERS)), None):
+        return unlisted
     if type(function) in CALLED_OBJECTS:
         return functools.partial(CALLED_OBJECTS[type(function)], function)
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")

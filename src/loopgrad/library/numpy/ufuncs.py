@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,26 @@ from loopgrad.ir import Value
 from loopgrad.library.numpy import operands
 from loopgrad.library.numpy.kernels import KERNELS, Kernel
 from loopgrad.library.numpy.operands import adopted, value_of
-from loopgrad.library.numpy.registry import implements
+from loopgrad.library.numpy.registry import FINDERS, Implementation
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import refuse, require, throw
 from loopgrad.staging.values.scalars import is_known_number, is_number
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+# Each gives the kernel of those ufuncs that it knows.
+KERNEL_FINDERS: list[Callable[[np.ufunc], Kernel | None]] = [{getattr(np, name): KERNELS[name] for name in KERNELS}.get]
 
 
-def apply(ufunc: np.ufunc, *args: Any, dtype: np.dtype | None = None, kernel: Kernel | None = None) -> Any:
+def kernel_of(ufunc: np.ufunc) -> Any:
+    """What it computes, or None if that is not known."""
+    return next(filter(None, (find(ufunc) for find in KERNEL_FINDERS)), None)
+
+
+def apply(ufunc: np.ufunc, *args: Any, dtype: np.dtype | None = None) -> Any:
     """The IR value of `ufunc(*args)`, or a tuple of them."""
     given = [x if is_number(x) else value_of(x) for x in map(adopted, args)]
-    kernel = kernel or KERNELS[ufunc.__name__]
+    kernel = kernel_of(ufunc)
     if ufunc in COMPARISONS:
         given = _comparable(given)
     loop = operands.resolved(given, functools.partial(_loop_dtypes, ufunc, dtype))
@@ -104,7 +111,7 @@ def _for_output(value: Value, out: Array) -> Value:
     return operands.stretched(value, out.shape) if value.ndim else value
 
 
-def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, kernel: Any = None) -> Any:
+def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
     """`ufunc(*args, ...)`, as the program's objects."""
     inputs, outputs = [adopted(x) for x in args[: ufunc.nin]], args[ufunc.nin :]
     if len(inputs) < ufunc.nin or len(outputs) > ufunc.nout or (outputs and out is not None):
@@ -119,7 +126,7 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype:
         return host.evaluated(ufunc, *inputs, dtype=dtype)
     if outputs[0] is not None:
         inputs = _for_shape_of(adopted(outputs[0]), inputs)
-    values = apply(ufunc, *inputs, dtype=dtype, kernel=kernel)
+    values = apply(ufunc, *inputs, dtype=dtype)
     pairs = zip(values if ufunc.nout > 1 else (values,), outputs, strict=True)
     results = operands.result(
         tuple(stored(ufunc.__name__, *pair, where) for pair in pairs), operands.common_order(inputs)
@@ -134,13 +141,12 @@ def _for_shape_of(out: Any, inputs: list[Any]) -> list[Any]:
     return [_for_output(x.read(), out) if isinstance(x, Array) else x for x in inputs]
 
 
-def register(name: str, find: Any, kernel: Kernel | None = None) -> None:
-    """List a ufunc, which `find()` gives once its module has been imported."""
-
-    @implements(name)
+@functools.cache
+def _implementation(ufunc: np.ufunc) -> Implementation | None:
     def staged(*args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
-        return call(find(), *args, out=out, where=where, dtype=dtype, kernel=kernel)
+        return call(ufunc, *args, out=out, where=where, dtype=dtype)
+
+    return kernel_of(ufunc) and Implementation(ufunc.__name__, staged, ufunc)
 
 
-for _name in KERNELS:
-    register(_name, functools.partial(getattr, np, _name))
+FINDERS.append(lambda function: _implementation(function) if isinstance(function, np.ufunc) else None)

@@ -1,10 +1,16 @@
-"""The common functions of `scipy.special`, and the normal distribution, for real arguments."""
+"""`scipy.special`, and the normal distribution.
+
+The commonest functions of real numbers are written in the primitives, so they vectorise and run on every backend. Any
+other ufunc calls SciPy's own loop.
+"""
 
 from __future__ import annotations
 
 import math
 import sys
 from typing import Any
+
+import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.arrays import special
@@ -13,8 +19,9 @@ from loopgrad.library.numpy import operands, reductions, ufuncs
 from loopgrad.library.numpy.kernels import Kernel
 from loopgrad.library.numpy.operands import as_axes, inexact
 from loopgrad.library.numpy.registry import implements
-from loopgrad.ops import scipy_functions
-from loopgrad.staging.values.host import refuse
+from loopgrad.ops.special import elliptic, scipy_function, ufunc_named
+from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.host import refuse, require
 
 KERNELS: dict[str, Kernel] = {
     "erf": ops.erf,
@@ -26,7 +33,6 @@ KERNELS: dict[str, Kernel] = {
     "ndtri": special.ndtri,
     "gamma": ops.gamma,
     "gammaln": ops.lgamma,
-    "digamma": special.digamma,
     "psi": special.digamma,
     "betaln": special.betaln,
     "beta": special.beta,
@@ -42,23 +48,39 @@ KERNELS: dict[str, Kernel] = {
     "entr": lambda x: ops.select(x < 0, -math.inf, -special.xlogy(x, x)),
     "rel_entr": special.relative_entropy,
     "huber": lambda d, r: ops.select(d < 0, math.inf, ops.select(abs(r) <= d, 0.5 * r * r, d * (abs(r) - 0.5 * d))),
-    **scipy_functions.FUNCTIONS,
+    "elliprd": lambda x, y, z: ops.select(
+        ops.eq(ops.minimum(ops.minimum(x, y), z), 0) & ops.eq(ops.minimum(x + y, z), 0),
+        math.inf,
+        elliptic.carlson_d(*map(ops.sqrt, (x, y, z))),
+    ),
 }
 
 
-def _register(name: str, kernel: Kernel) -> None:
-    def in_doubles(*values: Value) -> Value:
-        if values[0].dtype.kind == "c":
-            refuse(f"`scipy.special.{name}` of complex numbers is not supported.")
-        if isinstance(kernel, ops.Elementwise) or kernel is special.expit:
-            return kernel(*values)
-        return ops.convert(kernel(*(ops.convert(x, ir.FLOAT) for x in values)), values[0].dtype)
+def _kernel_for(ufunc: np.ufunc) -> Kernel | None:
+    name = ufunc.__name__
+    if "scipy.special" not in sys.modules or ufunc_named(name) is not ufunc:
+        return None
 
-    ufuncs.register(f"scipy.special.{name}", lambda: getattr(sys.modules["scipy.special"], name), in_doubles)
+    def kernel(*values: Value) -> Any:
+        ours = KERNELS.get(name) if all(x.dtype.kind == "f" for x in values) else None
+        if isinstance(ours, ops.Elementwise) or ours is special.expit:
+            return ours(*values)
+        found = ours(*(ops.convert(x, ir.FLOAT) for x in values)) if ours else scipy_function(name, *values)
+        dtype = ufunc.resolve_dtypes((*(x.dtype for x in values), *[None] * ufunc.nout))[-1]
+        return tuple(ops.convert(x, dtype) for x in found) if ufunc.nout > 1 else ops.convert(found, dtype)
+
+    return kernel
 
 
-for _name, _kernel in KERNELS.items():
-    _register(_name, _kernel)
+ufuncs.KERNEL_FINDERS.append(_kernel_for)
+
+
+@implements("i0")
+def i0(x: Any) -> Array:
+    """NumPy's own takes the magnitude first, which would flatten the curve at zero."""
+    values = inexact(x)
+    require(values.dtype.kind == "f", TypeError, "i0 not supported for complex values")
+    return Array.new(ops.convert(scipy_function("i0", values), values.dtype))
 
 
 @implements("scipy.special.factorial")

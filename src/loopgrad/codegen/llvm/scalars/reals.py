@@ -8,11 +8,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from loopgrad.codegen.llvm.capsules import special_function
 from loopgrad.codegen.llvm.scalars.elementary import all_lanes, evaluate
-from loopgrad.codegen.llvm.symbols import BIT, F64, I32, I64, PURE, external, mangled, vector
+from loopgrad.codegen.llvm.symbols import BIT, I64, PURE, mangled, vector
 from loopgrad.codegen.llvm.terms import Code, Term, bit_count, routine
-from loopgrad.ops import scipy_functions
 
 Rules = dict[str, Callable[..., Any]]
 
@@ -86,20 +84,6 @@ def _lgamma(x: Term) -> Any:
     return (x == -math.inf).select(x, evaluate("lgamma", x))
 
 
-def _from_scipy(name: str, arity: int) -> Callable[..., Any]:
-    locate = functools.partial(special_function, name, arity)
-    symbol = external(f"scipy_special_{name}", F64, *[F64] * arity, I32, attributes=PURE, locate=locate)
-
-    def rule(first: Term, *others: Term) -> Any:
-        wide = [arg.to(F64) for arg in (first, *others)]
-        result = wide[0]
-        for lane in range(first.width):
-            result = result.insert(lane, first.code.call(symbol, *(arg.extract(lane) for arg in wide), 0))
-        return result.to(first.lane)
-
-    return rule
-
-
 _SAME_IN_C = "cbrt hypot exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc fmod"
 C_NAMES = {name: name for name in _SAME_IN_C.split()} | {"gamma": "tgamma"}
 C_NAMES |= {f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")}
@@ -110,7 +94,6 @@ FLOAT: Rules = {
     **_comparisons("o"),
     **{name: functools.partial(evaluate, in_c) for name, in_c in C_NAMES.items()},
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    **{name: _from_scipy(name, len(function.slopes)) for name, function in scipy_functions.FUNCTIONS.items()},
     "div": operator.truediv,
     "scale": _scale,
     "floordiv": _float_floordiv,
