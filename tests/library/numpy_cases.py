@@ -70,7 +70,7 @@ INPUTS = {
     "yes": True,
 }
 GLOBALS = {"np": np, "math": math, "cmath": cmath, "scipy": scipy, "special": scipy.special, "la": np.linalg}
-GLOBALS["ramp"] = np.vectorize(lambda t: t if t > 0 else 0)
+GLOBALS |= {"P": np.polynomial, "ramp": np.vectorize(lambda t: t if t > 0 else 0)}
 
 
 def lines_by_topic():

@@ -18,7 +18,7 @@ from loopgrad import ir
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
 from loopgrad.ops.derivatives import Differentiable, is_inexact, or_zeros
-from loopgrad.ops.effects import Failure, check
+from loopgrad.ops.effects import Failure, check, refusal
 from loopgrad.ops.elementwise import add, conj, convert, mul, ne, neg, scale, select, sub
 from loopgrad.ops.indexing import accumulate, scatter_add
 from loopgrad.ops.linalg import Matmul, matmul
@@ -32,12 +32,11 @@ DEEPEST = 16
 
 
 def no_derivative(name: str) -> Failure:
-    message = (
-        f"{ir.current_source() or 'the graph'}: this derivative depends on vectors that `{name}` was free to choose, "
-        "as it is at repeated or zero values and in the columns that complete a basis.\nUse `solve`, `pinv`, `expm` or "
-        "`sqrtm` for a function of a matrix, leave those vectors out, or move the matrix a little."
+    return refusal(
+        f"this derivative depends on vectors that `{name}` was free to choose, as it is at repeated or zero values and "
+        "in the columns that complete a basis.\nUse `solve`, `pinv`, `expm` or `sqrtm` for a function of a matrix, "
+        "leave those vectors out, or move the matrix a little."
     )
-    return Failure(UnsupportedError, message.replace("{", "{{").replace("}", "}}"))
 
 
 def some(mask: Value) -> Value:

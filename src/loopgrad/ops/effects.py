@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from loopgrad import ir
+from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
 
 
@@ -26,6 +27,12 @@ class Failure:
 
     def __str__(self) -> str:
         return self.kind.__name__
+
+
+def refusal(why: str) -> Failure:
+    """An `UnsupportedError` that names the line being recorded."""
+    message = f"{ir.current_source() or 'the graph'}: {why}"
+    return Failure(UnsupportedError, message.replace("{", "{{").replace("}", "}}"))
 
 
 class Check(ir.Primitive):

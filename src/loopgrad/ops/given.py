@@ -7,12 +7,14 @@ any derivative alike, and no backend ever sees it.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from loopgrad import ir
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
 from loopgrad.ops.derivatives import Differentiable, Tangents, or_zeros
+from loopgrad.ops.effects import check, refusal
 
 Values = tuple[Value, ...]
 
@@ -71,3 +73,19 @@ class ApplyRule(Differentiable):
 
 
 attach, apply_rule = Attach("attach_rule"), ApplyRule("apply_rule")
+
+
+@dataclass(frozen=True)
+class _Conditional:
+    why: str
+
+    def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+        check(residuals[0], refusal(self.why))
+        return tangents
+
+    pull = push
+
+
+def differentiable_if(ok: Value, x: Value, why: str) -> Value:
+    """`x`, through which a derivative is refused at run time unless `ok`."""
+    return attach(_Conditional(why), (x,), (x,), (ok,), ())[0]

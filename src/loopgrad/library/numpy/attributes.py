@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.library.numpy import indexing, kernels, operands, shaping
+from loopgrad.library.numpy import indexing, kernels, layout, operands, operators, selection, shaping
 from loopgrad.library.numpy.operands import adopted
 from loopgrad.library.numpy.registry import METHODS, implements
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import insist, need_constant, refuse, require, throw
 from loopgrad.staging.values.scalars import PYTHON_TYPES, as_scalar, is_number, number, type_name
@@ -83,7 +84,33 @@ PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "T": lambda x: shaping.transpose(x) if isinstance(x, Array) else x,
     "mT": shaping.matrix_transpose,
     "flat": lambda x: shaping.flat_view(operands.array_of(x)),
+    "flags": lambda x: layout.Flags(operands.array_of(x)),
+    "strides": layout.strides,
+    "device": lambda x: "cpu",
 }
+
+
+def _register_operator(op: Any) -> None:
+    name = op.__name__.rstrip("_")
+    if op in (operator.neg, operator.pos, operator.invert, operator.abs):
+        implements(method=f"__{name}__")(lambda self, /: operators.unary(op, self))
+        return
+    implements(method=f"__{name}__")(lambda self, other, /: operators.binary(op, operands.array_of(self), other))
+    if hasattr(np.ndarray, f"__r{name}__"):
+        implements(method=f"__r{name}__")(lambda self, other, /: operators.binary(op, other, operands.array_of(self)))
+
+
+for _op in (*operators.UFUNCS, operator.matmul):
+    _register_operator(_op)
+implements(method="__getitem__")(lambda self, key, /: indexing.getitem(self, key))
+implements(method="__setitem__")(lambda self, key, value, /: indexing.setitem(self, key, value))
+implements(method="__len__")(lambda self, /: length(self))
+implements(method="__array_namespace__")(lambda self, /: np)
+
+
+@implements(method="__array_wrap__")
+def _array_wrap(self: Any, array: Any, context: Any = None, return_scalar: Any = False, /) -> Any:
+    return operands.value_of(array) if return_scalar and not array.ndim else array
 
 
 def attribute(x: Any, name: str) -> Any:
@@ -101,27 +128,23 @@ def attribute(x: Any, name: str) -> Any:
             insist(dims.negated(x.widened), "This number's type depends on the path taken.", "Convert it to one type.")
     if name in PROPERTIES:
         return PROPERTIES[name](x)
-    if name not in METHODS:
+    if name not in METHODS or (name.startswith("__") and not name.startswith("__array") and isinstance(x, Scalar)):
         refuse(f"`{type_name(x)}.{name}` is not supported.")
     return functools.partial(METHODS[name], x)
-
-
-def _is_unshared(array: Array) -> bool:
-    """Whether the object was made on this path, with no branch or loop since that could have given it a stand-in."""
-    region, start = array.origin or (None, 0)
-    return region is not None and region is ir.current_region() and not any(op.regions for op in region.ops[start:])
 
 
 def set_attribute(x: Any, name: str, value: Any) -> None:
     if isinstance(x, Array) and name in ("real", "imag"):
         require(name == "real" or x.dtype.kind == "c", TypeError, "array does not have imaginary part to set")
         indexing.setitem(PROPERTIES[name](x), ..., value)
-    elif isinstance(x, Array) and name == "shape" and _is_unshared(x):
+    elif isinstance(x, Array) and name == "shape" and layout.is_unshared(x):
         new = shaping.reshape(x, value)
         if new.buffer is not x.buffer:
             refuse("This array may not be contiguous, so its `shape` cannot be set.", "Use `reshape`.")
         object.__setattr__(x, "view", new.view)
-    elif isinstance(x, Array) and name in ("shape", "dtype", "strides", "flat", "data"):
+    elif isinstance(x, Array) and name == "flat":
+        selection.putmask(x, ops.full(x.shape, True), value)
+    elif isinstance(x, Array) and name in ("shape", "dtype", "strides", "data"):
         refuse(f"Setting an array's `{name}` is not supported.", "Bind the name to a new array, as from `reshape`.")
     else:
         throw(AttributeError, f"attribute '{name}' of '{type_name(x)}' objects is not writable")
@@ -175,12 +198,23 @@ def iscomplexobj(x: Any) -> bool:
     return operands.value_of(x).dtype.kind == "c"
 
 
-@implements("isrealobj")
-def isrealobj(x: Any) -> bool:
-    return not iscomplexobj(x)
-
-
 @implements("result_type")
 def result_type(*arrays_and_dtypes: Any) -> np.dtype:
     typed = [x if is_number(x) or isinstance(x, Array) else operands.as_dtype(x).type() for x in arrays_and_dtypes]
     return operands.promoted(*typed)[0].dtype
+
+
+def _register_question(function: Any) -> None:
+    """A question about dtypes, in which an array or a number may stand for its own."""
+
+    @implements(function.__name__)
+    def ask(*args: Any, **named: Any) -> Any:
+        samples = [
+            np.zeros((), x.dtype) if isinstance(x, Array) else python_type(x)(0) if isinstance(x, Scalar) else x
+            for x in args
+        ]
+        return host.evaluated(function, *samples, **named)
+
+
+_register_question(np.can_cast)
+_register_question(np.finfo)

@@ -13,13 +13,13 @@ from loopgrad.arrays.arranging import flatten, move_axis
 from loopgrad.arrays.contraction import product
 from loopgrad.arrays.mapping import map_elements
 from loopgrad.ir import Dim, Value
-from loopgrad.library.numpy import creation, joining, kernels, linalg, operands, sorting, ufuncs
+from loopgrad.library.numpy import joining, kernels, operands, sorting, ufuncs
 from loopgrad.library.numpy.operands import as_axes, as_axis, inexact, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.library.numpy.sorting import neighbours, vector
 from loopgrad.ops import Span
 from loopgrad.staging.values import dims
-from loopgrad.staging.values.host import refuse, require
+from loopgrad.staging.values.host import require
 from loopgrad.staging.values.scalars import as_index, known_flag, known_index, number
 
 # Products of slices this short do not fill the vector registers.
@@ -46,14 +46,6 @@ def diff(a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     for _ in range(known_index(number(times), "The order of a difference")):
         x = _steps(x, axis)
     return x
-
-
-@implements("ediff1d")
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Value:
-    before, after = neighbours(flatten(value_of(ary)))
-    steps = ufuncs.apply(np.subtract, after, before)
-    parts = [flatten(value_of(part)) for part in (to_begin, steps, to_end) if part is not None]
-    return joining.concatenate(parts, dtype=steps.dtype)
 
 
 def _slopes(f: Value, spacing: Value, edge_order: int) -> Value:
@@ -137,7 +129,7 @@ def cumulative_trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1, i
     )
 
 
-@implements("interp")
+@implements("interp", "numpy._core.multiarray.interp", "numpy._core.multiarray.interp_complex")
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Value:
     points, knots, heights = value_of(x, ir.FLOAT), ops.convert(vector(xp), ir.FLOAT), vector(fp)
     heights = ops.convert(heights, np.result_type(heights.dtype, ir.FLOAT))
@@ -233,45 +225,6 @@ def polyval(p: Any, x: Any) -> Value:
     ).final[0]
 
 
-@implements("polyder")
-def polyder(p: Any, m: Any = 1) -> Value:
-    coefficients, times = vector(p), known_index(m, "The order of a derivative")
-    if times < 1:
-        refuse("`np.polyder` is supported only for an order of 1 or more.")
-    for _ in range(times):
-        kept = neighbours(coefficients)[0]
-        coefficients = ufuncs.apply(np.multiply, kept, kept.shape[0] - ops.iota(kept.shape[0]))
-    return coefficients
-
-
-@implements("polyfit")
-def polyfit(x: Any, y: Any, deg: Any) -> Value:
-    points, heights, count = inexact(x), inexact(y), as_index(deg) + 1
-    require(count > 0, ValueError, "expected deg >= 0")
-    require(
-        points.ndim == 1 and heights.ndim in (1, 2), TypeError, "expected 1D vector for x, and 1D or 2D array for y"
-    )
-    require(points.shape[0] > 0, TypeError, "expected non-empty vector for x")
-    require(dims.equal(points.shape[0], heights.shape[0]), TypeError, "expected x and y to have same length")
-    powers = creation.vander(points, number(count))
-    sizes = ops.convert(linalg.norm(powers, axis=0), powers.dtype)
-    cutoff = ops.convert(points.shape[0], ir.FLOAT) * float(np.finfo(points.dtype).eps)
-    fit = linalg.lstsq(powers / ops.broadcast(sizes, powers.shape), heights, cutoff)[0]
-    return ufuncs.apply(np.divide, fit, ops.broadcast(sizes, fit.shape, (0,)))
-
-
-@implements("unwrap")
-def unwrap(p: Any, *, axis: Any = -1) -> Value:
-    angles = inexact(p)
-    place = as_axis(axis, angles.ndim)
-    steps = _steps(angles, place)
-    wrapped = (steps + math.pi) % (2 * math.pi) - math.pi
-    wrapped = ops.select(ops.eq(wrapped, -math.pi) & (steps > 0), math.pi, wrapped)
-    turns = ops.cumsum(ops.select(abs(steps) < math.pi, 0, wrapped - steps), place)
-    rest = (*(Span(0, 1, n) for n in angles.shape[:place]), Span(1, 1, steps.shape[place]))
-    return ops.update(angles, rest, neighbours(angles, place)[1] + turns)
-
-
 @implements("angle")
 def angle(z: Any, deg: Any = False) -> Value:
     value = value_of(z)
@@ -282,17 +235,3 @@ def angle(z: Any, deg: Any = False) -> Value:
 @implements("sinc")
 def sinc(x: Any) -> Value:
     return special.sinc(inexact(x) * math.pi, kernels.KERNELS["sin"])
-
-
-def _register_window(name: str, shape: kernels.Kernel) -> None:
-    @implements(name)
-    def window(M: Any) -> Value:
-        count = dims.greatest(as_index(M), 0)
-        offsets = ops.convert(2 * ops.iota(count) + (1 - count), ir.FLOAT) / ops.convert(count - 1, ir.FLOAT)
-        return ops.select(dims.equal(count, 1), 1, shape(offsets))
-
-
-_register_window("hanning", lambda t: 0.5 + 0.5 * ops.cos(math.pi * t))
-_register_window("hamming", lambda t: 0.54 + 0.46 * ops.cos(math.pi * t))
-_register_window("blackman", lambda t: 0.42 + 0.5 * ops.cos(math.pi * t) + 0.08 * ops.cos(2 * math.pi * t))
-_register_window("bartlett", lambda t: 1 - abs(t))

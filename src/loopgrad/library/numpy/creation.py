@@ -27,6 +27,9 @@ from loopgrad.staging.values.scalars import (
 )
 from loopgrad.staging.values.views import Order
 
+# The members of an enum that SciPy passes as `copy`.
+COPY_MODES: dict[str | None, bool | None] = {"ALWAYS": True, "NEVER": False, "IF_NEEDED": None}
+
 
 def _layout(order: Any, like: Any = None) -> Order:
     if order in ("C", "c", "F", "f"):
@@ -47,7 +50,7 @@ def _copies_for(order: Any, array: Array) -> dims.Flag | None:
 
 @implements("array")
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: Any = 0) -> Array:
-    source, wanted = adopted(object), dtype_or(dtype, None)
+    source, wanted, copy = adopted(object), dtype_or(dtype, None), COPY_MODES.get(getattr(copy, "name", None), copy)
     may_share = (
         isinstance(source, Array) and not known_flag(copy, "`copy`") and source.dtype == (wanted or source.dtype)
     )
@@ -86,8 +89,19 @@ def _copy(self: Any, order: Any = "C") -> Any:
     return self if is_number(self) else array(self, order=order)
 
 
+def _require_castable(source: np.dtype, target: np.dtype, casting: Any) -> None:
+    rule = f"Cannot cast array data from {source!r} to {target!r} according to the rule '{casting}'"
+    require(host.evaluated(np.can_cast, source, target, casting), TypeError, rule)
+
+
+@implements(method="__array__")
+def _as_array(self: Any, dtype: Any = None, /, *, copy: Any = None) -> Array:
+    return asarray(self, dtype, copy=copy)
+
+
 @implements("astype", method="astype")
-def astype(x: Any, /, dtype: Any, order: Any = "K", *, copy: Any = True) -> Any:
+def astype(x: Any, /, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: Any = True) -> Any:
+    _require_castable(array_of(x).dtype, as_dtype(dtype), casting)
     if is_number(x):
         return ops.convert(value_of(x), as_dtype(dtype))
     return array(x, as_dtype(dtype), copy=copy or None, order=order)
@@ -98,8 +112,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if not isinstance(dst, Array):
         throw(TypeError, f"copyto() argument 1 must be a numpy.ndarray, not {scalars.type_name(dst)}")
     given = operands.promoted(src, dst)[0].dtype if is_number(src) and as_scalar(src).python else value_of(src).dtype
-    rule = f"Cannot cast array data from {given!r} to {dst.dtype!r} according to the rule '{casting}'"
-    require(host.evaluated(np.can_cast, given, dst.dtype, casting), TypeError, rule)
+    _require_castable(given, dst.dtype, casting)
     dst.require_writable()
     ufuncs.stored("copyto", operands.fitted(value_of(src, dst.dtype), dst.shape), dst, where)
 
@@ -288,29 +301,6 @@ def linspace(
     return (made, ops.select(gaps > 0, step, np.nan)) if known_flag(retstep, "`retstep`") else made
 
 
-@implements("logspace")
-def logspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True, base: Any = 10.0, dtype: Any = None) -> Value:
-    if not is_number(base):
-        refuse("`np.logspace` is supported only for one base.")
-    points = ufuncs.apply(np.power, base, linspace(start, stop, num, endpoint))
-    return ops.convert(points, dtype_or(dtype, points.dtype))
-
-
-@implements("geomspace")
-def geomspace(start: Any, stop: Any, num: Any = 50, endpoint: Any = True) -> Value:
-    first, last = value_of(start), value_of(stop)
-    if first.ndim or last.ndim or "c" in (first.dtype.kind, last.dtype.kind):
-        refuse("`np.geomspace` is supported only between two real numbers.")
-    first, last = ops.convert(first, ir.FLOAT), ops.convert(last, ir.FLOAT)
-    require(ops.ne(first, 0) & ops.ne(last, 0), ValueError, "Geometric sequence cannot include zero")
-    side = ops.sign(first)
-    points = side * logspace(ops.log10(first * side), ops.log10(last * side), num, endpoint)
-    counts = ops.iota(points.shape[0])
-    if known_flag(endpoint, "`endpoint`"):
-        points = ops.select(ops.eq(counts, points.shape[0] - 1), last, points)
-    return ops.select(ops.eq(counts, 0), first, points)
-
-
 def grids(vectors: list[Value], sparse: bool) -> list[Value]:
     """Each vector along an axis of its own."""
     shape = tuple(vector.shape[0] for vector in vectors)
@@ -329,19 +319,6 @@ def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "x
     order = [1, 0, *range(2, len(xi))] if indexing == "xy" and len(xi) > 1 else range(len(xi))
     made = grids([flatten(value_of(xi[k])) for k in order], known_flag(sparse, "`sparse`"))
     return tuple(made[k] for k in order)
-
-
-@implements("indices")
-def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
-    is_sparse = known_flag(sparse, "`sparse`")
-    made = grids([ops.convert(ops.iota(n), as_dtype(dtype)) for n in as_shape(dimensions)], is_sparse)
-    return tuple(made) if is_sparse else ops.pack(made)
-
-
-@implements("fromfunction")
-def fromfunction(function: Any, shape: Any, *, dtype: Any = float) -> Any:
-    coordinates = grids([ops.convert(ops.iota(n), as_dtype(dtype)) for n in as_shape(shape)], sparse=False)
-    return host.current().call(function, *operands.result(coordinates))
 
 
 @implements("ix_")
@@ -391,5 +368,5 @@ def _register_scalar_type(name: str, dtype: np.dtype) -> None:
         return host.evaluated(dtype.type, x) if is_known_number(x) or isinstance(x, str) else value_of(x, dtype)
 
 
-for _dtype in map(np.dtype, "?bhilBHILfdFD"):
-    _register_scalar_type(_dtype.name, _dtype)
+for _dtype in map(np.dtype, "?bhilqBHILQfdFD"):
+    _register_scalar_type(_dtype.type.__name__, _dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,10 @@ from loopgrad.library.numpy import operands, products, shaping
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import refuse, require
+from loopgrad.staging.values.host import require
+from loopgrad.staging.values.scalars import known_index
 
+LETTERS = string.ascii_uppercase + string.ascii_lowercase
 # The axes that an ellipsis stands for get letters of their own, counted from the last.
 SPARE_LETTERS = "".join(map(chr, range(0x3B1, 0x3C9)))
 
@@ -55,10 +58,24 @@ def _without_repeats(array: Array, letters: str) -> tuple[Array, str]:
     return array, letters
 
 
-@implements("einsum")
+def _lettered(labels: Any) -> str:
+    def letter(label: Any) -> str:
+        position = known_index(label, "A subscript")
+        require(
+            0 <= position < len(LETTERS), ValueError, f"subscript is not within the valid range [0, {len(LETTERS)})"
+        )
+        return LETTERS[position]
+
+    return "".join("..." if label is ... else letter(label) for label in operands.items_of(labels))
+
+
+@implements("einsum", "numpy._core.multiarray.c_einsum")
 def einsum(subscripts: Any, *arrays: Any, out: Any = None, optimize: Any = False) -> Any:
     if not isinstance(subscripts, str):
-        refuse("`np.einsum` is supported only with its subscripts in a string.", "Write them as in 'ij,jk->ik'.")
+        # Each operand is followed by a list of numbers, and the result's may come last.
+        listed = (subscripts, *arrays)
+        subscripts, arrays = ",".join(map(_lettered, listed[1::2])), listed[:-1:2]
+        subscripts += f"->{_lettered(listed[-1])}" if len(listed) % 2 else ""
     given = [operands.array_of(each) for each in arrays]
     inputs, output = _parse(subscripts, [each.ndim for each in given])
     given, inputs = map(list, zip(*map(_without_repeats, given, inputs), strict=True))

@@ -13,10 +13,10 @@ from loopgrad.library.numpy import creation, indexing, operands, products, shapi
 from loopgrad.library.numpy.kernels import every
 from loopgrad.library.numpy.memory import require_room
 from loopgrad.library.numpy.operands import adopted, as_axis, dtype_or, items_of, promoted, value_of
-from loopgrad.library.numpy.registry import implements
+from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import insist, refuse, require
+from loopgrad.staging.values.host import require
 from loopgrad.staging.values.scalars import as_index, is_number, known_index
 
 NOTHING = "need at least one array to concatenate"
@@ -188,7 +188,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 @implements("insert")
 def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Value:
     if not is_number(obj):
-        refuse("`np.insert` is supported only at one position.", "Insert the items one at a time.")
+        raise NotHonoured("several positions")
     x, axis = flat_or_along(arr, axis)
     length, index = x.shape[axis], as_index(obj)
     outside = ("index ", index, f" is out of bounds for axis {axis} with size ", length)
@@ -228,14 +228,6 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     total = dims.greatest(ir.as_dim(ops.reduce(counts, "sum")), 0)
     starts = ops.scatter_add(ops.zeros((total + 1,), ir.INDEX), (ops.cumsum(counts, 0),), 1)
     return Array.new(take(x, ops.cumsum(arranging.part(starts, 0, 0, total), 0), axis))
-
-
-@implements("resize")
-def resize(a: Any, new_shape: Any) -> Value:
-    x, shape = flatten(value_of(a)), operands.as_shape(new_shape)
-    require_room(shape, x.dtype)
-    insist(x.shape[0] > 0, "`np.resize` is given an empty array.", "Use `np.zeros`.")
-    return ops.reshape(ops.gather(x, (ops.iota(ops.size(shape)) % x.shape[0],)), shape)
 
 
 def rolled(x: Value, shift: Dim, axis: int) -> Value:
@@ -287,13 +279,13 @@ PAD_SOURCES: dict[str, Callable[[Value, Any], Value]] = {
 
 @implements("pad")
 def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Value:
+    if not isinstance(mode, str) or mode not in ("constant", "empty", *PAD_SOURCES):
+        raise NotHonoured("that mode")
     x, negative = value_of(array), "index can't contain negative values"
     widths = [[dims.not_negative(as_index(n), negative) for n in pair] for pair in _pairs(pad_width, x.ndim)]
     require_room([before + n + after for n, (before, after) in zip(x.shape, widths, strict=True)], x.dtype)
     if mode in ("constant", "empty"):
         return _padded_with(x, widths, _pairs(0 if constant_values is None else constant_values, x.ndim))
-    if mode not in PAD_SOURCES:
-        refuse(f"`np.pad` is not supported with the mode {mode!r}.", f"Use one of constant, {', '.join(PAD_SOURCES)}.")
     require(
         constant_values is None, ValueError, f"unsupported keyword arguments for mode '{mode}': {{'constant_values'}}"
     )

@@ -60,7 +60,7 @@ def solved(solver: Callable[..., Sequence[Value]], a: Any, b: Any) -> Value:
     return x if right.ndim > 1 else ops.reshape(x, x.shape[:-1])
 
 
-@implements("numpy.linalg.solve")
+@implements("numpy.linalg.solve", "scipy._lib.array_api_compat.numpy.linalg.solve")
 def solve(a: Any, b: Any) -> Value:
     return solved(ops.solve, a, b)
 
@@ -142,8 +142,10 @@ def _pseudo_inverse(x: Value, relative: Value) -> Value:
 
 
 @implements("numpy.linalg.pinv")
-def pinv(a: Any, rcond: Any = None) -> Value:
-    return _pseudo_inverse(matrices(a), value_of(1e-15 if rcond is None else rcond))
+def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Value:
+    x = matrices(a)
+    cutoff = rtol if rcond is None else rcond
+    return _pseudo_inverse(x, _default_cutoff(x, x.dtype) if cutoff is None else value_of(cutoff))
 
 
 @implements("numpy.linalg.lstsq")
@@ -163,14 +165,6 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
         ops.convert(rank, np.int32),
         s,
     )
-
-
-@implements("numpy.linalg.matrix_rank")
-def matrix_rank(A: Any, tol: Any = None) -> Value:
-    x = matrices(A)
-    s = svdvals(x)
-    kept = _significant(s, _default_cutoff(x, s.dtype)) if tol is None else s > value_of(tol, s.dtype)
-    return reductions.count_nonzero(kept, -1)
 
 
 @implements("numpy.linalg.cond")
@@ -207,13 +201,6 @@ def matrix_power(a: Any, n: Any) -> Any:
 
 def _times(a: Value, b: Value) -> Value:
     return ops.reshape(products.matmul(a, b), a.shape)
-
-
-@implements("numpy.linalg.multi_dot")
-def multi_dot(arrays: Any) -> Value:
-    factors = operands.items_of(arrays)
-    require(len(factors) >= 2, ValueError, "Expecting at least two arrays.")
-    return functools.reduce(products.dot, factors)
 
 
 def _vector_norm(x: Value, order: Any, axes: tuple[int, ...]) -> Value:
@@ -262,8 +249,3 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any 
     value = inexact(x)
     axes = as_axes(axis, value.ndim)
     return reductions.kept_dims(_vector_norm(value, ord, axes), value.shape, axes, keepdims)
-
-
-@implements("numpy.linalg.matrix_norm")
-def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Value:
-    return norm(x, ord, (-2, -1), keepdims)

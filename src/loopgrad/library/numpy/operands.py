@@ -294,3 +294,14 @@ def fitted(x: Value, shape: Shape, *message: object) -> Value:
     shapes = (*dims.shown(x.shape), " into shape ", *dims.shown(shape))
     require(fit, ValueError, *(message or ("could not broadcast input array from shape ", *shapes)))
     return stretched(ops.read(x, [0] * extra), shape)
+
+
+def stored_whole(value: Value, out: Any) -> Array:
+    """The result of a function that was given `out=` and neither broadcasts it nor minds what the cast loses."""
+    array = adopted(out)
+    if not isinstance(array, Array):
+        throw(TypeError, "return arrays must be of ArrayType")
+    require(dims.same_shape(value.shape, array.shape), ValueError, "output array has the wrong shape")
+    array.require_writable("output array")
+    array.write(ops.convert(value, array.dtype))
+    return array

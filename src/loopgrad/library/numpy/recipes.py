@@ -16,8 +16,31 @@ only_if = Implementation("only_if", lambda ok, why: insist(truth(ok), why, "Writ
 
 
 @recipe("fromiter")
-def fromiter(iter: Any, dtype: Any) -> Any:
-    return np.array([np.array(item, dtype) for item in iter], dtype)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    if count < 0:
+        return np.array([np.array(item, dtype) for item in iter], dtype)
+    items = np.array([np.array(item, dtype) for _, item in zip(range(count), iter, strict=False)], dtype)
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but iterator had only {len(items)} items.")
+    return items
+
+
+def unique_rows(ar: Any, axis: int, wanted: tuple[bool, bool, bool]) -> Any:
+    """`np.unique` along an axis. `wanted` tells whether with the first places, the labels and the counts."""
+    rows = np.moveaxis(ar, axis, 0)
+    rows = rows.reshape(len(rows), math.prod(rows.shape[1:]))
+    order = np.arange(len(rows))
+    for column in rows.T[::-1]:
+        order = order[np.argsort(column[order], kind="stable")]
+    is_first = np.ones(len(rows), bool)
+    is_first[1:] = np.any(rows[order[1:]] != rows[order[:-1]], axis=1)
+    labels = np.zeros_like(order)
+    labels[order] = np.cumsum(is_first) - 1
+    results: tuple[Any, ...] = (np.take(ar, order[is_first], axis),)
+    for is_wanted, extra in zip(wanted, (order[is_first], labels, np.bincount(labels)), strict=True):
+        if is_wanted:
+            results = (*results, extra)
+    return results if len(results) > 1 else results[0]
 
 
 @recipe("apply_along_axis")
@@ -61,22 +84,6 @@ def _call_vectorized(vectorized: np.vectorize, *args: Any) -> Any:
 CALLED_OBJECTS[np.vectorize] = Implementation("numpy.vectorize", _call_vectorized)
 
 
-@recipe("piecewise")
-def piecewise(x: Any, condlist: Any, funclist: Any) -> Any:
-    x, conditions = np.asarray(x), tuple(condlist)
-    if len(funclist) == len(conditions) + 1:
-        conditions = (*conditions, ~np.any(conditions, axis=0))
-    if len(funclist) != len(conditions):
-        raise ValueError("as many functions as conditions are expected, or one more")
-    y = np.zeros_like(x)
-    for condition, function in zip(conditions, tuple(funclist), strict=True):
-        if not callable(function):
-            y[condition] = function
-        elif np.any(condition):
-            y[condition] = function(x[condition])
-    return y
-
-
 @recipe("trim_zeros")
 def trim_zeros(filt: Any, trim: str = "fb") -> Any:
     is_vector = isinstance(filt, np.ndarray) and filt.ndim == 1
@@ -93,27 +100,33 @@ def matvec(x1: Any, x2: Any, /) -> Any:
     return (x1 @ np.asarray(x2)[..., None])[..., 0].copy()
 
 
-@recipe("numpy.polynomial.polynomial.polyval")
-def rising_polyval(x: Any, c: Any) -> Any:
-    only_if(np.ndim(c) == 1, "`polyval` is supported for one polynomial at a time.")
-    return np.polyval(np.flip(c) + 0.0, x)
+@recipe("vecmat")
+def vecmat(x1: Any, x2: Any, /) -> Any:
+    return (np.conjugate(x1)[..., None, :] @ x2)[..., 0, :].copy()
 
 
-@recipe("scipy.linalg.toeplitz")
-def toeplitz(c: Any, r: Any = None) -> Any:
-    column, row = np.asarray(c), np.conjugate(c) if r is None else np.asarray(r)
-    only_if(column.ndim == row.ndim == 1, "`toeplitz` is supported for one matrix at a time.")
-    entries = np.concatenate((column[::-1], row[1:]))
-    return entries[len(column) - 1 - np.arange(len(column))[:, None] + np.arange(len(row))]
+def _bit_shifts(bitorder: str) -> Any:
+    if bitorder not in ("big", "little"):
+        raise ValueError("'order' must be either 'little' or 'big'")
+    return np.arange(8, dtype=np.uint8)[:: -1 if bitorder == "big" else 1]
 
 
-@recipe("scipy.linalg.block_diag")
-def block_diag(*arrs: Any) -> Any:
-    whole = np.array(arrs[0], ndmin=2)
-    for each in arrs[1:]:
-        block = np.atleast_2d(each)
-        whole = np.vstack((np.pad(whole, ((0, 0), (0, block.shape[1]))), np.pad(block, ((0, 0), (whole.shape[1], 0)))))
-    return whole
+@recipe("packbits")
+def packbits(a: Any, /, axis: int | None = None, bitorder: str = "big") -> Any:
+    bits = np.bitwise_or(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1), False) != 0
+    padded = np.zeros((*bits.shape[:-1], (bits.shape[-1] + 7) // 8 * 8), np.uint8)
+    padded[..., : bits.shape[-1]] = bits
+    packed = np.sum(padded.reshape(*bits.shape[:-1], -1, 8) << _bit_shifts(bitorder), -1, np.uint8)
+    return packed if axis is None else np.moveaxis(packed, -1, axis).copy()
+
+
+@recipe("unpackbits")
+def unpackbits(a: Any, /, axis: int | None = None, *, bitorder: str = "big") -> Any:
+    if a.dtype != np.uint8:
+        raise TypeError("Expected an input array of unsigned byte data type")
+    packed = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
+    bits = (packed[..., None] >> _bit_shifts(bitorder) & 1).reshape(*packed.shape[:-1], 8 * packed.shape[-1])
+    return bits if axis is None else np.moveaxis(bits, -1, axis).copy()
 
 
 def _finite_copy(a: Any, check_finite: bool, other: Any = 0.0) -> Any:

@@ -235,10 +235,6 @@ def _register_total(name: str, ufunc: np.ufunc) -> None:
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
         return accumulate(ufunc, *flat_or_along(a, axis), dtype, out)
 
-    @implements(f"nancum{name}")
-    def running_of_numbers(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        return running(without_nan(value_of(a), ufunc.identity), axis, dtype, out)
-
 
 def _register_extreme(name: str, ufunc: np.ufunc, worst: float) -> None:
     @implements(name, f"a{name}", method=name)
@@ -264,12 +260,6 @@ def _register_extreme(name: str, ufunc: np.ufunc, worst: float) -> None:
         require(x.shape[k] > 0, ValueError, f"attempt to get arg{name} of an empty sequence")
         found = ops.arg_extreme(ops.convert(x, np.uint8) if x.dtype == ir.BOOL else x, name, k)
         return finished(kept_dims(found, whole.shape, as_axes(axis if whole.ndim else None, whole.ndim), keepdims), out)
-
-    @implements(f"nanarg{name}")
-    def place_of_number(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
-        x = value_of(a)
-        require(~kernels.some(reduce(np.logical_and, kernels.isnan(x), axis)), ValueError, "All-NaN slice encountered")
-        return place(without_nan(x, worst), axis, keepdims=keepdims)
 
 
 def _register_test(name: str, ufunc: np.ufunc) -> None:
@@ -369,8 +359,3 @@ def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdi
     present = ~kernels.isnan(value_of(a))
     enough = ufuncs.apply(np.greater, count_nonzero(present, axis, keepdims=keepdims), ddof)
     return ops.select(enough, var(a, axis, dtype, None, ddof, keepdims, where=present), np.nan)
-
-
-@implements("nanstd")
-def nanstd(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Value:
-    return ops.sqrt(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))

@@ -1,7 +1,8 @@
 """Which of NumPy's, SciPy's and Python's functions can be staged, and by what.
 
 A function is listed under its public name and found by identity, in the modules that the program has already imported.
-Its implementation declares exactly the arguments that it honours; any other is refused.
+Its implementation declares exactly the arguments that it honours. With any other, the library's own Python is staged,
+and a compiled function is refused.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import types
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from loopgrad.library.numpy import operands
+from loopgrad.library.numpy import arguments, operands
 from loopgrad.staging.origins import register_prelude
 from loopgrad.staging.values import host
 from loopgrad.staging.values.arrays import Array
@@ -24,6 +26,10 @@ from loopgrad.staging.values.views import Order
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class NotHonoured(Exception):
+    """An implementation leaves a call to the library's own source, before it has recorded anything that shows."""
+
+
 class Implementation:
     """Stages calls of one function. An IR value that `function` gives back becomes a new array or a NumPy scalar."""
 
@@ -31,22 +37,32 @@ class Implementation:
         self.name, self.function, self.original = name, function, original
 
     def __call__(self, *args: Any, **named: Any) -> Any:
-        args = tuple(map(_adopted_array, args))
-        named = {key: _adopted_array(value) for key, value in named.items()}
-        self._require_honoured(args, named)
+        given = tuple(map(_adopted_array, args)), {key: _adopted_array(value) for key, value in named.items()}
+        original, out = self.original or _resolve(self.name), None
+        args, named = arguments.narrowed(self.function, original, *given)
+        if "out" in _parameters(original) and "out" not in _parameters(self.function):
+            out = named.pop("out", None)
+        try:
+            if complaint := arguments.mismatch(self.function, args, named):
+                if theirs := arguments.mismatch(original, *given):
+                    throw(TypeError, f"{self.name.rpartition('.')[2]}() {theirs}")
+                raise NotHonoured(complaint)
+            found = self.function(*args, **named)
+        except NotHonoured as error:
+            if source := _with_source(original):
+                return host.current().call(source, *given[0], **given[1])
+            refuse(f"`{self.name}` is not supported with these arguments: {error}.", "Leave the argument out.")
+        if out is not None:
+            return operands.stored_whole(operands.value_of(found), out)
         order: Order = "C" if operands.common_order(_leaves((*args, *named.values()))) == "C" else None
-        return operands.result(self.function(*args, **named), order)
-
-    def _require_honoured(self, args: tuple[Any, ...], named: dict[str, Any]) -> None:
-        complaint = _mismatch(self.function, args, named)
-        if complaint is None:
-            return
-        if _mismatch(self.original or _resolve(self.name), args, named):
-            throw(TypeError, f"{self.name.rpartition('.')[2]}() {complaint}")
-        refuse(f"`{self.name}` is not supported with these arguments: {complaint}.", "Leave the argument out.")
+        return operands.result(found, order)
 
     def __repr__(self) -> str:
         return f"<staged {self.name}>"
+
+
+def _parameters(function: Any) -> Any:
+    return getattr(arguments.signature_of(function), "parameters", ())
 
 
 def _adopted_array(x: Any) -> Any:
@@ -58,19 +74,17 @@ def _leaves(items: Any) -> list[Array]:
     return [x for group in nested for x in group if isinstance(x, Array)]
 
 
-_signature = functools.cache(inspect.signature)
-
-
-def _mismatch(function: Any, args: tuple[Any, ...], named: dict[str, Any]) -> str | None:
-    try:
-        signature = _signature(function)
-    except (TypeError, ValueError):
+@functools.cache
+def _with_source(original: Any) -> Any:
+    """The same function of Python as another object, which is not listed. None if it is compiled."""
+    function = getattr(original, "_implementation", original)
+    if not isinstance(function, types.FunctionType):
         return None
-    try:
-        signature.bind(*args, **named)
-    except TypeError as error:
-        return str(error)
-    return None
+    twin = types.FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
 
 
 FUNCTIONS: dict[str, Implementation] = {}

@@ -80,11 +80,6 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     return ufuncs.stored("round", x, out)
 
 
-@implements("fix")
-def fix(x: Any, out: Any = None) -> Any:
-    return ufuncs.call(np.trunc, x, out=out)
-
-
 @implements("nan_to_num")
 def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     def cleaned(part: Value) -> Value:
@@ -105,26 +100,6 @@ def nan_to_num(x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neg
             else ops.make_complex(cleaned(ops.real(value)), cleaned(ops.imag(value)))
         )
     return ufuncs.stored("nan_to_num", value, x if isinstance(x, Array) and not known_flag(copy, "`copy`") else None)
-
-
-@implements("isposinf")
-def isposinf(x: Any) -> Value:
-    return ufuncs.apply(np.equal, x, np.inf)
-
-
-@implements("isneginf")
-def isneginf(x: Any) -> Value:
-    return ufuncs.apply(np.equal, x, -np.inf)
-
-
-@implements("isreal")
-def isreal(x: Any) -> Value:
-    return ops.eq(kernels.imag(value_of(x)), 0)
-
-
-@implements("iscomplex")
-def iscomplex(x: Any) -> Value:
-    return ~isreal(x)
 
 
 @implements("isclose")
@@ -177,16 +152,11 @@ def argwhere(a: Any) -> Array:
     return shaping.transpose(Array.new(ops.pack(nonzero(a))))
 
 
-@implements("compress")
-def compress(condition: Any, a: Any, axis: Any = None) -> Value:
+@implements(method="compress")
+def compress(a: Any, condition: Any, axis: Any = None) -> Value:
     mask = truths(condition)
     require(mask.ndim == 1, ValueError, "condition must be a 1-d array")
     return take(a, ops.nonzero(mask), axis)
-
-
-@implements("extract")
-def extract(condition: Any, arr: Any) -> Value:
-    return take(arr, flatnonzero(condition))
 
 
 def _integers(indices: Any) -> Value:
@@ -196,15 +166,24 @@ def _integers(indices: Any) -> Value:
     return ops.convert(index, ir.INDEX)
 
 
-def _within(index: Value, length: ir.Dim, axis: int, mode: Any) -> Value:
+def _moved_within(index: Value, length: ir.Dim, mode: Any) -> Value:
     require(
         mode in ("raise", "wrap", "clip"),
         ValueError,
         f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})",
     )
-    if mode != "raise":
-        index = index % length if mode == "wrap" else ops.maximum(ops.minimum(index, length - 1), 0)
-    return indexing.checked_positions(index, length, axis)
+    if mode == "raise":
+        return index
+    return index % length if mode == "wrap" else ops.maximum(ops.minimum(index, length - 1), 0)
+
+
+def _within(index: Value, length: ir.Dim, axis: int, mode: Any) -> Value:
+    return indexing.checked_positions(_moved_within(index, length, mode), length, axis)
+
+
+def _slowest_first(order: Any) -> slice:
+    require(order in ("C", "F"), ValueError, "only 'C' or 'F' order is permitted")
+    return slice(None, None, 1 if order == "C" else -1)
 
 
 @implements("take", method="take")
@@ -274,8 +253,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @implements("choose", method="choose")
-def choose(a: Any, choices: Any) -> Value:
-    index, options = _integers(a), promoted(*map(adopted, items_of(choices)))
+def choose(a: Any, choices: Any, *, mode: Any = "raise") -> Value:
+    options = promoted(*map(adopted, items_of(choices)))
+    index = _moved_within(_integers(a), len(options), mode)
     require(kernels.every((index >= 0) & (index < len(options))), ValueError, "invalid entry in choice array")
     chosen = options[0]
     for k, option in enumerate(options):
@@ -284,21 +264,22 @@ def choose(a: Any, choices: Any) -> Value:
 
 
 @implements("unravel_index")
-def unravel_index(indices: Any, shape: Any) -> tuple[Value, ...]:
+def unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Value, ...]:
     index, lengths = _integers(indices), operands.as_shape(shape)
     inside = kernels.every((index >= 0) & (index < ops.size(lengths)))
     require(inside, ValueError, "index is out of bounds for array with size ", ops.size(lengths))
-    return masks.unravelled(index, lengths)
+    return masks.unravelled(index, lengths[_slowest_first(order)])[_slowest_first(order)]
 
 
 @implements("ravel_multi_index")
-def ravel_multi_index(multi_index: Any, dims: Any) -> Value:
+def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: Any = "C") -> Value:
     parts, lengths = broadcast(*map(_integers, items_of(multi_index))), operands.as_shape(dims)
     require(
         len(parts) == len(lengths), ValueError, f"parameter multi_index must be a sequence of length {len(lengths)}"
     )
-    total = ir.constant(0)
-    for part, length in zip(parts, lengths, strict=True):
+    total, modes = ir.constant(0), [mode] * len(parts) if isinstance(mode, str) else items_of(mode)
+    for given, length, each in list(zip(parts, lengths, modes, strict=True))[_slowest_first(order)]:
+        part = _moved_within(given, length, each)
         require(kernels.every((part >= 0) & (part < length)), ValueError, "invalid entry in coordinates array")
         total = total * length + part
     return total
@@ -317,27 +298,3 @@ def triu_indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Value, ...]:
 @implements("diag_indices")
 def diag_indices(n: Any, ndim: Any = 2) -> tuple[Array, ...]:
     return (Array.new(creation.arange(n)),) * known_index(ndim, "`ndim`")
-
-
-def _register_from_array(name: str, function: Any) -> None:
-    @implements(f"{name}_indices_from")
-    def staged(arr: Any, k: Any = 0) -> Any:
-        shape = operands.array_of(arr).shape
-        require(len(shape) == 2, ValueError, "input array must be 2-d")
-        return function(number(shape[0]), k, number(shape[1]))
-
-
-_register_from_array("tril", tril_indices)
-_register_from_array("triu", triu_indices)
-
-
-@implements("diag_indices_from")
-def diag_indices_from(arr: Any) -> tuple[Array, ...]:
-    shape = operands.array_of(arr).shape
-    require(len(shape) >= 2, ValueError, "input array must be at least 2-d")
-    require(
-        dims.all_of(*(dims.equal(n, shape[0]) for n in shape)),
-        ValueError,
-        "All dimensions of input must be of equal length",
-    )
-    return diag_indices(number(shape[0]), len(shape))

@@ -11,13 +11,13 @@ from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.library.numpy import indexing, operands
 from loopgrad.library.numpy.operands import array_of, as_axes, as_axis, one_or_many
-from loopgrad.library.numpy.registry import implements
+from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.ops import Span
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.host import insist, refuse, require, throw
-from loopgrad.staging.values.scalars import as_index, known_index, number
+from loopgrad.staging.values.scalars import as_index, known_flag, known_index, number
 from loopgrad.staging.values.views import Diagonal, Reshaped, Sliding, Window
 
 
@@ -185,8 +185,10 @@ def _is_fortran(order: Any, array: Array) -> bool:
 
 
 @implements("reshape")
-def reshape(a: Any, /, shape: Any, order: Any = "C") -> Array:
-    array = array_of(a)
+def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: Any = None) -> Array:
+    if copy is not None and not known_flag(copy, "`copy`"):
+        refuse("`reshape` is not supported with `copy=False`.", "Leave the argument out.")
+    array = array_of(a) if copy is None else Array.new(operands.value_of(a), "F" if order in ("F", "f") else "C")
     lengths = _completed([as_index(length) for length in one_or_many(shape)], ops.size(array.shape))
     return (
         transpose(reshaped(transpose(array), lengths[::-1])) if _is_fortran(order, array) else reshaped(array, lengths)
@@ -194,8 +196,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C") -> Array:
 
 
 @implements(method="reshape")
-def _reshape(self: Any, *shape: Any, order: Any = "C") -> Array:
-    return reshape(self, shape[0] if len(shape) == 1 else shape, order)
+def _reshape(self: Any, *shape: Any, order: Any = "C", copy: Any = None) -> Array:
+    return reshape(self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
 @implements("ravel", method="ravel")
@@ -214,40 +216,12 @@ def flat_view(array: Array) -> Array:
     return array.through(Reshaped((ops.size(array.shape),), iterator=True))
 
 
-@implements(method="view")
-def _view(self: Any) -> Array:
-    array = array_of(self)
-    return Array(array.buffer, array.view)
-
-
 @implements("flip")
 def flip(m: Any, axis: Any = None) -> Array:
     array = array_of(m)
     return sliced(
         array, {k: Span(ir.as_dim(array.shape[k] - 1), -1, array.shape[k]) for k in as_axes(axis, array.ndim)}
     )
-
-
-@implements("flipud")
-def flipud(m: Any) -> Array:
-    require(array_of(m).ndim >= 1, ValueError, "Input must be >= 1-d.")
-    return flip(m, 0)
-
-
-@implements("fliplr")
-def fliplr(m: Any) -> Array:
-    require(array_of(m).ndim >= 2, ValueError, "Input must be >= 2-d.")
-    return flip(m, 1)
-
-
-@implements("rot90")
-def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
-    array = array_of(m)
-    require(array.ndim >= 2 and len(one_or_many(axes)) == 2, ValueError, "len(axes) must be 2.")
-    first, second = as_axes(axes, array.ndim)
-    for _ in range(known_index(k, "The number of turns") % 4):
-        array = swapaxes(flip(array, second), first, second)
-    return array
 
 
 def _stretched(array: Array, shape: Shape) -> Array:
@@ -308,7 +282,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
 @implements("fill_diagonal")
 def fill_diagonal(a: Any, val: Any) -> None:
     if not isinstance(a, Array) or a.ndim != 2:
-        refuse("`np.fill_diagonal` is supported only for matrices.", "Assign to `a[i, i, i]` in a loop.")
+        raise NotHonoured("not a matrix")
     target, value = diagonal_view(a, 0, 0, 1, writable=True), operands.value_of(val, a.dtype)
     if value.ndim and value.shape != target.shape:
         value = flatten(value)
@@ -339,18 +313,6 @@ def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0, *, _evenly: b
 @implements("split")
 def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     return array_split(ary, indices_or_sections, axis, _evenly=True)
-
-
-def _register_split(name: str, rank: int, axis: int) -> None:
-    @implements(name)
-    def staged(ary: Any, indices_or_sections: Any) -> list[Array]:
-        array = array_of(ary)
-        require(array.ndim >= rank, ValueError, f"{name} only works on arrays of {rank} or more dimensions")
-        return split(array, indices_or_sections, min(axis, array.ndim - 1))
-
-
-for _split in (("hsplit", 1, 1), ("vsplit", 2, 0), ("dsplit", 3, 2)):
-    _register_split(*_split)
 
 
 @implements("unstack")

@@ -13,12 +13,12 @@ from loopgrad.arrays.arranging import coordinate, flatten, move_axis, take_along
 from loopgrad.arrays.mapping import map_elements
 from loopgrad.arrays.ordering import Runs, bisect, in_order, order_of
 from loopgrad.ir import Value
-from loopgrad.library.numpy import indexing, kernels, operands, reductions, ufuncs
-from loopgrad.library.numpy.joining import concatenate, flat_or_along
+from loopgrad.library.numpy import indexing, kernels, operands, recipes, reductions, ufuncs
+from loopgrad.library.numpy.joining import flat_or_along
 from loopgrad.library.numpy.operands import as_axes, as_axis, promoted, value_of
-from loopgrad.library.numpy.registry import implements
+from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.ops import Span
-from loopgrad.staging.values import dims, scalars
+from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require
 from loopgrad.staging.values.scalars import known_flag
@@ -51,10 +51,10 @@ def _sort(self: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) ->
     array.write(sort(array, as_axis(axis, array.ndim), kind))
 
 
-def _register_partition(name: str, whole_sort: Callable[[Any, Any], Any]) -> None:
+def _register_partition(name: str, whole_sort: Callable[[Any, Any], Any], method: str | None = None) -> Any:
     """NumPy leaves the order on either side of the pivots open, so a whole sort is one of its answers."""
 
-    @implements(name)
+    @implements(name, method=method)
     def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
         (x, place), pivots = flat_or_along(a, axis), value_of(kth)
         require(pivots.dtype.kind in "iu", TypeError, "Partition index must be integer")
@@ -63,9 +63,17 @@ def _register_partition(name: str, whole_sort: Callable[[Any, Any], Any]) -> Non
         require(dims.any_of(inside, dims.equal(ops.size(x.shape), 0)), ValueError, "kth out of bounds (", length, ")")
         return whole_sort(a, axis)
 
+    return partition
 
-_register_partition("partition", sort)
-_register_partition("argpartition", argsort)
+
+partition = _register_partition("partition", sort)
+_register_partition("argpartition", argsort, method="argpartition")
+
+
+@implements(method="partition")
+def _partition(self: Array, kth: Any, axis: Any = -1) -> None:
+    self.require_writable("partition array")
+    self.write(partition(self, kth, as_axis(axis, self.ndim)))
 
 
 @implements("lexsort")
@@ -136,12 +144,21 @@ def _complex_nan_refused(x: Value) -> Value:
 
 @implements("unique")
 def unique(
-    ar: Any, return_index: Any = False, return_inverse: Any = False, return_counts: Any = False, axis: Any = None
+    ar: Any,
+    return_index: Any = False,
+    return_inverse: Any = False,
+    return_counts: Any = False,
+    axis: Any = None,
+    *,
+    equal_nan: Any = True,
+    sorted: Any = True,
 ) -> Any:
+    """Sorted is one of the orders that `sorted=False` allows."""
     whole = _complex_nan_refused(value_of(ar))
     if axis is not None and whole.ndim > 1:
-        refuse("`np.unique` is not supported along an axis.", "Encode each row as one number first.")
-    runs = Runs.of(flatten(whole), _precedes)
+        return host.current().call(recipes.unique_rows, ar, axis, (return_index, return_inverse, return_counts))
+    are_nans_apart = not known_flag(equal_nan, "`equal_nan`")
+    runs = Runs.of(flatten(whole), lambda a, b: _precedes(a, b) | (kernels.isnan(b) & are_nans_apart))
     results = [take_along(flatten(whole), runs.leaders())]
     if known_flag(return_index, "`return_index`"):
         results.append(runs.leaders())
@@ -153,28 +170,13 @@ def unique(
 
 
 @implements("isin")
-def isin(element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False) -> Array:
+def isin(
+    element: Any, test_elements: Any, assume_unique: Any = False, invert: Any = False, *, kind: Any = None
+) -> Array:
     keys, members = promoted(value_of(element), flatten(value_of(test_elements)))
     table = in_order(_complex_nan_refused(members))
     present = (searched(table, keys, right=True) > searched(table, keys, right=False)) & ~kernels.isnan(keys)
     return Array.new(~present if known_flag(invert, "`invert`") else present)
-
-
-@implements("union1d")
-def union1d(ar1: Any, ar2: Any) -> Value:
-    return unique(concatenate((ar1, ar2), None))
-
-
-@implements("intersect1d")
-def intersect1d(ar1: Any, ar2: Any) -> Value:
-    first, second = promoted(unique(ar1), value_of(ar2))
-    return take_along(first, ops.nonzero(isin(first, second).read()))
-
-
-@implements("setdiff1d")
-def setdiff1d(ar1: Any, ar2: Any) -> Value:
-    first = unique(ar1)
-    return take_along(first, ops.nonzero(~isin(first, ar2).read()))
 
 
 def _ranked_sample(a: Any, axis: Any, skip_nan: bool) -> tuple[Value, Value, Value]:
@@ -212,8 +214,6 @@ ROUNDED_RANKS = {"lower": ops.floor, "higher": ops.ceil, "nearest": ops.rint}
 
 
 def _quantile(a: Any, q: Any, axis: Any, method: Any, keepdims: Any, skip_nan: bool) -> Value:
-    if method not in ("linear", "midpoint", *ROUNDED_RANKS):
-        refuse(f"The quantile method {method!r} is not supported.", "Use linear, lower, higher, nearest or midpoint.")
     ranked, count, undefined = _ranked_sample(a, axis, skip_nan)
     require(
         ops.size([value_of(a).shape[k] for k in as_axes(axis, value_of(a).ndim)]) > 0, IndexError, "the sample is empty"
@@ -249,6 +249,8 @@ def _register_order_statistics(prefix: str) -> None:
     def register(name: str, whole: int) -> None:
         @implements(f"{prefix}{name}")
         def quantile(a: Any, q: Any, axis: Any = None, *, method: Any = "linear", keepdims: Any = False) -> Value:
+            if method not in ("linear", "midpoint", *ROUNDED_RANKS):
+                raise NotHonoured("that method")
             given = value_of(q)
             inside = kernels.every(ufuncs.apply(np.greater_equal, given, 0) & ufuncs.apply(np.less_equal, given, whole))
             require(inside, ValueError, f"{name.capitalize()}s must be in the range [0, {whole}]")

@@ -9,12 +9,10 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import flatten
 from loopgrad.ir import Value
-from loopgrad.library.numpy import creation, kernels, operands, reductions, shaping, sorting, ufuncs
-from loopgrad.library.numpy.joining import joined
+from loopgrad.library.numpy import creation, kernels, operands, reductions, sorting, ufuncs
 from loopgrad.library.numpy.operands import adopted, as_axes, inexact, items_of, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims
-from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import refuse, require
 from loopgrad.staging.values.scalars import as_index, is_number, known_flag, number
 
@@ -40,45 +38,6 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: Any = False
         require(kernels.every(ops.ne(total, 0)), ZeroDivisionError, "Weights sum to zero, can't be normalized")
     mean = reductions.reduce(np.add, x * scales, axes, keepdims=keepdims) / total
     return (mean, total) if known_flag(returned, "`returned`") else mean
-
-
-def _variables(m: Any, rowvar: bool, name: str) -> Value:
-    """The observations, with a row for each variable."""
-    x = value_of(m)
-    require(x.ndim <= 2, ValueError, f"{name} has more than 2 dimensions")
-    return ops.transpose(x) if x.ndim == 2 and not rowvar else shaping.at_least(x, 2).read()
-
-
-@implements("cov")
-def cov(
-    m: Any, y: Any = None, rowvar: Any = True, bias: Any = False, ddof: Any = None, *, aweights: Any = None
-) -> Array:
-    by_row = known_flag(rowvar, "`rowvar`")
-    x = joined([_variables(each, by_row, name) for each, name in ((m, "m"), (y, "y")) if each is not None], 0)
-    x = ops.convert(x, np.result_type(x.dtype, ir.FLOAT))
-    lost = ops.convert(int(not known_flag(bias, "`bias`")) if ddof is None else as_index(ddof), ir.FLOAT)
-    centred = x - ops.broadcast(average(x, 1, aweights), x.shape, (0,))
-    weighted, freedom = centred, ops.convert(x.shape[1], ir.FLOAT) - lost
-    if aweights is not None:
-        scales = value_of(aweights, ir.FLOAT)
-        require(kernels.every(~(scales < 0)), ValueError, "aweights cannot be negative")
-        total = ops.reduce(scales, "sum")
-        weighted, freedom = ufuncs.apply(np.multiply, centred, scales), total - lost * (scales @ scales) / total
-    matrix = centred @ ops.transpose(kernels.conjugate(weighted)) * ops.convert(1 / ops.maximum(freedom, 0), x.dtype)
-    return shaping.squeeze(Array.new(matrix))
-
-
-@implements("corrcoef")
-def corrcoef(x: Any, y: Any = None, rowvar: Any = True) -> Value:
-    covariance = cov(x, y, rowvar)
-    matrix = covariance.read()
-    if matrix.dtype.kind == "c":
-        refuse("`np.corrcoef` of complex numbers is not supported.", "Divide `np.cov` by the deviations.")
-    if not matrix.ndim:
-        return matrix / matrix
-    spread = ops.sqrt(shaping.diagonal(covariance).read())
-    scaled = matrix / ops.broadcast(spread, matrix.shape, (0,)) / ops.broadcast(spread, matrix.shape, (1,))
-    return ops.minimum(ops.maximum(scaled, -1), 1)
 
 
 @implements("bincount")

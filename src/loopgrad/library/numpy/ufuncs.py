@@ -29,26 +29,26 @@ def kernel_of(ufunc: np.ufunc) -> Any:
     return next(filter(None, (find(ufunc) for find in KERNEL_FINDERS)), None)
 
 
-def apply(ufunc: np.ufunc, *args: Any, dtype: np.dtype | None = None) -> Any:
+def apply(ufunc: np.ufunc, *args: Any, dtype: np.dtype | None = None, casting: Any = "same_kind") -> Any:
     """The IR value of `ufunc(*args)`, or a tuple of them."""
     given = [x if is_number(x) else value_of(x) for x in map(adopted, args)]
     kernel = kernel_of(ufunc)
     if ufunc in COMPARISONS:
         given = _comparable(given)
-    loop = operands.resolved(given, functools.partial(_loop_dtypes, ufunc, dtype))
+    loop = operands.resolved(given, functools.partial(_loop_dtypes, ufunc, dtype, casting))
     values = [value_of(x, scalars.supported(each)) for x, each in zip(given, loop, strict=False)]
     if ufunc in COMPARISONS and loop[0] != loop[1]:
         return _compare_signed_with_unsigned(kernel, *operands.broadcast(*values))
     return kernel(*operands.broadcast(*values))
 
 
-def _loop_dtypes(ufunc: np.ufunc, dtype: np.dtype | None, kinds: Sequence[Any]) -> tuple[np.dtype, ...]:
+def _loop_dtypes(ufunc: np.ufunc, dtype: np.dtype | None, casting: Any, kinds: Sequence[Any]) -> tuple[np.dtype, ...]:
     if all(isinstance(kind, type) for kind in kinds):
         kinds = [np.dtype(kind) for kind in kinds]
     dtypes = (*kinds, *[None] * ufunc.nout)
     if dtype is None:
-        return ufunc.resolve_dtypes(dtypes)
-    return ufunc.resolve_dtypes(dtypes, signature=(*[None] * ufunc.nin, *[dtype] * ufunc.nout))
+        return ufunc.resolve_dtypes(dtypes, casting=casting)
+    return ufunc.resolve_dtypes(dtypes, signature=(*[None] * ufunc.nin, *[dtype] * ufunc.nout), casting=casting)
 
 
 def _comparable(pair: list[Any]) -> list[Any]:
@@ -77,16 +77,16 @@ def _compare_signed_with_unsigned(compare: Kernel, a: Value, b: Value) -> Value:
     return ops.select((a if signed_first else b) < 0, if_negative, as_unsigned)
 
 
-def require_castable(name: str, source: np.dtype, target: np.dtype) -> None:
-    if not np.can_cast(source, target, "same_kind"):
+def require_castable(name: str, source: np.dtype, target: np.dtype, casting: Any = "same_kind") -> None:
+    if not np.can_cast(source, target, casting):
         # NumPy raises a class of its own, which it does not export.
         ufunc = getattr(np, name, None)
         ufunc = ufunc if isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1 else np.add
-        host.evaluated(ufunc, *[np.zeros(1, source)] * ufunc.nin, out=np.zeros(1, target))
+        host.evaluated(ufunc, *[np.zeros(1, source)] * ufunc.nin, out=np.zeros(1, target), casting=casting)
         throw(TypeError, f"Cannot cast ufunc '{name}' output from {source!r} to {target!r}")
 
 
-def stored(name: str, value: Value, out: Any, where: Any = True) -> Any:
+def stored(name: str, value: Value, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
     """The result of a function that was given `out=`: that array, now holding the value."""
     if out is None:
         return value
@@ -94,7 +94,7 @@ def stored(name: str, value: Value, out: Any, where: Any = True) -> Any:
     if not isinstance(out, Array):
         throw(TypeError, "return arrays must be of ArrayType")
     out.require_writable("output array")
-    require_castable(name, value.dtype, out.dtype)
+    require_castable(name, value.dtype, out.dtype, casting)
     value = _for_output(ops.convert(value, out.dtype), out)
     if where is not True:
         mask = value_of(where)
@@ -111,8 +111,13 @@ def _for_output(value: Value, out: Array) -> Value:
     return operands.stretched(value, out.shape) if value.ndim else value
 
 
-def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
+def call(
+    ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
     """`ufunc(*args, ...)`, as the program's objects."""
+    if out is ...:
+        found = call(ufunc, *args, where=where, dtype=dtype, casting=casting)
+        return operands.array_of(found) if ufunc.nout == 1 else tuple(map(operands.array_of, found))
     inputs, outputs = [adopted(x) for x in args[: ufunc.nin]], args[ufunc.nin :]
     if len(inputs) < ufunc.nin or len(outputs) > ufunc.nout or (outputs and out is not None):
         throw(TypeError, f"{ufunc.__name__}() takes from {ufunc.nin} to {ufunc.nargs} positional arguments")
@@ -123,13 +128,13 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, dtype:
     if any(each is None for each in outputs) and where is not True:
         refuse("With `where=` and no `out=`, NumPy leaves some elements unset.", "Pass `out=`, or use `np.where`.")
     if all(map(is_known_number, inputs)) and all(each is None for each in outputs):
-        return host.evaluated(ufunc, *inputs, dtype=dtype)
+        return host.evaluated(ufunc, *inputs, dtype=dtype, casting=casting)
     if outputs[0] is not None:
         inputs = _for_shape_of(adopted(outputs[0]), inputs)
-    values = apply(ufunc, *inputs, dtype=dtype)
+    values = apply(ufunc, *inputs, dtype=dtype, casting=casting)
     pairs = zip(values if ufunc.nout > 1 else (values,), outputs, strict=True)
     results = operands.result(
-        tuple(stored(ufunc.__name__, *pair, where) for pair in pairs), operands.common_order(inputs)
+        tuple(stored(ufunc.__name__, *pair, where, casting) for pair in pairs), operands.common_order(inputs)
     )
     return results if ufunc.nout > 1 else results[0]
 
@@ -143,10 +148,7 @@ def _for_shape_of(out: Any, inputs: list[Any]) -> list[Any]:
 
 @functools.cache
 def _implementation(ufunc: np.ufunc) -> Implementation | None:
-    def staged(*args: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Any:
-        return call(ufunc, *args, out=out, where=where, dtype=dtype)
-
-    return kernel_of(ufunc) and Implementation(ufunc.__name__, staged, ufunc)
+    return kernel_of(ufunc) and Implementation(ufunc.__name__, functools.partial(call, ufunc), ufunc)
 
 
 FINDERS.append(lambda function: _implementation(function) if isinstance(function, np.ufunc) else None)
