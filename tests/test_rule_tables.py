@@ -7,13 +7,14 @@ from loopgrad import ir, ops
 from loopgrad.codegen.llvm.scalars import complexes, reals
 from loopgrad.codegen.plan import regions
 from loopgrad.export.onnx import nodes as onnx_nodes
-from loopgrad.ops import scipy_functions
+from loopgrad.ops import special
 from loopgrad.tf.exporting import nodes as tf_nodes
 
 FINALIZED_AWAY = {"call", "attach_rule", "apply_rule"}
 TRANSPOSED_AWAY = {"guard_bases", "onto_used"}
-ONLY_IN_SCIPY = set(scipy_functions.FUNCTIONS)
-NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY - TRANSPOSED_AWAY
+# These are made on demand, and only native code calls them.
+SCIPY_LOOPS = {name for name in ir.graph.PRIMITIVES if name.startswith(special.PREFIX)}
+NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY - TRANSPOSED_AWAY - SCIPY_LOOPS
 # What builds the graph deals with these itself.
 STRUCTURE = {"cond", "while"}
 CALLS_TO_PYTHON = {"callback", "host_call"}
@@ -36,19 +37,19 @@ def test_native_scalars():
 
 
 def test_tensorflow():
-    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON | ONLY_IN_SCIPY
+    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON
 
 
 def test_onnx():
     complex_ops = {"complex", "real", "imag", "conj", "fft"}
-    assert NAMES - exported(onnx_nodes) - {"check"} == {*CALLS_TO_PYTHON, *ONLY_IN_SCIPY, *complex_ops, "qr", "svd"}
+    assert NAMES - exported(onnx_nodes) - {"check"} == {*CALLS_TO_PYTHON, *complex_ops, "qr", "svd"}
 
 
 def test_xla():
     pytest.importorskip("jax")
     from loopgrad.codegen.xla import program, tracing  # noqa: F401  # The first registers the rules.
 
-    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == {"host_call", *ONLY_IN_SCIPY}
+    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == {"host_call"}
 
 
 def test_xla_refuses_a_primitive_without_a_rule(monkeypatch):

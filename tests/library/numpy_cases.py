@@ -73,9 +73,10 @@ GLOBALS = {"np": np, "math": math, "cmath": cmath, "scipy": scipy, "special": sc
 GLOBALS |= {"P": np.polynomial, "ramp": np.vectorize(lambda t: t if t > 0 else 0)}
 
 
-def lines_by_topic():
-    files = sorted((Path(__file__).parent / "cases").glob("*.txt"))
-    return {path.stem: [line for line in path.read_text().splitlines() if line and line[0] != "#"] for path in files}
+FILES = sorted((Path(__file__).parent / "cases").glob("*.txt"))
+LINES = [line for path in FILES for line in path.read_text().splitlines() if line and line[0] != "#"]
+# These run the library's own Python, which is made of what the others test.
+STAGED = (Path(__file__).parent / "cases" / "staged.txt").read_text().splitlines()
 
 
 def function_of(parameters, lines):

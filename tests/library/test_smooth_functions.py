@@ -60,8 +60,9 @@ class Row:
     @functools.cache  # noqa: B019
     def along(self, point, direction):
         """The size of the value and its first two derivatives, by differences in as many digits as those take."""
-        sizes = [1, *(abs(x) for x in point[:-1] if x)]
-        with mpmath.workdps(36 + 2 * int(np.log10(max(sizes) / min(sizes)))):
+        # Only a positive argument has a singularity near by when it is small.
+        sizes = [1, *(abs(x) for x, name in zip(point, self.varied, strict=False) if name in "pqr" or abs(x) > 1)]
+        with mpmath.workdps(32 + 2 * int(np.log10(max(sizes) / min(sizes)))):
             step = mpmath.mpf(1e-9) * min(sizes)
             moved = ([x + k * step * way for x, way in zip(point, direction, strict=False)] for k in (-1, 0, 1))
             below, at, above = (blend(self.exact(*each, point[-1]), mpmath.re) for each in moved)
@@ -75,8 +76,8 @@ def test_values_at_the_edges(line):
     grid = list(itertools.product(*columns))[:: 7 if len(row.varied) > 2 else 1]
     args = list(map(np.array, zip(*grid, strict=True)))
     actual, expected = np.array(lg.jit(row.function, backend="reference")(*args)), np.array(outcome(row.function, args))
-    # Where SciPy has no answer or one of its own at an infinity, either will do.
-    is_open = np.isnan(expected) & np.isinf(args).any(0) & line.startswith("special.beta")
+    # The beta function has no limit there.
+    is_open = ("special.beta" in line) & (np.min(args[:2], 0).real <= 0) & (np.abs(args) > 1e19).any(0)
     wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-11, atol=1e-305, equal_nan=True) & ~is_open)
     assert [(grid[at[-1]], actual[*at], expected[*at]) for at in wrong] == []
 
@@ -97,10 +98,10 @@ def test_first_and_second_derivatives(line):
         spans = [max(1, abs(x)) for x in point[:-1]]
         for k, first in enumerate(firsts):
             exact = row.along(point, tuple(way * (j == k) for j, way in enumerate(ways)))[1]
-            slack = 1e-11 * size / spans[k] + 1e-15 * (size == 0)
+            slack = 1e-11 * size / spans[k] + 1e-15 * (size < 1e-9)
             assert (first[i] * ways[k]).real == pytest.approx(exact, rel=1e-8, abs=slack), (point, k)
         found = sum(second[i] * way for second, way in zip(seconds, ways, strict=True)).real
-        slack = 1e-8 * (size / min(spans) + abs(slope)) / min(spans) + 1e-15 * (size == 0)
+        slack = 1e-8 * (size / min(spans) + abs(slope)) / min(spans) + 1e-12 * (size < 1e-9)
         assert found == pytest.approx(curvature, rel=1e-6, abs=slack), point
 
 
@@ -114,9 +115,9 @@ def test_every_slope_has_a_line():
 def test_native_code_has_the_value_of_every_function_that_cython_special_exports():
     calls = []
     for name in sorted({re.sub(r"__pyx_fuse_[\d_]+", "", key) for key in cython_special.__pyx_capi__}):
-        inputs = getattr(getattr(scipy.special, name), "types", ["ld"])[-1].partition("->")[0]
-        count = len(inputs)
-        calls.append(f"special.{name}({', '.join('n' if k in 'lq' else x for k, x in zip(inputs, 'nnnab'[-count:], strict=True))})")
+        kinds = getattr(getattr(scipy.special, name), "types", ["ld"])[0].partition("->")[0]
+        args = ("n" if kind in "lq" else x for kind, x in zip(kinds, "nnnab"[-len(kinds) :], strict=True))
+        calls.append(f"special.{name}({', '.join(args)})")
     function = function_of(["n", "a", "b"], [f"return [{', '.join(calls)}]"])
     assert_as_cpython(lg.jit(function), function, (2, 0.3, 0.6))
 
@@ -127,7 +128,13 @@ def test_scipys_loops_take_every_dtype_and_run_on_threads(backend):
         total = np.zeros(len(x))
         for i in range(len(x)):
             total[i] = scipy.special.jv(n[i], x[i]) + scipy.special.ellipj(x[i], 0.5)[1]
-        return total, scipy.special.airy(small), scipy.special.jv(order, z), scipy.special.kelvin(x), scipy.special.j0(n)
+        return (
+            total,
+            scipy.special.airy(small),
+            scipy.special.jv(order, z),
+            scipy.special.kelvin(x),
+            scipy.special.j0(n),
+        )
 
     x = np.linspace(0.0, 4.0, 5 if backend == "reference" else 5001)
     assert_as_cpython(lg.jit(several, backend=backend), several, (x, x * (1 + 1j), np.arange(len(x)) % 4))

@@ -27,7 +27,15 @@ class _PseudoInverseRule:
     """The derivative at a constant rank (Golub and Pereyra, 1973). It forms nothing larger than a tall matrix."""
 
     def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
-        (x,), (a,), (da,) = outputs, residuals, tangents
+        (x,), (a, is_whole), (da,) = outputs, residuals, tangents
+
+        def bent() -> list[Value]:
+            """What was dropped is zero, but it has a slope, so a second derivative needs its first-order terms."""
+            rest = a - a @ (x @ a)
+            dropped = rest - ops.stop_gradient(rest)
+            return [da + dropped @ adjoint(x @ da) + adjoint(x) @ (adjoint(da) @ dropped)]
+
+        (da,) = ir.cond(is_whole, lambda: [da], bent)
         off_range, off_rows = adjoint(da) - (adjoint(da) @ a) @ x, adjoint(x @ da) @ x
         return [(x @ adjoint(x)) @ off_range + off_rows - (x @ a) @ off_rows - (x @ da) @ x]
 
@@ -54,7 +62,7 @@ def pseudo_inverse(a: Value, significant: Callable[[Value], Value]) -> tuple[Val
     (x,) = ir.cond(
         is_cut,
         lambda: [inverted(*ops.svd(a, False))],
-        lambda: attach(_PseudoInverseRule(), (inverted(*factors),), (a,), (a,), ()),
+        lambda: attach(_PseudoInverseRule(), (inverted(*factors),), (a,), (a, ops.reduce(kept, "min")), ()),
     )
     return x, succeeded
 

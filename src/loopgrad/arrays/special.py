@@ -136,15 +136,21 @@ def stirling_remainder(x: Value) -> Value:
     return polynomial(STIRLING_SERIES, (1 / x) * (1 / x)) / x
 
 
+def _poles_cancel(small: Value, large: Value) -> Value:
+    """Whether both gammas of `beta` have poles, so that it is finite, and but for its sign is that of a reflection."""
+    return ops.eq(small, ops.floor(small)) & ops.eq(large, ops.floor(large)) & (large > 0) & (small + large <= 0)
+
+
 def betaln(a: Value, b: Value) -> Value:
     """Of a large argument's two log-gammas, the leading terms of Stirling's series are subtracted before rounding."""
     small, large = ops.select(a < b, a, b), ops.select(a < b, b, a)
+    small = ops.select(_poles_cancel(small, large), 1 - small - large, small)
     total = small + large
     shared = stirling_remainder(large) - stirling_remainder(total) - (large - 0.5) * ops.log1p(small / large)
     one_large = shared + ops.lgamma(small) + small * (1 - ops.log(total))
     both_large = shared + stirling_remainder(small) - small * ops.log1p(large / small) - 0.5 * ops.log(small / math.tau)
     is_large = (total >= STIRLING_FROM) & (large >= STIRLING_FROM)
-    plain = ops.lgamma(a) + ops.lgamma(b) - ops.lgamma(total)
+    plain = ops.lgamma(small) + ops.lgamma(large) - ops.lgamma(total)
     found = ops.select(is_large, ops.select(small < STIRLING_FROM, one_large, both_large), plain)
     # Two log-gammas may both be infinite: at poles, or at infinity.
     limit = ops.select(ops.isinf(ops.lgamma(small)) & (small <= 0), math.inf, ops.select(small < 0, found, -large))
@@ -152,7 +158,9 @@ def betaln(a: Value, b: Value) -> Value:
 
 
 def beta(a: Value, b: Value) -> Value:
-    return _gamma_sign(a) * _gamma_sign(b) * _gamma_sign(a + b) * ops.exp(betaln(a, b))
+    small, large, size = ops.minimum(a, b), ops.maximum(a, b), ops.exp(betaln(a, b))
+    sign = ops.select(_poles_cancel(small, large), 1 - 2 * (large % 2), math.prod(map(_gamma_sign, (a, b, a + b))))
+    return ops.select(ops.isinf(size) & (small <= 0) & ops.eq(small, ops.floor(small)), size, sign * size)
 
 
 def peak(x: Value, axes: Sequence[int]) -> Value:

@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
 from loopgrad.ops.derivatives import Differentiable, is_inexact, or_zeros
 from loopgrad.ops.effects import Failure, check, refusal

@@ -12,7 +12,7 @@ import numpy as np
 from loopgrad.staging.values.arrays import Array
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
-NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+NO_VALUE: Any = np._NoValue
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 PLAIN = (type(None), bool, int, float, str)
 

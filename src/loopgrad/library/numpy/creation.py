@@ -368,5 +368,5 @@ def _register_scalar_type(name: str, dtype: np.dtype) -> None:
         return host.evaluated(dtype.type, x) if is_known_number(x) or isinstance(x, str) else value_of(x, dtype)
 
 
-for _dtype in map(np.dtype, "?bhilqBHILQfdFD"):
-    _register_scalar_type(_dtype.type.__name__, _dtype)
+for _dtype in map(np.dtype, "?bhilBHILfdFD"):
+    _register_scalar_type(_dtype.name, _dtype)

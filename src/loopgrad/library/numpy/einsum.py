@@ -61,9 +61,7 @@ def _without_repeats(array: Array, letters: str) -> tuple[Array, str]:
 def _lettered(labels: Any) -> str:
     def letter(label: Any) -> str:
         position = known_index(label, "A subscript")
-        require(
-            0 <= position < len(LETTERS), ValueError, f"subscript is not within the valid range [0, {len(LETTERS)})"
-        )
+        require(0 <= position < len(LETTERS), ValueError, "subscript is not within the valid range")
         return LETTERS[position]
 
     return "".join("..." if label is ... else letter(label) for label in operands.items_of(labels))

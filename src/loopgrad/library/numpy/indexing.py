@@ -247,9 +247,6 @@ def for_positions(chosen: Selection, positions: tuple[Value, ...], value: Value)
     return ops.transpose(value, np.argsort(order)) if value.ndim else value
 
 
-INDEXED_NAMES: list[str] = []
-
-
 class _Builder(RealKind):
     """An object such as `np.mgrid`, which is indexed to make arrays."""
 
@@ -261,5 +258,4 @@ class _Builder(RealKind):
 
 
 def register_indexed(name: str, build: Callable[[Any, Any], Any]) -> None:
-    INDEXED_NAMES.append(name)
     register_kind(_Builder(build), type(getattr(np, name)))

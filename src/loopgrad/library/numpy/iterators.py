@@ -54,8 +54,8 @@ class Elements:
 
 @recipe("nditer")
 def nditer(op: Any, flags: Any = (), op_flags: Any = ()) -> Elements:
-    is_plain = isinstance(op, np.ndarray) and all([flag in ("multi_index", "c_index") for flag in tuple(flags)])
-    why = "`np.nditer` is supported for one array in C order that is not empty, with the flags `multi_index` and `c_index`."
+    is_plain = isinstance(op, np.ndarray) and all(flag in ("multi_index", "c_index") for flag in tuple(flags))
+    why = "`np.nditer` takes one array in C order that is not empty, and the flags `multi_index` and `c_index`."
     only_if(is_plain and op.flags.c_contiguous and op.size > 0, why)
     return Elements(op)
 

@@ -71,7 +71,7 @@ class FlagsKind(Kind):
 
     def attribute(self, cx: Context, owner: Flags, name: str) -> Any:
         in_c, in_fortran = (functools.partial(_is_contiguous, x) for x in (owner.array, shaping.transpose(owner.array)))
-        answers = {
+        answers: dict[str, Any] = {
             **dict.fromkeys(("c_contiguous", "contiguous"), in_c),
             **dict.fromkeys(("f_contiguous", "fortran"), in_fortran),
             "forc": lambda: dims.any_of(in_c(), in_fortran()),

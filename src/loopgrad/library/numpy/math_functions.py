@@ -163,12 +163,9 @@ def fmod(x: Any, y: Any, /) -> Value:
 
 @staged(math, "remainder")
 def remainder(x: Any, y: Any, /) -> Value:
-    a, size = float_of(x), abs(float_of(y))
-    rest = abs(fmod(x, y))
-    odd = abs(ops.fmod(a, 2 * size)) >= size
-    return ops.copysign(1.0, a) * ops.select(
-        (rest > size - rest) | (ops.eq(rest, size - rest) & odd), rest - size, rest
-    )
+    a, size, rest = float_of(x), abs(float_of(y)), fmod(x, y)
+    is_odd, beyond = abs(ops.fmod(a, 2 * size)) >= size, size - abs(rest)
+    return ops.select((abs(rest) > beyond) | (ops.eq(abs(rest), beyond) & is_odd), rest - ops.sign(a) * size, rest)
 
 
 @staged(math, "hypot")

@@ -119,7 +119,8 @@ def common_order(operands: Sequence[Any]) -> Order:
 def as_dtype(dtype: Any) -> np.dtype:
     if isinstance(dtype, Scalar | Array):
         throw(TypeError, f"Cannot interpret a '{type_name(dtype)}' as a data type")
-    return scalars.supported(host.evaluated(np.dtype, dtype))
+    is_class = isinstance(dtype, type) and issubclass(dtype, np.dtype)
+    return scalars.supported(host.evaluated(np.dtype, dtype.type if is_class else dtype))
 
 
 def dtype_or(dtype: Any, default: Any) -> Any:
@@ -296,7 +297,7 @@ def fitted(x: Value, shape: Shape, *message: object) -> Value:
     return stretched(ops.read(x, [0] * extra), shape)
 
 
-def stored_whole(value: Value, out: Any) -> Array:
+def cast_into(value: Value, out: Any) -> Array:
     """The result of a function that was given `out=` and neither broadcasts it nor minds what the cast loses."""
     array = adopted(out)
     if not isinstance(array, Array):

@@ -55,18 +55,33 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
 
 
 @recipe("vectorize")
-def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
-    return lambda *args: _for_each_element(pyfunc, otypes, *args)
+def vectorize(pyfunc: Any, otypes: Any = None, *, excluded: Any = None, cache: bool = False) -> Any:
+    return lambda *args, **named: _for_each_element(pyfunc, otypes, excluded or (), args, named)
 
 
-def _for_each_element(function: Any, otypes: Any, *args: Any) -> Any:
-    arrays = np.broadcast_arrays(*args)
-    results = [function(*[each.item(i) for each in arrays]) for i in range(arrays[0].size)]
-    made = np.array(results) if otypes is None else np.array(results, otypes[0])
+def _for_each_element(function: Any, otypes: Any, excluded: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    given = dict(enumerate(args)) | named
+    shape = np.broadcast_shapes(*[np.shape(x) for key, x in given.items() if key not in excluded])
+    given = {key: x if key in excluded else np.broadcast_to(x, shape) for key, x in given.items()}
+
+    def at(i: int) -> Any:
+        items = {key: x if key in excluded else x.item(i) for key, x in given.items()}
+        return function(*[items[k] for k in range(len(args))], **{key: items[key] for key in named})
+
+    results = [at(i) for i in range(math.prod(shape))]
+    only_if(otypes is not None or len(results) > 0, "A vectorized function of no elements needs `otypes`.")
+    if len(otypes) == 1 if otypes is not None else not isinstance(results[0], tuple):
+        return _gathered(results, otypes and otypes[0], shape)
+    outputs = range(len(results[0] if otypes is None else otypes))
+    return tuple([_gathered([each[k] for each in results], otypes and otypes[k], shape) for k in outputs])
+
+
+def _gathered(results: list[Any], dtype: Any, shape: tuple[int, ...]) -> Any:
+    made = np.array(results, dtype)
     # NumPy takes the dtype from the first result.
-    typed = otypes is not None or (len(results) > 0 and isinstance(results[0], _types_of(made.dtype.kind)))
-    only_if(made.ndim == 1 and typed, "A vectorized function has to give one number, of one type, for each element.")
-    return made.reshape(arrays[0].shape)
+    typed = dtype is not None or isinstance(results[0], _types_of(made.dtype.kind))
+    only_if(made.ndim == 1 and typed, "A vectorized function has to give numbers of one type, for every element.")
+    return made.reshape(shape)
 
 
 def _types_of(kind: str) -> tuple[type, ...]:
@@ -75,10 +90,10 @@ def _types_of(kind: str) -> tuple[type, ...]:
     )
 
 
-def _call_vectorized(vectorized: np.vectorize, *args: Any) -> Any:
-    plain = vectorized.signature is None and not vectorized.excluded
-    insist(plain, "`np.vectorize` is not supported with `signature` or `excluded`.", "Write it out as a loop.")
-    return current().call(_for_each_element, vectorized.pyfunc, vectorized.otypes and tuple(vectorized.otypes), *args)
+def _call_vectorized(vectorized: np.vectorize, /, *args: Any, **named: Any) -> Any:
+    insist(vectorized.signature is None, "`np.vectorize` is not supported with `signature`.", "Write it out as a loop.")
+    otypes, excluded = vectorized.otypes and tuple(vectorized.otypes), tuple(vectorized.excluded)
+    return current().call(current().call(vectorize, vectorized.pyfunc, otypes, excluded=excluded), *args, **named)
 
 
 CALLED_OBJECTS[np.vectorize] = Implementation("numpy.vectorize", _call_vectorized)
@@ -116,7 +131,7 @@ def packbits(a: Any, /, axis: int | None = None, bitorder: str = "big") -> Any:
     bits = np.bitwise_or(np.ravel(a) if axis is None else np.moveaxis(a, axis, -1), False) != 0
     padded = np.zeros((*bits.shape[:-1], (bits.shape[-1] + 7) // 8 * 8), np.uint8)
     padded[..., : bits.shape[-1]] = bits
-    packed = np.sum(padded.reshape(*bits.shape[:-1], -1, 8) << _bit_shifts(bitorder), -1, np.uint8)
+    packed: Any = np.sum(padded.reshape(*bits.shape[:-1], -1, 8) << _bit_shifts(bitorder), -1, np.uint8)
     return packed if axis is None else np.moveaxis(packed, -1, axis).copy()
 
 

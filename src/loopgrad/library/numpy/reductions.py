@@ -47,7 +47,7 @@ def spread_back(value: Value, shape: Shape, axes: tuple[int, ...]) -> Value:
 
 def finished(value: Value, out: Any) -> Any:
     """A reduction's result, which is cast to `out` whatever that loses."""
-    return value if out is None else products.stored_whole("reduce", ops.convert(value, value_of(out).dtype), out)
+    return value if out is None else operands.cast_into(value, out)
 
 
 def last_axis_of(x: Value, axes: tuple[int, ...]) -> Value:
@@ -130,9 +130,10 @@ def reduce(
     if where is not True:
         needed = f"reduction operation '{ufunc.__name__}' does not have an identity, so to use a where mask one has to"
         require(ufunc.identity is not None or start is not None, ValueError, f"{needed} specify 'initial'")
-        if ufunc.identity is None and ufunc not in KINDS:
+        skips_nan = ufunc in (np.fmax, np.fmin) and x.dtype.kind in "fc"
+        if ufunc.identity is None and ufunc not in KINDS and not skips_nan:
             refuse(f"`{ufunc.__name__}.reduce` is not supported with `where=`.", "Index with the mask first.")
-        x = ops.select(_mask_for(where, x), x, _identity(ufunc, x.dtype))
+        x = ops.select(_mask_for(where, x), x, np.nan if skips_nan else _identity(ufunc, x.dtype))
     return finished(kept_dims(combined(ufunc, x, axes, start), x.shape, axes, keepdims), out)
 
 

@@ -38,7 +38,7 @@ class Implementation:
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         given = tuple(map(_adopted_array, args)), {key: _adopted_array(value) for key, value in named.items()}
-        original, out = self.original or _resolve(self.name), None
+        original, out = self.original or resolve(self.name), None
         args, named = arguments.narrowed(self.function, original, *given)
         if "out" in _parameters(original) and "out" not in _parameters(self.function):
             out = named.pop("out", None)
@@ -49,11 +49,11 @@ class Implementation:
                 raise NotHonoured(complaint)
             found = self.function(*args, **named)
         except NotHonoured as error:
-            if source := _with_source(original):
-                return host.current().call(source, *given[0], **given[1])
+            if _with_source(original):
+                return call_source(original, *given[0], **given[1])
             refuse(f"`{self.name}` is not supported with these arguments: {error}.", "Leave the argument out.")
         if out is not None:
-            return operands.stored_whole(operands.value_of(found), out)
+            return operands.cast_into(operands.value_of(found), out)
         order: Order = "C" if operands.common_order(_leaves((*args, *named.values()))) == "C" else None
         return operands.result(found, order)
 
@@ -80,11 +80,14 @@ def _with_source(original: Any) -> Any:
     function = getattr(original, "_implementation", original)
     if not isinstance(function, types.FunctionType):
         return None
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
-    twin.__kwdefaults__ = function.__kwdefaults__
+    twin = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    twin.__defaults__, twin.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return twin
+
+
+def call_source(original: Any, /, *args: Any, **named: Any) -> Any:
+    """Stage the Python of a function that is listed."""
+    return host.current().call(_with_source(original), *args, **named)
 
 
 FUNCTIONS: dict[str, Implementation] = {}
@@ -130,12 +133,12 @@ def recipe(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def _resolve(name: str) -> Any:
+def resolve(name: str) -> Any:
     """The object of that name, if its module has been imported. This never imports one."""
     owner, _, attribute = name.rpartition(".")
     if name in sys.modules or not owner:
         return sys.modules.get(name)
-    found = _resolve(owner)
+    found = resolve(owner)
     return vars(found).get(attribute) if inspect.ismodule(found) else getattr(found, attribute, None)
 
 
@@ -145,9 +148,9 @@ def _identity(function: object) -> tuple[int, int]:
 
 
 def _index_imported_modules() -> None:
-    for owner in [owner for owner in list(_unresolved) if _resolve(owner) is not None]:
+    for owner in [owner for owner in list(_unresolved) if resolve(owner) is not None]:
         for implementation in _unresolved.get(owner, ()):
-            if (original := _resolve(implementation.name)) is not None:
+            if (original := resolve(implementation.name)) is not None:
                 _by_identity[_identity(original)] = original, implementation
         _unresolved.pop(owner, None)
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad.codegen.llvm.complex_terms import Complex, make_complex
-from loopgrad.codegen.llvm.scalars import reals
+from loopgrad.codegen.llvm.scalars import reals, scipy_loops
 from loopgrad.codegen.llvm.scalars.complexes import COMPLEX
 from loopgrad.codegen.llvm.symbols import F32, F64, I32, I64
 from loopgrad.codegen.llvm.terms import Term, bit_count, llvm_type, part_type
+from loopgrad.ops.special import PREFIX
 
 HALF = "half"
 _RULES = {"b": reals.BOOLEAN, "u": reals.UNSIGNED, "i": reals.SIGNED, "f": reals.FLOAT, "c": COMPLEX}
@@ -25,6 +26,8 @@ def apply(name: str, dtype: np.dtype, result: np.dtype, args: Sequence[Term], co
         return _convert(args[0], dtype, result)
     if name == "complex":
         return make_complex(*(arg.to(part_type(result)) for arg in args))
+    if name.startswith(PREFIX):
+        return scipy_loops.call(name, args)
     if args[0].lane == HALF:
         return reals.FLOAT[name](*(arg.to(F32) for arg in args)).to(llvm_type(result))
     return (reals.CONTRACTED if contract and dtype.kind == "f" else _RULES[dtype.kind])[name](*args)

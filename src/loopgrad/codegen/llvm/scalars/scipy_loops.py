@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.codegen.llvm.symbols import I64, PTR, PURE_APART, external, vector
+from loopgrad.codegen.llvm.symbols import I64, PTR, PURE_APART, external
 from loopgrad.codegen.llvm.terms import Code, Term, llvm_type, routine
 from loopgrad.ops.special import PREFIX, SciPyLoop, ufunc_named
 
@@ -71,7 +71,7 @@ def call(name: str, operands: Sequence[Term]) -> Any:
     loop, code, width = ir.graph.PRIMITIVES[name], operands[0].code, operands[0].width
     assert isinstance(loop, SciPyLoop)
     lane = llvm_type(loop.dtypes[-1])
-    result = code.term(vector(lane, width), "poison")
+    result = code.term(llvm_type(loop.dtypes[-1], width), "poison")
     for k in range(width):
         results = code.call(_routine(loop.ufunc, loop.dtypes), *(x.extract(k) for x in operands))
         result = result.insert(k, code.emit(lane, f"extractvalue {results}, {loop.position}"))
