@@ -108,7 +108,7 @@ def fields_as_dict(record: Any) -> dict[str, Any]:
 
 
 def make_record(kind: Any, iterable: Iterable[Any]) -> Any:
-    record = tuple.__new__(kind if isinstance(kind, type) else type(kind), iterable)
+    record: Any = tuple.__new__(kind if isinstance(kind, type) else type(kind), iterable)
     if len(record) != len(kind._fields):
         raise TypeError(f"Expected {len(kind._fields)} arguments, got {len(record)}")
     return record

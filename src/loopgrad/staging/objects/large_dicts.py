@@ -38,7 +38,7 @@ class UnreadDict(Dict):
         self.cx.need(LoadedWhole(self.key))
         raise AssertionError("a dict that is loaded whole is not left unread")
 
-    value = property(_load, _load)  # type: ignore[assignment]
+    value = property(_load, _load)
 
 
 def _is_one_of_few(key: Any) -> bool:
