@@ -200,7 +200,10 @@ def aliased_lists(w: Writer) -> None:
     w.declare("left", "[$new_float, $new_float]", "sum(left)", scope)
     w.declare("right", w.choose("left", "left", "list(left)"), "right[-1] * len(right)", w.choose(scope, "local"))
     w.declare(
-        "both", w.choose("[left, right]", "(right, left)", "{0: left, 1: left}"), scope=w.variables["right"].scope
+        "both",
+        w.choose("[left, right]", "(right, left)", "{0: left, 1: left}"),
+        "both[0][0]",
+        w.variables["right"].scope,
     )
     w.add("list", "left", "right", "both[0]", "both[1]")
     w.add("atom", "$list[0]", "$list[-1]")

@@ -12,14 +12,10 @@ from generated.writing import Case, write
 
 import loopgrad as lg
 
-# These find faults that are still open. The command tries them all the same.
-FAILING = {"aliased_arguments", "aliased_lists", "aliased_rows", "identity_of_results", "equal_keys", "mixed_results"}
-PASSING = [name for name in FEATURES if name not in FAILING]
 
-
-@pytest.mark.parametrize("feature", PASSING)
+@pytest.mark.parametrize("feature", FEATURES)
 def test_random_programs_match_cpython_and_finite_differences(backend, feature):
-    cases = (case for seed in range(2000) if feature in (case := write(seed, PASSING)).features)
+    cases = (case for seed in range(2000) if feature in (case := write(seed)).features)
     statuses = []
     for _ in range(2 if backend == "native" else 4):
         case = next(cases)

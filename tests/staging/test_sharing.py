@@ -230,3 +230,31 @@ def test_a_view_that_is_returned_with_its_base_stays_a_view(backend, is_argument
     for base, *_ in (found, expected):
         base += 0.5
     assert_same(found, expected)
+
+
+def settle(x, steps):
+    for _ in range(steps):
+        x = 0.5 * x
+    return x
+
+
+def test_a_result_that_may_be_an_argument_is_that_object_where_it_is(backend):
+    compiled, x = lg.jit(settle, backend=backend), ramp(3)
+    assert compiled(x, 0) is x
+    assert_same(compiled(x, 2), x / 4)
+
+
+@pytest.mark.parametrize("make", [np.array, list, lambda values: types.SimpleNamespace(values=values)])
+def test_an_attribute_keeps_its_object_where_the_branch_that_replaces_it_is_not_taken(make):
+    def f(record, other, x):
+        if x > 0:
+            record.kept = other if x > 1 else copy.copy(other)
+
+    compiled, kept, other = lg.jit(f, backend="reference"), make([1.0]), make([2.0])
+    record = types.SimpleNamespace(kept=kept)
+    for x, expected in ((-1.0, kept), (2.0, other)):
+        compiled(record, other, x)
+        assert record.kept is expected
+    compiled(record := types.SimpleNamespace(kept=kept), other, 0.5)
+    assert record.kept is not other
+    assert record.kept == other

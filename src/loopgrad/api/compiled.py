@@ -61,7 +61,7 @@ class Compiled(staging.Intrinsic):
         with _Compiler.lock:
             entry = None
             if self._entries is tried:
-                request = staging.Request(self, args, kwargs, self.static_arguments, keeps_views=True)
+                request = staging.Request(self, args, kwargs, self.static_arguments, keeps_identities=True)
                 try:
                     program = staging.stage(request, self._hints)
                 except UnsupportedError as refusal:

@@ -9,6 +9,7 @@ from typing import Any
 from loopgrad import backends, passes, staging
 from loopgrad.api import programs
 from loopgrad.staging.boundary.changes import ArrayWriter
+from loopgrad.staging.boundary.effects import FEW_PAIRS
 from loopgrad.staging.boundary.guards import as_tuple
 from loopgrad.staging.protocol import structure
 from loopgrad.staging.values.scalars import PYTHON_TYPES
@@ -44,6 +45,8 @@ def _direct_ending(program: staging.Program) -> list[str]:
     guards, by_leaf = program.guards, {change.value.leaf: change for change in changes}  # type: ignore[attr-defined]
     targets = {leaf: guards.objects[change.position] for leaf, change in by_leaf.items()}
     arrays = [leaf for leaf, value in enumerate(program.graph.outputs) if value.ndim]
+    if len(targets) * len(arrays) > FEW_PAIRS:
+        return []
     apart = [
         f"outputs[{leaf}] is not outputs[{own}] and outputs[{leaf}] is not {target}"
         for own, target in targets.items()
@@ -65,6 +68,8 @@ def _expression(program: staging.Program, part: structure.Structure, seen: set[i
             return program.guards.name(value)
         case structure.FromOutside(position):
             return program.guards.objects[position]
+        case structure.MaybeOutside(leaf, otherwise) if new := _expression(program, otherwise, seen):
+            return f"({new} if outputs[{leaf}] < 0 else {as_tuple(program.guards.objects)}[outputs[{leaf}]])"
         case structure.Number(leaf, python, False):
             convert = PYTHON_TYPES[program.graph.outputs[leaf].dtype.kind].__name__
             plain, converted = f"outputs[{leaf}]", f"{convert}(outputs[{leaf}])"

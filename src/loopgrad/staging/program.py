@@ -55,8 +55,8 @@ class Request:
     static: Collection[int | str] = ()
     # Arrays among the globals become constants, whatever their size.
     bake: bool = False
-    # The results are for Python, and need not all be outputs of the graph.
-    keeps_views: bool = False
+    # The results are for Python: one that is the caller's object, or a view of it, is given as that and not as a copy.
+    keeps_identities: bool = False
 
 
 @deep_stack()
@@ -83,6 +83,7 @@ def _stage_once(stager: Stager, request: Request) -> Program:
     root, start = stager.paths.current, definition_of(request.function)
     arrays = (each for each in (*request.args, *request.kwargs.values()) if isinstance(each, np.ndarray))
     stager.boundary.inputs.argument_lengths.update(length for array in arrays for length in array.shape)
+    stager.boundary.keeps_identities = request.keeps_identities
     stager.locate(start)
     _guard_error_state(stager)
     stager.boundary.guards.require(f"len({stager.boundary.guards.name(HISTORY)}) == {len(HISTORY)}")
@@ -93,7 +94,7 @@ def _stage_once(stager: Stager, request: Request) -> Program:
         raise Reported
     stager.locate(start)
     snapshot = Snapshot(stager, stager.boundary.positions)
-    snapshot.keeps_views = request.keeps_views
+    snapshot.keeps_views = request.keeps_identities
     try:
         result = snapshot.of(branches.conclude(stager, root))
         result_count, changes = len(snapshot.leaves), effects.changes_so_far(stager.boundary, snapshot)

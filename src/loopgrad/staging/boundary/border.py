@@ -22,7 +22,7 @@ from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Kind, all_kinds
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.values.frames import Namespace, Variable
-from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Location, tick
+from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, Location, tick
 from loopgrad.staging.values.objects import Conflict
 
 
@@ -98,6 +98,7 @@ class Boundary:
         self._namespaces: dict[int, Namespace] = {}
         self._places: dict[int, tuple[Any, Place]] = {}
         self._loaded: dict[int, tuple[Any, Any, str]] = {}
+        self.keeps_identities = False
         self._owners: dict[int, int] = {}
 
     def held(self, thing: Any) -> Any:
@@ -188,7 +189,10 @@ class Boundary:
     def adopt(self, thing: Any, place: Place, staged: Any, location: Any = None) -> None:
         """Note that a staged object stands for a real one."""
         self.remember(thing, place, staged)
-        self.positions[staged if location is None else location] = self.position_of(thing, place.code)
+        identity = staged if location is None else location
+        self.positions[identity] = self.position_of(thing, place.code)
+        if self.keeps_identities:
+            self.cx.heap.origins[identity] = Box(self.positions[identity])
 
     def write_back(
         self, location: Location, place: Place, kind: Passable = NAMED, position: int | None = None, name: Any = None

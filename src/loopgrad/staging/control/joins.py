@@ -20,7 +20,7 @@ from loopgrad.staging.protocol.kinds import first_of, kind_of, objects_in
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.frames import Live, is_dead
-from loopgrad.staging.values.heap import Clobbered, Location
+from loopgrad.staging.values.heap import Box, Clobbered, Location
 from loopgrad.staging.values.objects import Conflict, TaggedUnion, read_if
 from loopgrad.staging.values.requests import ExactJoin
 from loopgrad.staging.values.scalars import are_same_number, as_scalar, held_as, number
@@ -320,7 +320,16 @@ class Join:
             self._ambiguous.append(made)
         self.form.append((Buffer, made.order, made.writable))
         self._contents.append((made, self._data({edge: self._read(edge, array) for edge, array in column.items()})))
+        self._follow(made, {edge: None if array.view else array.buffer for edge, array in column.items()})
         return made
+
+    def _follow(self, made: Any, sources: Column) -> None:
+        """Keep track of which of the caller's objects this is, if any, in case it is given back."""
+        origins = self.state.heap.origins
+        if any(source in origins for source in sources.values()):
+            column = {edge: origins[source].value if source in origins else -1 for edge, source in sources.items()}
+            origins[made] = Box()
+            self._contents.append((origins[made], self._small("origin", column)))
 
     def _option(self) -> Hashable:
         """A view is read only if its option is chosen, so what may hold one cannot serve another option."""
@@ -368,6 +377,7 @@ class Join:
             fields = {edge: kind.field(each, name) for edge, each in column.items()}
             self._contents.append((kind.field(made, name), self._at(name, self._held, fields)))
         self._enclosing.pop()
+        self._follow(made, column)
         return made
 
     def _pool_if_linked(self, made: Any, column: Column) -> None:

@@ -107,7 +107,7 @@ class _Loop:
             elif type(value) is Array and variable not in rebound:
                 yield value.buffer, {}
             elif type(value) is Array and not value.view and not self.is_exact:
-                yield variable, {("data",): ()}
+                yield variable, {("data",): (), ("origin",): ()}
 
     def _from_answer(self, answer: Answer) -> Iterator[tuple[Location, Guess]]:
         for way, location in self._reachable():

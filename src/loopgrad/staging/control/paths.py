@@ -165,8 +165,10 @@ class Paths:
 
     def options(self, union: TaggedUnion, path: Path | None = None) -> list[tuple[int, Any]]:
         """What a union may be on a path, with the tags."""
-        possible = []
-        with ir.inside((path or self.current).region):
+        possible, region = [], (path or self.current).region
+        if union.tag.region is not None and union.tag.region.depth > region.depth:
+            return list(enumerate(union.options))
+        with ir.inside(region):
             for position, option in enumerate(union.options):
                 verdict = self.decide(ops.eq(union.tag, position), path)
                 if verdict:

@@ -16,6 +16,7 @@ from loopgrad.staging.protocol.structure import (
     Group,
     Known,
     Leaf,
+    MaybeOutside,
     Shared,
     Structure,
     ViewOf,
@@ -91,6 +92,12 @@ class Snapshot:
         """Describe an object with an identity, once however often it occurs."""
         if key in self.outside:
             return FromOutside(self.outside[key])
+        origin = self.cx.heap.origins.get(key) if self.outside else None
+        if origin is not None:
+            return MaybeOutside(self.leaf(origin.value), self._once(key, describe))
+        return self._once(key, describe)
+
+    def _once(self, key: Any, describe: Callable[[], Structure]) -> Structure:
         # A view is read only if its option is chosen, so what may hold one cannot serve another option.
         key = key if isinstance(key, Buffer) else (key, self._is_chosen)
         if key not in self._shared:

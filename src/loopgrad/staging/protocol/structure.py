@@ -58,6 +58,18 @@ class FromOutside(Structure):
 
 
 @dataclass(frozen=True)
+class MaybeOutside(Structure):
+    """One of the objects that the call was given, if the leaf has its position, and otherwise a new one."""
+
+    position: int
+    otherwise: Structure
+
+    def real(self, source: Rebuilding) -> Any:
+        position = source.leaves[self.position]
+        return source.outside[position] if position >= 0 else self.otherwise.real(source)
+
+
+@dataclass(frozen=True)
 class Leaf(Structure):
     """A bare IR value."""
 

@@ -95,6 +95,8 @@ class Heap:
         # The pools that new objects go to, by their keys, and the pool that each location of one is a part of.
         self.pools = Pools()
         self.pool_of: dict[Location, Any] = {}
+        # For each object that is or may be the caller's, a box with its position among those, or -1 on other paths.
+        self.origins: dict[Any, Box] = {}
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}
