@@ -117,3 +117,20 @@ def test_second_derivatives_pass_through_what_is_undone():
     x = np.random.default_rng(1).uniform(0.1, 0.9, 20)
     assert re.search(r"stores +\d+ bytes a trip", lg.grad(echoes).explain(x))
     lg.check_grad(lambda x: lg.grad(echoes)(x) @ x, x)
+
+
+def recurrence(x):
+    total = 0.0
+    for start in range(3):
+        state = x * total
+        for _ in range(start * 2):
+            state = np.tanh(state * state[::-1] + x)
+        total += np.sin(state @ x)
+    return total
+
+
+def test_a_carry_and_its_next_value_are_stored_once(backend):
+    x, direction = np.random.default_rng(2).uniform(0.1, 0.9, (2, 100))
+    assert re.findall(r"stores +(\d+) bytes", lg.grad(recurrence).explain(x))[-1] == "800"
+    _, expected = lg.jvp(recurrence, (x,), (direction,))
+    assert lg.grad(recurrence, backend=backend)(x) @ direction == pytest.approx(expected, rel=1e-9)

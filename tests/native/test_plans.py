@@ -98,3 +98,23 @@ def test_a_kernel_is_as_wide_as_the_target_says(machine, register, dtype):
     assert f"nest (i < 1000) width {width}:" in printed(root_of_line, *args, machine=machine, scheduled=True)
     code = runtime.assembly(cpu.translate(optimized(root_of_line, *args, machine=machine), machine).module)
     assert register == max(each for each in ("xmm", "ymm", "zmm") if each in code)
+
+
+def test_neighbouring_kernels_are_merged_and_what_passed_between_them_is_not_stored():
+    def spread(x):
+        scaled = np.zeros(len(x))
+        scaled += np.sqrt(x) * np.sqrt(x + 1)
+        return scaled.min(), scaled.max()
+
+    assert printed(spread, X) == expected("""
+        plan spread(@x: f64[1000]):
+          @0 = allocate 8 bytes (stack)
+          @1 = allocate 8 bytes (stack)
+          kernel (i < 1000):
+            t0 = add(0.0, mul(sqrt(@x[i]), sqrt(add(@x[i], 1.0))))
+            @0[0] = min t0 (reordered)
+            @1[0] = max t0 (reordered)
+          %0 = @0[0]
+          %1 = @1[0]
+          return %0: f64, %1: f64
+    """)

@@ -169,7 +169,8 @@ def test_trips_may_share_what_none_of_them_writes(threads):
     assert slopes.sum() == pytest.approx((ends[1] - ends[0]) / 2e-6, rel=1e-5)
 
 
-def settle_in_place(grid, columns):
+def settle(start, columns):
+    grid = start.copy()
     for i in range(len(grid) // columns):
         for j in range(columns):
             level = grid[i * columns + j]
@@ -182,7 +183,7 @@ def settle_in_place(grid, columns):
 def test_lanes_that_read_what_they_write_are_still_independent(threads):
     threads(2)
     grid = np.random.default_rng(0).uniform(1, 2, 2 * 1001)
-    loops = [op for op in passes.scalarize(lg.trace(settle_in_place, grid, 1001)).body.walk() if op.primitive.repeats]
+    loops = [op for op in passes.scalarize(lg.trace(settle, grid, 1001)).body.walk() if op.primitive.repeats]
     (group,) = (op for op in loops if ir.Loop.of(op).options.grouped)
     assert independence(group)
-    assert lg.jit(settle_in_place)(grid.copy(), 1001) == pytest.approx(settle_in_place(grid, 1001), rel=1e-13)
+    assert lg.jit(settle)(grid, 1001) == pytest.approx(settle(grid, 1001), rel=1e-13)

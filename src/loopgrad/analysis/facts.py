@@ -89,14 +89,18 @@ class Facts:
 
     def assume_trip(self, index: Value, count: Dim) -> None:
         """The index is below the count. Where that holds a maximum, a side that would give no trips is not the one."""
-        self.assume_not_negative(gap(count, index, 1))
+        bounds = [exactly(count)]
         form = affine(count)
         for value, factor in form.terms if form.is_exact else ():
             sides = value.made_by(ops.maximum) if factor == 1 else None
             rest = form.plus(Affine(((value, 1),)), -1)
             for idle, other in (sides, sides[::-1]) if sides else ():
                 if rest.plus(exactly(idle)).bounds[1] <= 0:
-                    self.assume_not_negative(rest.plus(gap(other, index, 1)))
+                    bounds.append(rest.plus(exactly(other)))
+        for bound in bounds:
+            self.assume_not_negative(bound.plus(gap(0, index, 1)))
+            # Facts are found by their latest value, so one about the index would not tell that there is a trip.
+            self.assume_not_negative(bound.plus(affine(-1)))
 
     def assume_not_negative(self, form: Affine) -> None:
         if form.terms:

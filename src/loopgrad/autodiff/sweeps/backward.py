@@ -124,6 +124,8 @@ class Backward:
         is_outermost = self.plan.depths[old.body] == 1
         if is_outermost:
             self.state.update({stack: ir.dim(self.forward.contents[stack], 0) for stack in stacks})
+        for block in self.tape.handed_on[old.body].values():
+            self.state[block.stack] -= 1
         rewinds = [rewind for rewind in self.plan.rewinds if rewind.is_changed_by(op)]
         started = {rewind: self.primal.value(rewind.final) for rewind in rewinds if rewind.loop is op}
         self.state.update(started)

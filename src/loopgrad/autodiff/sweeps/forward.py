@@ -97,15 +97,15 @@ class Forward(Replay):
                 with ir.located(op.source), ir.placed(op.placement):
                     self._store_blocks(op.results)
         for row in self.tape.rows.get(region, ()):
-            self._store(row)
+            self._store(row, row.contents(self.values))
 
     def _store_blocks(self, values: Iterable[Value]) -> None:
         for value in values:
             if value in self._blocks:
-                self._store(self._blocks[value])
+                self._store(self._blocks[value], self._blocks[value].contents(self.values))
 
-    def _store(self, entry: Block | Row) -> None:
-        self.contents[entry.stack] = ops.append(self.contents[entry.stack], entry.contents(self.values))
+    def _store(self, entry: Block | Row, contents: Value) -> None:
+        self.contents[entry.stack] = ops.append(self.contents[entry.stack], contents)
         self.contents[entry.stack].name = TAPE
 
     def emit_cond(self, op: Op) -> Sequence[Value]:
@@ -181,6 +181,8 @@ class Forward(Replay):
         varying = [*(old.carry[position].free_axes for position in kept), *[(0,)] * len(stacks)]
         trips, final = ir.loop(body, init, count=count, go=go, varying=varying, options=options)
         self.contents.update(zip(stacks, final[len(kept) :], strict=True))
+        for position, block in self.tape.handed_on[old.body].items():
+            self._store(block, final[kept.index(position)])
         return ir.LoopResult(trips, final[: len(kept)])
 
 

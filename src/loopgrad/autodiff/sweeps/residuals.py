@@ -32,6 +32,10 @@ class Residuals(ir.Copier):
                 self._loaders[value] = partial(
                     entry.load, value, self.forward.contents[entry.stack], start, self.values
                 )
+        for position, block in self.forward.tape.handed_on[region].items():
+            where = self.forward.contents[block.stack], self.state[block.stack] + 1
+            following = region.results[1 + position]
+            self._loaders[following] = partial(block.load, following, *where, self.values)
 
     def _kept(self, value: Value) -> Value:
         kept = self.forward.value(value)

@@ -65,7 +65,11 @@ def tables(region: Region) -> set[Value]:
     for op in region.ops:
         is_rearranged = op.primitive in (ops.reshape, ops.transpose) and op.args[0] in found
         if op.regions or op.primitive.in_place or is_rearranged:
-            found.update(result for result in op.results if result.shape and not is_small(result))
+            sources = dict(zip(op.results[1:], op.args[2], strict=True)) if op.primitive.repeats else {}
+            sources.update({op.result: op.args[0]} if op.primitive.in_place else {})
+            # A loop's body copies an array from outside before it changes that.
+            own = (each for each in op.results if each not in sources or sources[each] in found or not region.params)
+            found.update(result for result in own if result.shape and not is_small(result))
         elif isinstance(op.primitive, ops.Elementwise) or op.primitive in (ops.reduce, ops.matmul, ops.concatenate):
             touched.update(op.operands)
             touched.update(read[0] for each in op.operands if (read := each.made_by(ops.read)) and _covers(*read))

@@ -88,6 +88,9 @@ class Tape:
         self.blocks: dict[Region, list[Block]] = {}
         # The stacks that each region, or one within it, adds to.
         self.stacks: dict[Region, list[Stack]] = {}
+        # For a loop's body: by position in the carry, the blocks that also serve for the next value. That is the next
+        # trip's block, or after the last trip one more.
+        self.handed_on: dict[Region, dict[int, Block]] = {}
         self._lay_out(plan.root, plan.root, {})
 
     def stacks_of(self, op: Op) -> list[Stack]:
@@ -113,6 +116,7 @@ class Tape:
             else:
                 is_steady = not any(map(outermost.encloses, ir.values_in(value.shape)))
                 blocks.append(Block(Stack(value.dtype, value.shape if is_steady else ()), value))
+        self._hand_on(region, blocks)
         self.rows[region] = [Row(shared.setdefault(dtype, Stack(dtype)), row) for dtype, row in by_dtype.items()]
         stacks = [entry.stack for entry in self.entries(region)]
         for op in region.ops:
@@ -120,6 +124,14 @@ class Tape:
                 self._lay_out(inner, *((outermost, shared) if depths[region] else (inner, {})))
                 stacks += self.stacks[inner]
         self.stacks[region] = list(dict.fromkeys(stacks))
+
+    def _hand_on(self, region: Region, blocks: list[Block]) -> None:
+        steady = {block.value: block for block in blocks if block.value.shape and not block.is_flat}
+        found = self.handed_on[region] = {}
+        for position, (carried, following) in enumerate(zip(region.params[1:], region.results[1:], strict=False)):
+            if carried in steady and following in steady and following.op is not None:
+                found[position] = steady[carried]
+                blocks.remove(steady.pop(following))
 
 
 def bytes_in(arrays: Sequence[Value]) -> Value:

@@ -19,6 +19,8 @@ from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Int, Scalar, is_product
 from loopgrad.codegen.plan.overlap import Part
 
+# A larger expression would run out of registers, and keep too many arrays alive.
+MOST_NODES, MOST_STREAMS = 96, 16
 # Offsets that cost no more than this, as when negative positions are wrapped, are computed lane by lane.
 PLAIN_OFFSETS = 12
 
@@ -138,8 +140,14 @@ def distinct_nodes(roots: Iterable[Node]) -> dict[Node, None]:
     return dict.fromkeys(node for root in roots for node in root.nodes)
 
 
-def cost_of(roots: Iterable[Node]) -> float:
-    return sum(node.own_cost for node in distinct_nodes(roots))
+def scalars_in(roots: Iterable[Node]) -> list[Scalar]:
+    found: list[Scalar] = []
+    for node in distinct_nodes(roots):
+        if isinstance(node, Stored | Ramp):
+            found += [node.offset if isinstance(node, Stored) else node.start, *node.strides]
+        elif isinstance(node, Splat):
+            found.append(node.scalar)
+    return found
 
 
 def frontier(root: Node, stops: Collection[Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from loopgrad.codegen.plan import arrays
-from loopgrad.codegen.plan.arrays import Axis, Gathered, Node, Ramp, Splat, Stored
+from loopgrad.codegen.plan.arrays import Axis, Gathered, Node, Stored
 from loopgrad.codegen.plan.indices import Int, Scalar, Symbol
 from loopgrad.codegen.plan.rounding import Rounding
 from loopgrad.codegen.plan.statements import Statement
@@ -85,13 +85,7 @@ class Kernel(Statement):
     @property
     def scalars(self) -> list[Scalar]:
         """All that it needs to be told, besides where its buffers are."""
-        found: list[Scalar] = [*self.shape]
-        for node in self.nodes:
-            if isinstance(node, Stored | Ramp):
-                found += [node.offset if isinstance(node, Stored) else node.start, *node.strides]
-            elif isinstance(node, Splat):
-                found.append(node.scalar)
-        return found
+        return [*self.shape, *arrays.scalars_in(self.roots)]
 
     def reduces(self, axis: int) -> bool:
         return any(store.reduces(axis) for store in self.stores)

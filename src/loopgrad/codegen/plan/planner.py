@@ -7,6 +7,7 @@ from collections.abc import Collection
 from loopgrad import ir
 from loopgrad.codegen.plan.assignment import BufferAssignment, Planning
 from loopgrad.codegen.plan.buffers import Storage
+from loopgrad.codegen.plan.fusion import fuse
 from loopgrad.codegen.plan.rules import plan_region
 from loopgrad.codegen.plan.statements import Passed, Plan
 from loopgrad.target import Target
@@ -23,4 +24,5 @@ def plan_of(graph: ir.Graph, target: Target, donated: Collection[int] = ()) -> P
         Passed(value.dtype, here.shape(value.shape), next(taken).buffer if value.shape else here.scalar(value))
         for value in graph.outputs
     ]
+    fuse(here.block)
     return Plan(graph.name, inputs, here.block, outputs, list(here.planning.constants.values()))

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 from loopgrad import ir, ops
 from loopgrad.codegen.plan import arrays
-from loopgrad.codegen.plan.arrays import Node
+from loopgrad.codegen.plan.arrays import MOST_NODES, Node
 from loopgrad.codegen.plan.assignment import BufferAssignment
 from loopgrad.codegen.plan.indices import limit
 from loopgrad.codegen.plan.kernels import Kernel, Scan, Store
 from loopgrad.codegen.plan.regions import rule
 from loopgrad.codegen.plan.rounding import Rounding
-from loopgrad.codegen.plan.rules.views import MOST_NODES, give, used_once
+from loopgrad.codegen.plan.rules.views import give, used_once
 from loopgrad.ir import Op, Value
 
 # A product that is taken in another order can overflow where the written one does not.

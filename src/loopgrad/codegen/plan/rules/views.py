@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from loopgrad import ir, ops
 from loopgrad.codegen.plan import arrays
-from loopgrad.codegen.plan.arrays import Applied, Axis, Gathered, Node, Ramp, Splat, Stored
+from loopgrad.codegen.plan.arrays import MOST_NODES, MOST_STREAMS, Applied, Axis, Gathered, Node, Ramp, Splat, Stored
 from loopgrad.codegen.plan.assignment import RECOMPUTED, BufferAssignment
 from loopgrad.codegen.plan.buffers import Storage
 from loopgrad.codegen.plan.overlap import Part
@@ -16,9 +16,6 @@ from loopgrad.codegen.plan.statements import ReadAhead
 from loopgrad.ir import Op, Value
 from loopgrad.ops import Span
 from loopgrad.ops.indexing import Index
-
-# A larger expression would run out of registers, and keep too many arrays alive.
-MOST_NODES, MOST_STREAMS = 96, 16
 
 
 def give(here: BufferAssignment, result: Value, node: Node) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from loopgrad import ir
 from loopgrad.analysis.costs import USUAL_LENGTH
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Applied, Gathered, Node, Ramp, Stored, direction
@@ -130,9 +131,13 @@ def _takes_rows_together(kernel: Kernel) -> bool:
 
 
 def _width(kernel: Kernel, width: int, rows: int) -> int:
-    """A cheap reduction is bound by the latency of its chain, so it gets several vectors of accumulators."""
+    """A cheap reduction is bound by the latency of its chain, so it gets several vectors of accumulators.
+
+    A step on int64s takes only a cycle or two, and they are often the few positions of a gather.
+    """
     longest = limit(kernel.shape[-1])
-    if width > 1 and kernel.cost <= CHEAP and kernel.reduces(-1):
+    chains = (store for store in kernel.stores if store.reduces(-1) and store.source.dtype != ir.INDEX)
+    if width > 1 and kernel.cost <= CHEAP and any(chains):
         wide = min(width * (4 if rows == 1 else 2), MOST_LANES)
         width = wide if longest >= 8 * wide else width
     if width > 1 and rows == 1 and kernel.shape[-1] == 2 * width:
