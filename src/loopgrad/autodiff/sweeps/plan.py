@@ -152,6 +152,8 @@ class Plan:
         # Outside loops, a value has only to be handed out of each branch around it.
         handed_on = max(region.depth - self.root.depth - 1, 0) * storage.HANDED_ON
         store = storage.to_store(value) * weight if self.depths[region] else int(is_slope) + handed_on
+        if self.depths[region] and value.shape and op and region.params and value in region.results:
+            store *= storage.NEXT_CARRY
         if region is not self.linearization.region and value in self._tables_of(region):
             store = storage.to_store(value) * weight * storage.DISPROPORTION
         if op is None or value in self._late or not storage.can_wait(op) or self.linearization.is_wanted(op):

@@ -18,6 +18,8 @@ SMALL = 16
 STACK = 24
 # To be a result of one more branch.
 HANDED_ON = 0.25
+# An array that the next trip starts from is stored for nothing if that trip stores it too, so it wins a tie.
+NEXT_CARRY = 0.75
 # So many real ops stand for a complex one.
 COMPLEX = 3
 # Storing a whole table where the program touches only a part of it would make the gradient's work disproportionate.
