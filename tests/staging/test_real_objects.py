@@ -1,5 +1,6 @@
 """What is read from real objects while compiling is read again before each call."""
 
+import abc
 import array
 import collections
 import contextvars
@@ -248,3 +249,67 @@ def test_a_long_tuple_of_constants_has_one_guard():
     table = tuple(range(5000))
     compiled = follows(lambda x: table[int(x)])
     assert len(compiled.stage_call(2.0).program.guards.lines) < 50
+
+
+def test_a_functions_defaults_and_code():
+    def scale(x, gain):
+        return x * gain
+
+    follows(
+        lambda x: scale(x),
+        lambda: setattr(scale, "__defaults__", (3.0,)),
+        lambda: setattr(scale, "__code__", (lambda x, gain: x + gain).__code__),
+    )
+
+
+def test_a_class_gains_methods_bases_and_abstract_bases():
+    first, second = (type("Base", (), {"gain": gain}) for gain in (1.0, 2.0))
+    derived, abstract = type("Derived", (first,), {}), abc.ABCMeta("Abstract", (), {})
+    follows(
+        lambda x: (derived().gain, bool(derived()), isinstance(derived(), abstract), issubclass(float, abstract)),
+        lambda: setattr(derived, "__bases__", (second,)),
+        lambda: setattr(derived, "__len__", lambda self: 0),
+        lambda: setattr(derived, "__init__", lambda self: setattr(self, "gain", 5.0)),
+        lambda: abstract.register(derived),
+        lambda: abstract.register(float),
+    )
+
+
+def test_an_import_that_failed_is_made_once_it_can_be(monkeypatch):
+    def f(x):
+        try:
+            from optional_settings import gain
+        except ImportError:
+            return x
+        return gain * x
+
+    module = types.ModuleType("optional_settings")
+    follows(
+        f, lambda: monkeypatch.setitem(sys.modules, "optional_settings", module), lambda: setattr(module, "gain", 3.0)
+    )
+
+
+def test_a_generic_function_gains_an_implementation():
+    describe = functools.singledispatch(lambda x: 0.0)
+    follows(lambda x: describe(x), lambda: describe.register(float, lambda x: 2 * x))
+
+
+def test_an_object_that_a_call_out_changes_is_read_at_run_time():
+    def f(queue, n):
+        total = 0
+        for _ in range(n):
+            total += len(queue)
+            queue.append(1)
+        return total, len(queue)
+
+    assert lg.jit(f, backend="reference")(collections.deque([1]), 3) == f(collections.deque([1]), 3)
+
+
+def test_a_mapping_of_the_standard_library_is_changed():
+    layers = collections.ChainMap({}, {"gain": 1.0})
+
+    def f(x):
+        layers["gain"] += x
+        return layers["gain"]
+
+    assert (lg.jit(f, backend="reference")(2.0), layers.maps) == (3.0, [{"gain": 3.0}, {"gain": 1.0}])

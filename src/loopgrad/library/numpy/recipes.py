@@ -93,7 +93,8 @@ def _types_of(kind: str) -> tuple[type, ...]:
 def _call_vectorized(vectorized: np.vectorize, /, *args: Any, **named: Any) -> Any:
     insist(vectorized.signature is None, "`np.vectorize` is not supported with `signature`.", "Write it out as a loop.")
     otypes, excluded = vectorized.otypes and tuple(vectorized.otypes), tuple(vectorized.excluded)
-    return current().call(current().call(vectorize, vectorized.pyfunc, otypes, excluded=excluded), *args, **named)
+    function = current().call(getattr, vectorized, "pyfunc")
+    return current().call(current().call(vectorize, function, otypes, excluded=excluded), *args, **named)
 
 
 CALLED_OBJECTS[np.vectorize] = Implementation("numpy.vectorize", _call_vectorized)

@@ -8,6 +8,7 @@ import typing
 from typing import Any
 
 from loopgrad.staging import origins
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import are_constants, class_of, is_known, kind_of
 from loopgrad.staging.protocol.models import model
@@ -42,7 +43,19 @@ def _is_instance(cx: Context, value: Any, class_: Any) -> Any:
     if getattr(class_, "_is_runtime_protocol", False) and class_._is_protocol:
         names = getattr(class_, "__protocol_attrs__", None) or typing._get_protocol_attrs(class_)  # type: ignore[attr-defined]
         return boolean(dims.all_of(*(cx.truth(cx.call(hasattr, value, name)) for name in sorted(names))))
-    # A class may yet be registered with an abstract one.
-    if isinstance(class_, abc.ABCMeta) and not kind.is_numeric and not origins.is_standard(class_of(value)):
-        return class_ in class_of(value).__mro__ or cx.read(issubclass, class_of(value), class_)
+    if _may_gain_subclasses(class_) and (not kind.is_numeric or not origins.is_standard(class_)):
+        own = class_of(value)
+        if not (origins.is_standard(own) and origins.is_standard(class_)) and own.__module__ not in origins.PRELUDES:
+            return _issubclass(cx, own, class_)
     return kind.instance_of(value, class_)
+
+
+def _may_gain_subclasses(class_: Any) -> bool:
+    """A class can be registered with an abstract one at any time."""
+    return isinstance(class_, abc.ABCMeta) or not origins.is_standard(type(class_))
+
+
+@model(issubclass)
+def _issubclass(cx: Context, class_: Any, classes: Any, /) -> Any:
+    is_open = any(map(_may_gain_subclasses, _each_class(classes))) and classes not in getattr(class_, "__mro__", ())
+    return cx.read(issubclass, class_, classes) if is_open else operations.fold(cx, issubclass, class_, classes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import types
 from typing import Any
 
 from loopgrad.library.python import prelude
@@ -14,6 +15,7 @@ from loopgrad.staging.protocol.models import Model, model, model_finder
 from loopgrad.staging.values.objects import Partial
 from loopgrad.staging.values.requests import NeedsConstant
 
+_DISPATCH = functools.singledispatch(abs).dispatch.__code__
 _CACHE = type(functools.cache(abs))
 
 
@@ -31,6 +33,13 @@ def _call_cached(cx: Context, cache: Any, /, *args: Any, **kwargs: Any) -> Any:
     if any(stacks.mutable_parts(result)):
         cx.need(NeedsConstant(given))
     return result
+
+
+@model_finder
+def _find_dispatch(function: Any) -> Any:
+    """Which implementation a `singledispatch` function has for a class is read like a cache."""
+    is_it = type(function) is types.FunctionType and function.__code__ is _DISPATCH
+    return Model(lambda cx, kind: cx.read(function, kind)) if is_it else None
 
 
 def _unchanged(cx: Context, function: Any, /) -> Any:

@@ -241,9 +241,14 @@ class Boundary:
     def namespace(self, owner: Any) -> Namespace:
         """The variables of a module, given its dict, of a class, or of a real object that keeps attributes."""
         if id(owner) not in self._namespaces:
+            if isinstance(owner, type):
+                self.guards.require(f"{self.guards.name(owner)}.__bases__ is {self.guards.name(owner.__bases__)}")
             hidden = type(owner) is dict and owner.get("__name__") in origins.PRELUDES
             self._namespaces[id(owner)] = Namespace(owner, functools.partial(self._variable, owner, hidden), hidden)
         return self._namespaces[id(owner)]
+
+    def has_variables(self, owner: Any) -> bool:
+        return id(owner) in self._namespaces
 
     def _variable(self, owner: Any, hidden: bool, name: str) -> Variable:
         guards, variable, is_module = self.guards, Variable(name, None, OUTSIDE), type(owner) is dict

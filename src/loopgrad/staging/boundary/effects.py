@@ -38,6 +38,7 @@ def guard_identities(boundary: Boundary) -> None:
     heap = boundary.cx.heap
     changed = heap.written_outside | heap.written_in_copy
     _guard_distinct(boundary, changed)
+    _require_own_attributes(boundary, changed)
     _guard_apart(boundary, changed)
 
 
@@ -75,6 +76,20 @@ def _guard_distinct(boundary: Boundary, changed: Mapping[Any, Any]) -> None:
         first, second = ([each.code for each in groups[key] if type(each.things[0]) is kind] for key in (True, False))
         if is_compared or kind is not np.ndarray:
             _require_distinct(guards, first, second)
+
+
+def _require_own_attributes(boundary: Boundary, changed: Mapping[Any, ir.Source | None]) -> None:
+    """An instance and its `__dict__` are staged as two objects, so neither may be changed if both are given."""
+    given = {id(boundary.objects[position]) for position in boundary.positions.values()}
+    owners = [
+        each for each in map(boundary.objects.__getitem__, boundary.positions.values()) if not isinstance(each, dict)
+    ]
+    pairs = [(each, vars(each)) for each in owners if type(each).__dictoffset__ and id(vars(each)) in given]
+    for location, source in changed.items() if pairs else ():
+        target = boundary.targets.get(location)
+        if target and any(boundary.objects[target.position] is each for pair in pairs for each in pair):
+            with ir.located(source):
+                boundary.cx.refuse("This changes an object whose `__dict__` was given too.", "Pass only one of them.")
 
 
 def _require_distinct(guards: Guards, written: list[str], others: list[str]) -> None:

@@ -10,6 +10,7 @@ import functools
 import gc
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -50,9 +51,13 @@ class Recorder:
         # For the code of each read so far, what makes its staged result.
         self._reads: dict[str, Callable[[], Any]] = {}
         self._results: set[int] = set()
+        self._operands: set[int] = set()
 
     def can_read(self, *values: Any) -> bool:
         return self._operand(values) is not None
+
+    def has_read(self, thing: Any) -> bool:
+        return id(thing) in self._operands or self.boundary.has_variables(thing)
 
     def read(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """`function(*args, **kwargs)`, which must have no effect that shows."""
@@ -64,6 +69,7 @@ class Recorder:
         if kwargs:
             function = functools.partial(_with_keywords, function, tuple(kwargs))
         reals = [each.real for each in operands]
+        self._operands.update(map(id, reals))
         code = f"{self.boundary.code_of(function)}({', '.join(each.code for each in operands)})"
         if code not in self._reads:
             key = f"{name}({', '.join(each.key for each in operands)})"
@@ -135,7 +141,8 @@ class Recorder:
         """CPython sees an object as it was before the call, so a read must not look into one that has changed since."""
         boundary, heap = self.boundary, self.cx.heap
         written = (boundary.targets.get(location) for location in heap.written_outside)
-        changed = {id(boundary.objects[each.position]) for each in written if each} | heap.exposed.keys()
+        changed = {id(owner) for each in written if each for owner in _with_bases(boundary.objects[each.position])}
+        changed |= heap.exposed.keys()
         if changed and not changed.isdisjoint(self._looked_into(operands)):
             self.cx.refuse(
                 f"`{name}` is worked out before the call, but it may look into an object that the function changes.",
@@ -149,8 +156,18 @@ class Recorder:
         while level and len(seen) < MOST_REFERENTS:
             level = [each for each in level if id(each) not in seen and not isinstance(each, _PROGRAM_TEXT)]
             seen.update(map(id, level))
-            level = [each for each in gc.get_referents(*level) if id(each) not in self._results]
+            held = (each for each in gc.get_referents(*level) if id(each) not in self._results)
+            level = [*held, *(base for each in level for base in _with_bases(each)[1:])]
         return seen
+
+
+def _with_bases(thing: Any) -> list[Any]:
+    """An object, and those that it stands for without the garbage collector's knowing: a view's base, say."""
+    if type(thing) in weakref.ProxyTypes:
+        base = thing.__init__.__self__
+    else:
+        base = thing.base if isinstance(thing, np.ndarray) else thing.obj if type(thing) is memoryview else None
+    return [thing] if base is None else [thing, *_with_bases(base)]
 
 
 def _with_keywords(function: Any, names: tuple[str, ...], *values: Any) -> Any:

@@ -146,6 +146,17 @@ def run(cx: Context, name: str, is_pure: bool, function: Any, /, *args: Any, **k
     return call_out(cx, name, expected, function, *args, **kwargs)
 
 
+def read(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Read, at run time, a real object that other calls out change. It is taken to keep the attributes that it has."""
+    if function is getattr and not hasattr(*args[:2]):
+        return args[2]
+    expected = {len: NumberOf(int), bool: TRUTH, operator.contains: TRUTH, isinstance: TRUTH}.get(function)
+    name, given = origins.qualified_name(function), args[:2] if function is getattr else args
+    return (
+        call_out(cx, name, expected, function, *given) if expected else run(cx, name, False, function, *given, **kwargs)
+    )
+
+
 def _method_of(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(owner, name)(*args, **kwargs)
 

@@ -36,7 +36,10 @@ def fold(cx: Context, function: Any, call: Call) -> Any:
     result = cx.evaluated(function, *args, **dict(zip(call.kwargs, keywords, strict=True)))
     if not _are_equal(before, passed) or not _is_new(result, list(_mutable_parts(passed))):
         return NOT_FOLDED
-    return cx.own(result)
+    # NumPy's print options have a say in the text of an array, and the user's code in what the user's class gives.
+    is_text = isinstance(result, str) and any(type(each) is np.ndarray for each in _mutable_parts(passed))
+    is_the_users = isinstance(function, type) and not origins.is_standard(function)
+    return cx.read(function, *call.args, **call.kwargs) if is_text or is_the_users else cx.own(result)
 
 
 def _real(cx: Context, value: Any) -> Any:

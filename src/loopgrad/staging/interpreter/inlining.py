@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+
+
+_DEFAULTS = operator.attrgetter("__defaults__", "__kwdefaults__")
 
 
 def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
@@ -110,5 +114,7 @@ def _bind(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Kwarg
     defaults = dict(zip(positional[::-1], closure.defaults[::-1], strict=False))
     bound = defaults | dict(zip(closure.keyword_names, closure.keyword_defaults, strict=True)) | bound
     if missing := [name for name in dict.fromkeys((*positional, *by_keyword)) if name not in bound]:
+        if closure.real:
+            stager.read(_DEFAULTS, closure)
         complain(f"missing {len(missing)} required arguments: {', '.join(map(repr, missing))}")
     return bound

@@ -125,7 +125,7 @@ class _Matcher:
         def parts_match() -> Flag:
             if kind in MATCH_THEMSELVES and pattern.patterns:
                 return self._each(pattern.patterns, [subject])
-            names = [*getattr(kind, "__match_args__", ())[: len(pattern.patterns)], *pattern.kwd_attrs]
+            names = [*stager.call(getattr, kind, "__match_args__", ())[: len(pattern.patterns)], *pattern.kwd_attrs]
             patterns = [*pattern.patterns, *pattern.kwd_patterns]
             if len(names) < len(patterns):
                 stager.throw(TypeError, (f"{kind.__name__}() is given too many positional sub-patterns",))

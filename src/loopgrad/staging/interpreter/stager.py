@@ -14,6 +14,7 @@ from loopgrad.errors import UnsupportedError
 from loopgrad.ir.builder import cursor
 from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.recorder import Recorder
+from loopgrad.staging.calls_out import handles
 from loopgrad.staging.control import branches, obstacles
 from loopgrad.staging.control.loops import LoopFacts
 from loopgrad.staging.control.paths import Exit, Path, PathEnded
@@ -35,7 +36,7 @@ from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.frames import Code, Frame, Live, is_dead
 from loopgrad.staging.values.heap import Box, Clobbered, Pools, tick
 from loopgrad.staging.values.objects import TaggedUnion
-from loopgrad.staging.values.requests import Site
+from loopgrad.staging.values.requests import ReadAtRunTime, Site
 
 # What stages each class of syntax.
 SYNTAX: dict[type, Callable[[Stager, Any], Any]] = {}
@@ -199,13 +200,20 @@ class Stager(State):
         return self.boundary.held(thing)
 
     def read(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self.recorder.read(function, args, kwargs)
+        if not any(map(self.is_exposed, args)):
+            return self.recorder.read(function, args, kwargs)
+        return handles.read(self, function, *args, **kwargs)
 
     def can_read(self, *values: Any) -> bool:
         return self.recorder.can_read(*values)
 
     def expose(self, thing: Any) -> None:
         self.heap.exposed[id(thing)] = thing
+        if self.recorder.has_read(thing):
+            self.need(ReadAtRunTime(id(thing)))
+
+    def is_exposed(self, thing: Any) -> bool:
+        return id(thing) in self.heap.exposed or self.granted(ReadAtRunTime(id(thing)))
 
     def session(self) -> ir.Value:
         return self.boundary.session[0]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
+import importlib.util
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -171,7 +172,7 @@ def _import(stager: Stager, node: ast.Import | ast.ImportFrom) -> None:
             continue
         name = "." * node.level + (node.module or "")
         module = _module(stager, name)
-        found = hasattr(module, alias.name)
+        found = stager.truth(stager.call(hasattr, module, alias.name))
         value = (
             operations.attribute(stager, module, alias.name)
             if found
@@ -181,11 +182,17 @@ def _import(stager: Stager, node: ast.Import | ast.ImportFrom) -> None:
 
 
 def _module(stager: Stager, name: str) -> Any:
+    """A module that is not there is looked for again only once it has been imported."""
+    failure = None
     try:
-        return importlib.import_module(name, stager.frame.closure.namespace.real.get("__package__"))
+        name = importlib.util.resolve_name(name, stager.frame.closure.namespace.real.get("__package__"))
+        importlib.import_module(name)
     except ImportError as error:
         failure = error
-    stager.throw(type(failure), (str(failure),))
+    module = stager.variable(sys.modules, name).value
+    if failure:
+        stager.throw(type(failure), (str(failure),))
+    return module
 
 
 @stages(ast.Pass, ast.Global, ast.Nonlocal)

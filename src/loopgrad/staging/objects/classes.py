@@ -52,6 +52,8 @@ class ClassKind(RealKind):
         kind = call.function
         if not origins.is_standard(type(kind)) and inspect.isfunction(type(kind).__call__):
             return Call(self.attribute(cx, type(kind), "__call__"), (kind, *call.args), call.kwargs)
+        for name in ("__new__", "__init__"):
+            lookup.declared_in(cx, kind.__mro__, name)
         make = _maker(kind)
         return Call(Model(make), (kind, *call.args), call.kwargs) if make else None
 
@@ -101,9 +103,7 @@ def _tuple(cx: Context, kind: Any, items: Any = (), /) -> Any:
 def _named_tuple(new: Any, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
     signature = inspect.signature(new)
     given = cx.evaluated(signature.bind, *args, **kwargs).arguments
-    kind, *items = (
-        given[name] if name in given else cx.held(each.default) for name, each in signature.parameters.items()
-    )
+    kind, *items = (lookup.argument(cx, new, given, name) for name in signature.parameters)
     return _tuple(cx, kind, tuple(items))
 
 

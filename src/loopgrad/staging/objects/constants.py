@@ -33,7 +33,7 @@ from loopgrad.staging.values import dims
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
-from loopgrad.staging.values.requests import NeedsConstant
+from loopgrad.staging.values.requests import NeedsConstant, StagedMappings
 
 # The methods that only read, by the protocol that has them.
 READING_METHODS: dict[type, tuple[str, ...]] = {
@@ -62,11 +62,11 @@ class RealKind(Kind):
         if name == "__dict__" and hasattr(owner, name):
             return cx.read(_attributes, owner)
         home, declared = lookup.declared_in(cx, type(owner).__mro__, name)
-        if home and lookup.is_method(declared) and _is_not_hidden(owner, name):
+        if home and lookup.is_method(declared) and not (hasattr(owner, "__dict__") and _is_hidden(cx, owner, name)):
             return _method(cx, owner, home, name)
         if home and isinstance(declared, property) and not origins.is_standard(home):
             return lookup.from_class(cx, (home,), owner, name)
-        if _is_stored(owner, name, declared):
+        if _is_stored(owner, name, declared) and not cx.is_exposed(owner):
             return cx.variable(owner, name).value
         return cx.read(getattr, owner, name, UNBOUND)
 
@@ -79,7 +79,7 @@ class RealKind(Kind):
         is_plain = not isinstance(type(owner).__setattr__, types.FunctionType) and id(owner) not in cx.heap.transient
         if is_plain and isinstance(declared, property) and declared.fset and value is not UNBOUND:
             cx.call(declared.fset, owner, value)
-        elif is_plain and has_room and _is_stored(owner, name, declared):
+        elif is_plain and has_room and _is_stored(owner, name, declared) and not cx.is_exposed(owner):
             cx.store(cx.variable(owner, name), value)
         else:
             super().set_attribute(cx, owner, name, value)
@@ -105,6 +105,11 @@ class RealKind(Kind):
         if is_collection and not (isinstance(owner, np.ndarray) and isinstance(key, (tuple, slice))):
             return operations.getitem(cx, _staged_items(cx, owner), key)
         return cx.call(method, key) if method else super().getitem(cx, owner, key)
+
+    def setitem(self, cx: Context, owner: Any, key: Any, value: Any) -> None:
+        if isinstance(owner, abc.MutableMapping):
+            cx.need(StagedMappings())
+        super().setitem(cx, owner, key, value)
 
     def contains(self, cx: Context, container: Any, item: Any) -> Any:
         if hasattr(type(container), "__next__"):
@@ -216,15 +221,25 @@ def _attributes(owner: Any) -> abc.Mapping[str, Any]:
     return types.MappingProxyType(vars(owner))
 
 
-def _is_not_hidden(owner: Any, name: str) -> bool:
-    """Whether the object has no attribute of its own in place of a method."""
-    return not hasattr(owner, "__dict__") or name not in vars(owner)
+def _has_own(owner: Any, name: str) -> bool:
+    return name in vars(owner)
+
+
+def _is_hidden(cx: Context, owner: Any, name: str) -> bool:
+    """Whether the object has an attribute of its own in place of a method."""
+    if origins.is_standard(type(owner)) or cx.is_exposed(owner):
+        return _has_own(owner, name)
+    return cx.truth(cx.read(_has_own, owner, name)) is not False
 
 
 def _is_stored(owner: Any, name: str, declared: Any) -> bool:
     """Whether an attribute is kept as it was set, with no code behind it."""
     kind = type(owner)
-    is_computed = hasattr(kind, "__getattr__") or isinstance(kind.__getattribute__, types.FunctionType)
+    is_computed = (
+        owner.__class__ is not kind
+        or hasattr(kind, "__getattr__")
+        or isinstance(kind.__getattribute__, types.FunctionType)
+    )
     is_described = hasattr(type(declared), "__get__") and not isinstance(declared, types.MemberDescriptorType)
     return not (is_computed or is_described) and getattr(owner, name, None) is getattr(owner, name, None)
 

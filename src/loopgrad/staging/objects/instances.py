@@ -30,7 +30,7 @@ from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import OUTSIDE, UNBOUND, Box, Unbound, tick
 from loopgrad.staging.values.objects import TaggedUnion
-from loopgrad.staging.values.requests import Decision, Site
+from loopgrad.staging.values.requests import Decision, Site, StagedMappings
 
 _OWN_STORAGE = (types.MemberDescriptorType, functools.cached_property)
 
@@ -229,13 +229,15 @@ class InstanceKind(MutableKind, ContainerKind, Passable, _ClassBehaviour):
             not origins.is_plain_class(type(thing))
             or isinstance(thing, (Intrinsic, Unbound))
             or origins.is_immutable(thing)
-            # The standard library's mappings, such as `os.environ`, are read by CPython.
-            or (isinstance(thing, Mapping) and origins.is_standard(type(thing)))
         ):
             return False
         return kind_of(thing) is kind_of(None) and not (callable(thing) and find_model(thing))
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Any:
+        # CPython reads one of the standard library's mappings, such as `os.environ`, sooner than the guards could.
+        is_standard = isinstance(thing, Mapping) and origins.is_standard(type(thing))
+        if is_standard and place.is_constant and not boundary.cx.granted(StagedMappings()):
+            return boundary.known(thing, place)
         site = Site(type(thing))
         if storing.is_pooled(boundary.cx, site):
             return Intake.of(boundary).root([thing], f"({place.code},)", place).item(0)

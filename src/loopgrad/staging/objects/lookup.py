@@ -8,6 +8,7 @@ import functools
 import inspect
 import operator
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from loopgrad.staging import origins, prelude
@@ -148,6 +149,17 @@ def special(cx: Context, owner: Any, name: str, classes: tuple[type, ...] | None
     return None if found is UNBOUND else found
 
 
+def _default_of(function: Any, name: str) -> Any:
+    code, defaults = function.__code__, function.__defaults__ or ()
+    by_position = dict(zip(code.co_varnames[: code.co_argcount][::-1], defaults[::-1], strict=False))
+    return by_position[name] if name in by_position else function.__kwdefaults__[name]
+
+
+def argument(cx: Context, function: Any, given: Mapping[str, Any], name: str) -> Any:
+    """What a function that has no source takes for one of its parameters."""
+    return given[name] if name in given else cx.read(_default_of, function, name)
+
+
 def _initialise_dataclass(cx: Context, kind: type, instance: Any, /, *args: Any, **kwargs: Any) -> None:
     """What the `__init__` does that `dataclass` wrote for a class, which has no source."""
     signature = inspect.signature(kind.__init__)  # type: ignore[misc]
@@ -160,6 +172,8 @@ def _initialise_dataclass(cx: Context, kind: type, instance: Any, /, *args: Any,
             value = given[name]
         elif declared.default_factory is not dataclasses.MISSING:
             value = cx.call(prelude.result_of, declared.default_factory)
+        elif name in signature.parameters:
+            value = argument(cx, kind.__init__, given, name)  # type: ignore[misc]
         else:
             value = UNBOUND if declared.default is dataclasses.MISSING else cx.held(declared.default)
         if name in stored:

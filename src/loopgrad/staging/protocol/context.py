@@ -91,7 +91,9 @@ class Context(Host, Protocol):
         """Whether none of these depends on the data, so that they can be given to `read`."""
 
     def expose(self, thing: Any) -> None:
-        """CPython may change this real object while the program runs, so `read` can no longer look into it."""
+        """CPython may change this real object while the program runs, so `read` has to look into it then."""
+
+    def is_exposed(self, thing: Any) -> bool: ...
 
     def session(self) -> ir.Value:
         """The number of the `Session` in which a run keeps what its calls out make."""

@@ -14,7 +14,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.staging import origins
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.requests import Decision
@@ -94,7 +93,7 @@ class Reference:
 
 def is_number(value: Any) -> bool:
     """An instance of a subclass, such as an `IntEnum`, is not one: it has to stay itself where paths meet."""
-    return type(value) is Scalar or (isinstance(value, NUMBERS) and not origins.is_python_class(type(value)))
+    return type(value) is Scalar or (isinstance(value, NUMBERS) and type(value).__module__ in ("builtins", "numpy"))
 
 
 def tuple_like(model: tuple[Any, ...], items: Sequence[Any]) -> tuple[Any, ...]:

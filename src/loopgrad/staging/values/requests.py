@@ -73,6 +73,18 @@ class ItemsApart(Decision):
 
 
 @dataclass(frozen=True)
+class ReadAtRunTime(Decision):
+    """The real object with this `id` is changed by a call out, so it is read by calls out too."""
+
+    identity: int
+
+
+@dataclass(frozen=True)
+class StagedMappings(Decision):
+    """The standard library's mappings among the globals are staged from their source, since one is changed."""
+
+
+@dataclass(frozen=True)
 class Restored(Decision):
     """Every failed check puts an array's contents back, since the backend may have used its memory."""
 

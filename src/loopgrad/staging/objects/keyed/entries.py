@@ -15,7 +15,7 @@ from loopgrad.staging.objects.keyed.tables import Table, item_of
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import is_known, type_name
+from loopgrad.staging.protocol.kinds import is_known, objects_in, type_name
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.heap import Box
 from loopgrad.staging.values.objects import TaggedUnion, is_number
@@ -180,6 +180,9 @@ def look_up(cx: Context, holder: Keyed, key: Any, found: Callable[[Entry], Any],
 
     def look(contents: Any) -> Any:
         is_long_search = type(contents) is dict and (len(contents) > FEW_KEYS or _is_one_of_many(key))
+        if is_long_search and _is_one_of_many(key) and any(objects_in(*contents.values())):
+            # A loop over the keys is better unrolled than its objects copied into a table.
+            cx.need(NeedsConstant(key, has_fallback=True))
         if is_long_search and not _is_one_of_few(key) and can_hold(cx, contents):
             contents = tabulated(cx, contents, holder.has_values)
         if type(contents) is Table and keys.is_key(key):
