@@ -110,6 +110,14 @@ def detection():
     case("CropAndResizeGradBoxes", x(4, 3, 2, 2), x(2, 5, 6, 2), regions, owners)
 
 
+def resampling():
+    for align in (False, True):
+        case("ResizeArea", x(1, 7, 4, 2), [3, 5], align_corners=align)
+    for kind in ("lanczos1", "lanczos3", "lanczos5", "gaussian", "box", "triangle", "keyscubic", "mitchellcubic"):
+        placing = x(1, 7, 4, 2), [3, 7], reals([3 / 7, 1.5]), reals([0, 0.7])
+        case("ScaleAndTranslate", *placing, kernel_type=kind, antialias=kind != "lanczos5", differentiated=None)
+
+
 def label_sequences():
     for width, merge in ((1, True), (3, False), (8, True), (100, False)):
         settings = {"beam_width": width, "top_paths": min(width, 3), "merge_repeated": merge}
@@ -123,5 +131,5 @@ def label_sequences():
     case("CTCLoss", x(6, 2, 4), *labels, ints([2, 3]), ignore_longer_outputs_than_inputs=True)
 
 
-for _family in (bits, ragged, sparse, detection, label_sequences):
+for _family in (bits, ragged, sparse, detection, resampling, label_sequences):
     _family()

@@ -13,6 +13,7 @@ NOT_LIFTED = ["nested_map_gradient_v1"]
 LIFTED = [name for name in CASES if name not in NOT_LIFTED]
 COMPILED = [
     "cond_in_while",
+    "text_front_end",
     "greedy_decoder",
     "lstm_checkpoint",
     "ragged_arrays_v1",
@@ -93,7 +94,18 @@ def test_xla_attributes_become_contexts_and_placements():
 
 
 @pytest.mark.parametrize(
-    "name", ["beam_search_v1", "bigru_checkpoint", "ragged_arrays_v2", "stored_gradient", "tf2_keras_lstm"]
+    "name",
+    [
+        "beam_search_v1",
+        "bigru_checkpoint",
+        "ragged_arrays_v2",
+        "stored_gradient",
+        "tf2_keras_lstm",
+        "integer_lookup",
+        "jacobian_of_loop",
+        "spectrogram_front_end",
+        "suppression_per_image",
+    ],
 )
 def test_one_onnx_file_gives_the_answers_for_every_shape(name, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
@@ -102,3 +114,18 @@ def test_one_onnx_file_gives_the_answers_for_every_shape(name, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
     for run in runs:
         case.assert_answers(session.run(list(run["fetches"]), case.arrays(run["feeds"])), run["fetches"].values())
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("text_front_end", "holds strings"), ("ctc_beam_search", "this op, which calls Python")]
+)
+def test_what_onnx_cannot_hold_is_refused_before_a_file_is_written(name, cause, tmp_path):
+    pytest.importorskip("onnx")
+    with pytest.raises(tf.UnsupportedModelError, match=cause):
+        CASES[name].load().save(tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bare_graph_finds_what_fills_its_tables(tmp_path):
+    CASES["integer_lookup"].load().save(tmp_path / "model.pb")
+    CASES["integer_lookup"].assert_runs(tf.load(tmp_path / "model.pb"))

@@ -8,7 +8,14 @@ from loopgrad import protos
 from loopgrad.errors import UnsupportedError
 from loopgrad.tf.sources import blaming, read_bytes
 
-_FOLDER = "assets"
+FOLDER = "assets"
+
+
+def listed_assets(meta: protos.Message) -> list[protos.Message]:
+    if meta.asset_file_def or "saved_model_assets" not in meta.collection_def:
+        return list(meta.asset_file_def)
+    packed = meta.collection_def["saved_model_assets"].any_list.value
+    return [protos.message_class("AssetFileDef").FromString(each.value) for each in packed]
 
 
 class Assets:
@@ -16,20 +23,16 @@ class Assets:
 
     def __init__(self, meta: protos.Message, folder: Path | None) -> None:
         self._folder = folder and folder.absolute()
-        listed = list(meta.asset_file_def)
-        if not listed and "saved_model_assets" in meta.collection_def:
-            packed = meta.collection_def["saved_model_assets"].any_list.value
-            listed = [protos.message_class("AssetFileDef").FromString(each.value) for each in packed]
-        self.paths = {each.tensor_info.name: f"{_FOLDER}/{each.filename}" for each in listed}
+        self.paths = {each.tensor_info.name: f"{FOLDER}/{each.filename}" for each in listed_assets(meta)}
 
     def read(self, path: str) -> bytes:
         """A graph that lists no assets names a file where it once was, so only the last part of that counts."""
-        name = path if self.paths else f"{_FOLDER}/{PureWindowsPath(path).name}"
+        name = path if self.paths else f"{FOLDER}/{PureWindowsPath(path).name}"
         with blaming(self._folder / name if self._folder else name):
             file = self._folder and (self._folder / name).resolve()
-            if not self._folder or not file or self._folder.resolve() / _FOLDER not in file.parents:
+            if not self._folder or not file or self._folder.resolve() / FOLDER not in file.parents:
                 raise UnsupportedError(
-                    f"its vocabulary {path!r} lies outside the model's own {_FOLDER} folder, or is a link that leads "
+                    f"its vocabulary {path!r} lies outside the model's own {FOLDER} folder, or is a link that leads "
                     "out of it, and loopgrad reads nothing else. Put the file itself in that folder"
                 )
             return read_bytes(file)

@@ -148,7 +148,7 @@ class Model:
             elif fetches is None and inputs is None:
                 saving.write_whole(path, self._message(has_collections(path)), self._source, self.path)
             else:
-                saving.write_part(path, self._source, self._endpoints.request(fetches, inputs or ()))
+                saving.write_part(path, self._source, self._endpoints.request(fetches, inputs or ()), self.path)
 
     def summary(self) -> dict[str, Any]:
         """The inputs, outputs, signatures, variables, unsupported ops and tree of loops and branches, as plain data."""

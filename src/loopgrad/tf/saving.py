@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import importlib
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from loopgrad import ir, ops, protos
-from loopgrad.dataflow import DataflowError, Graph, Tensor, recovery
+from loopgrad.dataflow import DataflowError, Graph, Node, Tensor, recovery
 from loopgrad.dataflow.lifting import NotLiftable
 from loopgrad.dataflow.lifting.frames import Frames
-from loopgrad.errors import UnsupportedError
+from loopgrad.errors import GraphFileError, UnsupportedError
 from loopgrad.files import PathLike, write_file
-from loopgrad.tf import messages
+from loopgrad.tf import assets, messages, tables
 from loopgrad.tf.checkpoints import Checkpoint
 from loopgrad.tf.feeds import declared_type
 from loopgrad.tf.graphs import StoredGraph, from_meta_graph
 from loopgrad.tf.interpreter.passing import RANDOM_STATE
+from loopgrad.tf.interpreter.tables import DENSE, STATIC
 from loopgrad.tf.interpreter.variables import variable_name
 from loopgrad.tf.tracing import Request, Source
 from loopgrad.tf.weights import has_variables, is_variable
@@ -121,20 +122,37 @@ def _key(tensor: Tensor) -> str:
 
 
 def write_whole(path: Path, saved: protos.Message, source: Source, origin: Path) -> None:
-    """A SavedModel's assets and Keras metadata go along into a folder."""
-    in_folder = files_under(origin.parent) if origin.name in MODEL_FILES and is_folder_name(path) else {}
-    kept = ("assets/", "assets.extra/", "keras_metadata.pb")
-    files = {
-        name: file.read_bytes() for name, file in in_folder.items() if name.startswith(kept) and not file.is_symlink()
+    """A SavedModel's extra assets and Keras metadata go along into a folder."""
+    extras = ("assets.extra", "keras_metadata.pb") if origin.name in MODEL_FILES and is_folder_name(path) else ()
+    needs_assets = (origin.name in MODEL_FILES and is_folder_name(path)) or _has_tables(source.graph.nodes.values())
+    _write(path, saved, source.weights.checkpoint(), _files_beside(origin, [*extras, *[assets.FOLDER] * needs_assets]))
+
+
+def _has_tables(nodes: Iterable[Node]) -> bool:
+    return any(node.op in STATIC for node in nodes)
+
+
+def _files_beside(origin: Path, entries: Iterable[str]) -> dict[str, bytes]:
+    """Links are not followed."""
+    folder = origin.parent.resolve()
+    files = (file for entry in entries for file in [folder / entry, *files_under(folder / entry).values()])
+    return {
+        file.relative_to(folder).as_posix(): file.read_bytes()
+        for file in files
+        if file.is_file() and file.resolve() == file
     }
-    _write(path, saved, source.weights.checkpoint(), files)
 
 
-def write_part(path: Path, source: Source, request: Request) -> None:
+def write_part(path: Path, source: Source, request: Request, origin: Path) -> None:
     """Only the nodes that the fetches need, with the fed tensors as placeholders, one signature, and their contexts."""
     graph = _plain(source.graph, source.initial)
     fetches, fed = ([graph.tensor(tensor.name) for tensor in tensors] for tensors in (request.fetches, request.fed))
     nodes = Frames(graph, fetches, fed).nodes
+    if mutable := next((node for node in nodes if "MutableHashTable" in node.op or node.op in DENSE), None):
+        raise UnsupportedError(f"the table {mutable.name!r} is restored by the whole graph, so save all of that")
+    targets = [graph.node(node.name) for node in tables.initializers(source.graph)] if _has_tables(nodes) else []
+    inputs = [*fed, *(node.output() for node in nodes if node.op == "Placeholder")]
+    nodes = Frames(graph, [*fetches, *targets], fed).nodes if targets else nodes
     names = {node.name for node in nodes}
     # With no contexts, the loops' settings go into their nodes, from which the part's own contexts are recovered.
     whole, meta = messages.meta_graph(graph, None).graph_def, protos.MetaGraphDef()
@@ -144,14 +162,18 @@ def write_part(path: Path, source: Source, request: Request) -> None:
     meta.graph_def.node.extend(node for node in whole.node if node.name in names)
     for node in meta.graph_def.node:
         node.attr.pop("_class", None)  # It may name a node that is gone.
-    inputs = [*fed, *(node.output() for node in nodes if node.op == "Placeholder")]
+    if targets:
+        meta.graph_def.node.add(name=tables.MAIN_OP, op="NoOp", input=[f"^{node.name}" for node in targets])
+        meta.collection_def[tables.MAIN_OP].node_list.value.append(tables.MAIN_OP)
+        listed = assets.listed_assets(source.graph.meta)
+        meta.asset_file_def.extend(each for each in listed if each.tensor_info.name.partition(":")[0] in names)
     messages.add_signature(meta, *({_key(tensor): tensor for tensor in tensors} for tensors in (inputs, fetches)))
     if has_collections(path):
         meta = _described(from_meta_graph(meta, graph.name), with_contexts=True)
     checkpoint, values = Checkpoint(), source.weights.values
     for name in {variable_name(node) for node in nodes if is_variable(node)} & values.keys():
         checkpoint.write(name, (), values[name])
-    _write(path, messages.saved_model(meta), checkpoint, {})
+    _write(path, messages.saved_model(meta), checkpoint, _files_beside(origin, [assets.FOLDER] if targets else []))
 
 
 def _placeholder(tensor: Tensor, kept: set[str]) -> protos.Message:
@@ -167,6 +189,12 @@ def _placeholder(tensor: Tensor, kept: set[str]) -> protos.Message:
 def _write(path: Path, saved: protos.Message, checkpoint: Checkpoint, files: Mapping[str, bytes]) -> None:
     variables = checkpoint.files() if checkpoint or (is_folder_name(path) and has_variables(saved)) else {}
     if not is_folder_name(path):
+        beside = {path.parent / name: data for name, data in files.items()}
+        if other := next((file for file, data in beside.items() if file.exists() and file.read_bytes() != data), None):
+            raise GraphFileError(f"{other}: the model has another file of this name, so save it in another folder")
+        for file, data in beside.items():
+            file.parent.mkdir(parents=True, exist_ok=True)
+            write_file(file, data)
         for suffix, data in variables.items():
             write_file(f"{checkpoint_prefix(path)}{suffix}", data)
         write_model(path, saved)

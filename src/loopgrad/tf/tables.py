@@ -8,14 +8,17 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.dataflow import Node
+from loopgrad.dataflow import Node, Tensor
+from loopgrad.dataflow.graph import reachable
 from loopgrad.errors import LoopgradError
 from loopgrad.tf import strings
-from loopgrad.tf.graphs import StoredGraph
+from loopgrad.tf.graphs import Library, StoredGraph
 from loopgrad.tf.interpreter import Interpreter, tables
+from loopgrad.tf.interpreter.demand import CALLS
 from loopgrad.tf.weights import Weights, restored_tables
 
-_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
+MAIN_OP, _INIT_SIGNATURE = "saved_model_main_op", "__saved_model_init_op"
+_COLLECTIONS = (MAIN_OP, "legacy_init_op", "table_initializer")
 _FILLING = (*tables.IMPORTS, *tables.FROM_FILES, "InitializeTableFromDataset")
 
 
@@ -59,7 +62,7 @@ class Tables:
             self._weights.checkpoint(),
             restored_tables(self._graph, self._graph.library, self._graph.meta),
         )
-        for target in [*self._initializers(), *restored]:
+        for target in [*initializers(self._graph), *restored]:
             run = self._eager()
             try:
                 if target in restored and all(map(checkpoint.has, restored[target])):
@@ -81,27 +84,28 @@ class Tables:
                     if run.memory[part] is not part.initial:
                         self._keep(part.name, run.memory[part].const)
 
-    def _initializers(self) -> list[Node]:
-        """Those that the file names, with its groups taken apart, or else every op that fills a table."""
-        meta, nodes = self._graph.meta, self._graph.nodes
-        names = [
-            name
-            for key in _COLLECTIONS
-            if key in meta.collection_def
-            for name in meta.collection_def[key].node_list.value
-        ]
-        if "__saved_model_init_op" in meta.signature_def:
-            names += [each.name for each in meta.signature_def["__saved_model_init_op"].outputs.values()]
-        found = {nodes[name]: None for name in (name.partition(":")[0] for name in names) if name in nodes}
-        if not found:
-            return [node for node in nodes.values() if node.op in _FILLING and not _is_restoring(node)]
-        pending, targets = list(found), []
-        for node in pending:
-            if node.op != "NoOp":
-                targets.append(node)
-            pending += [each for each in node.control_inputs if node.op == "NoOp" and each not in pending]
-        return targets
+
+def initializers(graph: StoredGraph) -> list[Node]:
+    """Those that the file names, with its groups taken apart, or else every op that fills a table."""
+    meta, nodes = graph.meta, graph.nodes
+    listed = [meta.collection_def[key].node_list.value for key in _COLLECTIONS if key in meta.collection_def]
+    if _INIT_SIGNATURE in meta.signature_def:
+        listed.append([each.name for each in meta.signature_def[_INIT_SIGNATURE].outputs.values()])
+    names = dict.fromkeys(name.partition(":")[0] for each in listed for name in each)
+    found = [nodes[name] for name in names if name in nodes]
+    found = reachable(found, lambda node: node.control_inputs if node.op == "NoOp" else [])
+    return [node for node in found if node.op != "NoOp"] or [
+        node for node in nodes.values() if _fills(node, graph.library)
+    ]
 
 
-def _is_restoring(node: Node) -> bool:
-    return any(tensor.node.op == "RestoreV2" for tensor in node.inputs)
+def _fills(node: Node, library: Library) -> bool:
+    """TensorFlow 2 fills each table in a call that has no other input than the table and its contents."""
+    if node.op in _FILLING:
+        return all(tensor.node.op != "RestoreV2" for tensor in node.inputs)
+    called = library.called_by(node).values() if node.op in CALLS and all(map(_is_settled, node.inputs)) else ()
+    return any(_fills(inner, library) for function in called for inner in function.nodes.values())
+
+
+def _is_settled(tensor: Tensor) -> bool:
+    return tensor.node.op != "Placeholder" or tensor.node.name.startswith("<")

@@ -9,6 +9,7 @@ from loopgrad import protos
 from loopgrad.dataflow import DataflowError, Graph, Node
 from loopgrad.dataflow.lifting.frames import CycleError, forward_sources, in_order
 from loopgrad.dataflow.lifting.liveness import SWITCHES, check_control_node
+from loopgrad.errors import UnsupportedError
 from loopgrad.protos.tensors import MAX_RANK
 from loopgrad.tf import limits
 
@@ -60,7 +61,9 @@ def check_size(graph_def: protos.Message) -> None:
     try:
         order = in_order([None], calls.__getitem__)
     except CycleError as error:
-        raise DataflowError(f"the function {error.item!r} calls itself, so its calls nest beyond any limit") from None
+        raise UnsupportedError(
+            f"the function {error.item!r} calls itself. loopgrad writes calls out, and these nest beyond any limit"
+        ) from None
     sizes: dict[str | None, int] = {}
     depths: dict[str | None, int] = {}
     for name in order:

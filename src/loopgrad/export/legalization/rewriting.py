@@ -79,8 +79,6 @@ def refusal(op: Op, target: str) -> UnsupportedError:
         return UnsupportedError(
             f"{where}{target} cannot express {op.args[0]}, which calls Python. Remove it before exporting."
         )
-    if op.primitive is ops.host_call:
-        return UnsupportedError(f"{where}{target} cannot express this step, which runs in Python. Leave it out.")
     dtypes = [x.dtype for x in (*op.operands, *op.results)]
     dtype = next((each for each in dtypes if each.kind == "c"), dtypes[0] if dtypes else None)
     way_out = "Write it with other operations, or do that step outside the exported function."

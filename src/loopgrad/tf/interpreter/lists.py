@@ -13,7 +13,7 @@ from loopgrad.dataflow import Node
 from loopgrad.dataflow.lifting import UNDEFINED, NotLiftable, Record
 from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
-from loopgrad.tf.interpreter.columns import ready_for, rewritten
+from loopgrad.tf.interpreter.columns import Columns, ready_for, rewritten
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, Stacked, is_every_position, is_known, mapped
 from loopgrad.tf.interpreter.packing import Packed, Pattern
@@ -95,6 +95,8 @@ def total(a: Any, b: Any) -> Any:
     if isinstance(a, Boxed) or isinstance(b, Boxed):
         left, right = (each.items if isinstance(each, Boxed) else each.boxed().items for each in (a, b))
         return Boxed(a.dtype, tuple(total(*pair) for pair in zip(left, right, strict=True)), a.element)
+    if isinstance(a, Columns):
+        return Columns(a.length, {key: total(a.column(key), b.column(key)) for key in {**a.columns, **b.columns}})
     if a.dtype is None:
         return rewritten(a.length, lambda k: total(a.read(k), b.read(k)), Blank(None, a.length))
     masks = [each.is_written for each in (a, b) if each.is_written is not None]

@@ -44,7 +44,7 @@ class Table:
             raise run.context.why_empty(self.node) or KernelError(f"{self} is empty. Run its initializer")
         return keys, arrays.conform(values, (*keys.shape, *values.shape[1:]))
 
-    def fill(self, run: Interpreter, keys: Value, values: Value) -> None:
+    def fill(self, run: Interpreter, keys: Value, values: Value, origin: str = "") -> None:
         """Of equal keys, the last stays."""
         order = ops.argsort(keys)
         keys, values = ops.gather(keys, [order]), ops.gather(values, [order])
@@ -52,7 +52,8 @@ class Table:
         following = [ops.minimum(steps + 1, last)]
         is_kept = ops.eq(steps, last) | ops.ne(keys, ops.gather(keys, following))
         if self.node.op in STATIC:
-            require(is_kept | ops.eq(values, ops.gather(values, following)), "a key is given two different values")
+            message = "a key is given two different values" + origin.replace("{", "{{").replace("}", "}}")
+            require(is_kept | ops.eq(values, ops.gather(values, following)), message)
         for marker in self.markers:
             is_kept &= ops.ne(keys, ops.reshape(marker, ()))
         self.keep(run, keys, values, is_kept)
@@ -163,7 +164,7 @@ def from_file(run: Interpreter, node: Node, table: Any, name: Any) -> list[Any]:
         _column(lines, path, node, node.attrs[f"{part}_index"], held_as(table.node.attrs[f"{part}_dtype"]))
         for part in ("key", "value")
     )
-    table.fill(run, ir.constant(keys), ir.constant(values))
+    table.fill(run, ir.constant(keys), ir.constant(values), f" in {path}")
     return []
 
 
@@ -175,8 +176,8 @@ def _lines(data: bytes, path: str, count: int) -> list[bytes]:
         warnings.warn(
             f"{path} starts with a byte-order mark, which is part of its first word, as in TensorFlow", stacklevel=2
         )
-    if b"" in lines:
-        raise KernelError(f"line {lines.index(b'') + 1} of {path} is empty")
+    if b"" in lines or not lines:
+        raise KernelError(f"line {[*lines, b''].index(b'') + 1} of {path} is empty")
     if len(lines) < max(count, 0):
         raise KernelError(f"{path} has {len(lines)} lines, and the model expects {count}")
     return lines

@@ -1,4 +1,4 @@
-"""Tensors whose elements are lists or ragged tensors, as vectorised loops and `map_fn` make them."""
+"""Tensors whose elements are lists, or ragged or sparse tensors, as vectorised loops and `map_fn` make them."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ from loopgrad.ir import Dim, Value
 from loopgrad.tf import kernels
 from loopgrad.tf.interpreter.columns import Columns, ready_for, rewritten
 from loopgrad.tf.interpreter.core import Interpreter
-from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, is_every_position
+from loopgrad.tf.interpreter.items import Blank, Boxed, Items, Ragged, Repeated, is_every_position
 from loopgrad.tf.interpreter.packing import Packed
 from loopgrad.tf.interpreter.registry import meaning
 from loopgrad.tf.kernels import UnsupportedKernel, ragged
+from loopgrad.tf.kernels.sparse import Sparse
 
 _MOVING = (
     "Pack Unpack ConcatV2 Tile Reshape ExpandDims Squeeze StridedSlice Slice Gather GatherV2 Transpose BroadcastTo"
@@ -149,6 +150,41 @@ def concat_lists(run: Interpreter, node: Node, first: Any, second: Any) -> list[
     return [first.like([joined(a, b) for a, b in zip(first.each(), second.each(), strict=True)])]
 
 
+# An encoded sparse tensor is a record of its three parts, and stands for the vector of three that TensorFlow has.
+
+
+@meaning("SerializeSparse")
+def encode_sparse(run: Interpreter, node: Node, *parts: Value) -> list[Any]:
+    return [Record(enumerate(parts))]
+
+
+@meaning("SerializeManySparse")
+def encode_sparse_rows(run: Interpreter, node: Node, *parts: Value) -> list[Any]:
+    x = Sparse.of(*parts).in_order()
+    lengths = ops.scatter_add(ops.zeros(x.shape[:1], ir.INDEX), x.columns[:1], 1)
+    *split, shape = Sparse(x.columns[1:], x.values, x.shape[1:]).parts()
+    columns = [*(Ragged(Packed.split(part, lengths)) for part in split), Repeated(shape, x.shape[0])]
+    return [Variants(Columns(x.shape[0], dict(enumerate(columns))))]
+
+
+@meaning("DeserializeSparse", "DeserializeManySparse", outputs=("sparse_indices", "sparse_values", "sparse_shape"))
+def decode_sparse(run: Interpreter, node: Node, encoded: Any) -> list[Any]:
+    if isinstance(encoded, Record):
+        return [encoded[part] for part in range(3)]
+    rows = _vector_of(encoded)
+    (indices, lengths), (values, _) = _joined(rows, 0, ir.INDEX), _joined(rows, 1, kernels.held_as(node.attrs["dtype"]))
+    shapes = ops.reshape(_joined(rows, 2, ir.INDEX)[0], (rows.length, indices.shape[1]))
+    owners = ops.reshape(ragged.owners(lengths, indices.shape[0])[0], (indices.shape[0], 1))
+    shape = ops.concatenate([kernels.from_dims([rows.length], ir.INDEX), ops.reduce(shapes, "max", [0])])
+    return [ops.concatenate([owners, indices], 1), values, shape]
+
+
+def _vector_of(encoded: Any) -> Items:
+    if not isinstance(encoded, Variants) or encoded.which.ndim != 1:
+        raise UnsupportedKernel("loopgrad decodes one tensor, or a vector of them, that the same run has encoded")
+    return encoded.as_list()
+
+
 # An encoded ragged tensor is a record of its rows' lengths at each level, and last its values, by number.
 
 
@@ -170,14 +206,27 @@ def decode_ragged(run: Interpreter, node: Node, encoded: Any) -> list[Any]:
     rank, dtype = node.attrs["output_ragged_rank"], kernels.held_as(node.attrs["Tvalues"])
     if isinstance(encoded, Record):
         levels = [encoded[level] for level in range(rank + 1)]
-    elif encoded.which.ndim != 1:
-        raise UnsupportedKernel("loopgrad decodes one ragged tensor or a vector of them")
     else:
-        rows = encoded.as_list()
+        rows = _vector_of(encoded)
         joined = [_joined(rows, level, dtype if level == rank - 1 else ir.INDEX) for level in range(rank)]
         levels = [joined[0][1], *(level for level, _ in joined)]
     kind = kernels.held_as(node.attrs["Tsplits"]) if "Tsplits" in node.attrs else ir.INDEX
     return [*(ops.convert(ragged.row_splits(lengths), kind) for lengths in levels[:-1]), levels[-1]]
+
+
+@meaning("RaggedTensorToVariantGradient")
+def encode_ragged_grad(run: Interpreter, node: Node, encoded: Any, splits: Value, shape: Value) -> list[Any]:
+    """A row that no cotangent has reached gives zeros."""
+    sizes = kernels.sizes.lengths(shape)
+    if isinstance(encoded, Record):
+        return [kernels.conform(encoded[max(encoded)], sizes)]  # type: ignore[type-var]
+    rows = _vector_of(encoded)
+    if isinstance(rows, Blank):
+        return [ops.zeros(sizes, kernels.held_as(node.attrs["Tvalues"]))]
+    if not isinstance(rows, Columns):
+        raise UnsupportedKernel("loopgrad has this gradient only for the rows that a loop reads")
+    values = rows.column(max(rows.columns)).ragged().packed  # type: ignore[type-var]
+    return [kernels.conform(values.concatenated(ragged.row_lengths(splits))[0], sizes)]
 
 
 def _joined(rows: Items, level: int, dtype: Any) -> tuple[Value, Value]:
@@ -186,5 +235,5 @@ def _joined(rows: Items, level: int, dtype: Any) -> tuple[Value, Value]:
     if isinstance(rows, Boxed):
         return Boxed(dtype, tuple(row[level] for row in rows.items), None).concatenated()
     if not isinstance(rows, Columns):
-        raise NotLiftable("it decodes ragged tensors from a list that was never written")
+        raise NotLiftable("it decodes tensors from a list that was never written")
     return rows.column(level).concatenated()

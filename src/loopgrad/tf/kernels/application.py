@@ -59,7 +59,8 @@ def blaming_node(op: str, name: str) -> Iterator[None]:
     try:
         yield
     except (UnsupportedKernel, KernelError) as error:
-        raise type(error)(f"{node}: {error}") from None
+        is_named = op.endswith("PartitionedCall") or str(error).startswith(node)
+        raise (error if is_named else type(error)(f"{node}: {error}")) from None
     except LoopgradError:
         raise
     except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:

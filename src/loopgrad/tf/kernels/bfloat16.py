@@ -12,7 +12,7 @@ from loopgrad.ir import Value
 from loopgrad.tf.kernels.registry import UnsupportedKernel
 
 _NAME = "DT_BFLOAT16"
-_GIVING_FLOAT32 = ("ResizeBilinear", "ResizeBicubic", "CropAndResize")
+_GIVING_FLOAT32 = ("ResizeBilinear", "ResizeBicubic", "ResizeArea", "ScaleAndTranslate", "CropAndResize")
 # A float64 has 45 bits more than a bfloat16.
 _SPLITTER = 2.0**45
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,9 @@ from loopgrad import ir, ops
 from loopgrad.arrays.arranging import coordinate
 from loopgrad.ir import Value
 from loopgrad.tf.kernels import arrays
+from loopgrad.tf.kernels.python import in_python
 from loopgrad.tf.kernels.registry import kernel, require_least_rank
+from loopgrad.tf.strings import IDS
 
 WORD = np.dtype(np.uint64)
 
@@ -26,8 +27,8 @@ def _pieces(x: Value, bits: int) -> Value:
     return ops.shift_right(arrays.leading(_unsigned(x), shape), ops.convert(coordinate(shape, -1) * bits, WORD))
 
 
-def _viewed(dtype: np.dtype, values: tuple[Any, ...]) -> list[np.ndarray]:
-    return [np.ravel(values[0]).view(dtype)]
+def _viewed(dtype: np.dtype, x: np.ndarray) -> list[np.ndarray]:
+    return [np.ravel(x).view(dtype)]
 
 
 @kernel("Bitcast")
@@ -40,8 +41,11 @@ def bitcast(x: Value, *, type: np.dtype) -> Value:
     elif old > new:
         shape = (*shape, old // new)
     if x.dtype != type and not {x.dtype.kind, type.kind} <= set("iu"):
-        [flat] = ops.call_host(functools.partial(_viewed, type), [x], [ir.Type(type, (ops.size(shape),))])
-        return ops.reshape(flat, shape)
+        given, taken = (ir.INDEX if dtype == IDS else dtype for dtype in (x.dtype, type))  # They are not strings.
+        [flat] = in_python(
+            functools.partial(_viewed, taken), [ops.convert(x, given)], ir.Type(taken, (ops.size(shape),))
+        )
+        return ops.convert(ops.reshape(flat, shape), type)
     if old < new:
         placed = ops.shift_left(_unsigned(x), ops.convert(coordinate(x.shape, -1) * 8 * old, WORD))
         x = ops.reduce(placed, "sum", [x.ndim - 1])

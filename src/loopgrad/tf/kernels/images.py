@@ -13,18 +13,20 @@ from loopgrad.arrays import arranging
 from loopgrad.ir import Dim, Value
 from loopgrad.tf.kernels import arrays
 from loopgrad.tf.kernels.registry import kernel, require, require_rank
-from loopgrad.tf.kernels.sizes import lengths
+from loopgrad.tf.kernels.sizes import elements, lengths
 
 
 class Grid(NamedTuple):
     align_corners: bool = False
     half_pixel_centers: bool = False
 
+    def scale(self, old: Dim, new: Dim) -> Value:
+        ends = arrays.choose(ops.and_(self.align_corners, new > 1), 1, 0)
+        return ops.convert(old - ends, np.float32) / ops.convert(new - ends, np.float32)
+
     def positions(self, old: Dim, new: Dim) -> Value:
         """Where the new pixels lie, measured in old ones from the image's edge or from the first pixel."""
-        ends = arrays.choose(ops.and_(self.align_corners, new > 1), 1, 0)
-        scale = ops.convert(old - ends, np.float32) / ops.convert(new - ends, np.float32)
-        return (ops.convert(ops.iota(new), np.float32) + 0.5 * self.half_pixel_centers) * scale
+        return (ops.convert(ops.iota(new), np.float32) + 0.5 * self.half_pixel_centers) * self.scale(old, new)
 
 
 class Tap(NamedTuple):
@@ -118,3 +120,69 @@ def _interpolate_grad(sample: Sampler, dy: Value, original: Value, **settings: b
 for _name, _sample in (("ResizeBilinear", _linear), ("ResizeBicubic", _cubic)):
     kernel(_name, settings=Grid._fields)(functools.partial(_interpolate, _sample))
     kernel(f"{_name}Grad", settings=Grid._fields)(functools.partial(_interpolate_grad, _sample))
+
+
+def _filtered(x: Value, size: Value, weights_of: Callable[[int, Value, Value], Value]) -> Value:
+    """`weights_of(axis, new, old)` gives a matrix, from the positions of the new and the old pixels."""
+    require_rank(x, 4)
+    x = ops.convert(x, np.float32)
+    for axis, new in zip((1, 2), lengths(size), strict=True):
+        require(ops.and_(new > 0, x.shape[axis] > 0), "an image to resize, and its new size, must not be empty")
+        rows, grid = arranging.move_axis(x, axis, 0), (new, x.shape[axis])
+        weights = weights_of(axis, *(ops.convert(arranging.coordinate(grid, k), np.float32) for k in (0, 1)))
+        x = arranging.move_axis(ops.reshape(weights @ arranging.flatten(rows, 1), (new, *rows.shape[1:])), 0, axis)
+    return x
+
+
+@kernel("ResizeArea")
+def resize_by_area(x: Value, size: Value, *, align_corners: bool = False) -> Value:
+    def shares(axis: int, new: Value, old: Value) -> Value:
+        scale, is_last = (
+            Grid(align_corners).scale(*old.shape[::-1]),
+            ops.eq(arranging.coordinate(old.shape, 1), old.shape[1] - 1),
+        )
+        end = ops.select(is_last, (new + 1) * scale, ops.minimum((new + 1) * scale, old + 1))
+        return ops.maximum(end - ops.maximum(new * scale, old), 0) / scale
+
+    return _filtered(x, size, shares)
+
+
+def _lanczos(radius: int, gap: Value) -> Value:
+    angle = np.pi * ops.maximum(gap, 1e-3)
+    return ops.select(gap > radius, 0, radius * ops.sin(angle) * ops.sin(angle / radius) / (angle * angle))
+
+
+def _two_cubics(b: float, c: float, gap: Value) -> Value:
+    """Mitchell and Netravali, "Reconstruction filters in computer graphics" (1988)."""
+    near = ((12 - 9 * b - 6 * c) * gap + (12 * b + 6 * c - 18)) * gap * gap + (6 - 2 * b)
+    far = (((-b - 6 * c) * gap + (6 * b + 30 * c)) * gap - (12 * b + 48 * c)) * gap + (8 * b + 24 * c)
+    return ops.select(gap < 1, near, ops.select(gap < 2, far, 0)) / 6
+
+
+_FILTERS: dict[str, Callable[[Value], Value]] = {
+    **{f"lanczos{radius}": functools.partial(_lanczos, radius) for radius in (1, 3, 5)},
+    "gaussian": lambda gap: ops.select(gap < 1.5, ops.exp(-2 * gap * gap), 0),
+    "box": lambda gap: (ops.sign(0.5 - gap) + 1) / 2,
+    "triangle": lambda gap: ops.maximum(1 - gap, 0),
+    "keyscubic": functools.partial(_two_cubics, 0, 0.5),
+    "mitchellcubic": functools.partial(_two_cubics, 1 / 3, 1 / 3),
+}
+
+
+@kernel("ScaleAndTranslate")
+def resample(
+    x: Value, size: Value, scale: Value, shift: Value, *, kernel_type: str = "lanczos3", antialias: bool = True
+) -> Value:
+    require(scale > 0, "a scale must be positive")
+
+    def shares(axis: int, new: Value, old: Value) -> Value:
+        step = 1 / ops.stop_gradient(elements(scale)[axis - 1])
+        centre = (new + 0.5) * step - step * ops.stop_gradient(elements(shift)[axis - 1])
+        weights = _FILTERS[kernel_type.lower()](
+            abs(old + 0.5 - centre) * (1 / ops.maximum(step, 1) if antialias else 1)
+        )
+        total = arrays.leading(ops.reduce(weights, "sum", [1]), old.shape)
+        is_inside = (centre >= 0) & (centre <= ops.convert(old.shape[1], np.float32)) & ops.ne(total, 0)
+        return ops.select(is_inside, weights / total, 0)
+
+    return _filtered(x, size, shares)

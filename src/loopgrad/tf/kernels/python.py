@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from loopgrad.tf.strings import IDS, OBJECTS
 
 def in_python(function: Callable[..., Sequence[Any]], inputs: Sequence[Value], *types: Type) -> list[Value]:
     """The results of a function of NumPy arrays. It is given, and gives, arrays of `bytes` in place of ids."""
-    call = functools.partial(_call, function, [each.dtype for each in types], current_node.get())
+    call = _Call(function, tuple(each.dtype for each in types), current_node.get())
     if all(x.is_const for x in inputs):
         return [ir.constant(result) for result in call(tuple(x.const for x in inputs))]
     return list(ops.call_host(call, inputs, types))
@@ -57,11 +58,19 @@ def _on_each(function: Callable[..., Any], *arrays: np.ndarray) -> list[Any]:
     return [np.frompyfunc(function, len(arrays), 1)(*arrays)]
 
 
-def _call(function: Any, dtypes: Sequence[np.dtype], node: str, values: tuple[Any, ...]) -> tuple[np.ndarray, ...]:
-    try:
-        results = function(*(strings.decode(x) if x.dtype == IDS else np.asarray(x) for x in values))
-    except (KernelError, UnsupportedKernel) as error:
-        # While the op is recorded, its node is named further out.
-        raise type(error)(str(error) if current_node.get() == node else f"{node}: {error}") from None
-    pairs = zip(results, dtypes, strict=True)
-    return tuple(strings.encode(np.array(x, OBJECTS)) if dtype == IDS else np.array(x, dtype) for x, dtype in pairs)
+@dataclass(frozen=True)
+class _Call:
+    function: Callable[..., Sequence[Any]]
+    dtypes: tuple[np.dtype, ...]
+    node: str
+
+    def __call__(self, values: tuple[Any, ...]) -> list[np.ndarray]:
+        try:
+            results = self.function(*(strings.decode(x) if x.dtype == IDS else np.asarray(x) for x in values))
+        except (KernelError, UnsupportedKernel) as error:
+            raise type(error)(f"{self.node}: {error}") from None
+        pairs = zip(results, self.dtypes, strict=True)
+        return [strings.encode(np.array(x, OBJECTS)) if dtype == IDS else np.array(x, dtype) for x, dtype in pairs]
+
+    def __str__(self) -> str:
+        return "this op"

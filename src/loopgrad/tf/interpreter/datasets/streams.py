@@ -11,7 +11,7 @@ from loopgrad.dataflow.lifting.forms import IsOuter, arrays_in
 from loopgrad.dataflow.lifting.memory import State
 from loopgrad.ir import Dim, Value
 from loopgrad.ir.control import MOST_TRIPS
-from loopgrad.tf.interpreter.columns import ready_for
+from loopgrad.tf.interpreter.columns import ready_for, rewritten
 from loopgrad.tf.interpreter.core import Interpreter
 from loopgrad.tf.interpreter.items import Blank
 from loopgrad.tf.kernels import UnsupportedKernel
@@ -44,6 +44,15 @@ class Dataset(Composite):
         self.each(keep)
         lists = [run.memory[cell] for cell in cells]
         return Indexed(run, lists[0].length, lambda k: [items.read(k) for items in lists], self.width, [self, *lists])
+
+    def arrays_of(self, run: Interpreter) -> list[Value]:
+        """An array for each component, with a row for each element."""
+        whole = self.indexed(run)
+
+        def column(number: int) -> Value:
+            return rewritten(whole.length, lambda k: whole.at(k)[number], Blank(None, whole.length)).stacked().rows
+
+        return list(map(column, range(self.width)))
 
     @property
     def arrays(self) -> Sequence[Dim]:
