@@ -9,7 +9,7 @@ A stack that the trip builds for itself is a vector of lengths, beside one buffe
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -35,6 +35,11 @@ FUSSY = frozenset([ops.power, ops.log, ops.log2, ops.log10, ops.log1p, ops.exp, 
 
 def any_lane(mask: Value) -> Value:
     return ops.reduce(mask, "max")
+
+
+def are_not_empty(shapes: Iterable[ir.Shape]) -> Value:
+    """Whether tables of these shapes have a position to clamp to."""
+    return functools.reduce(ops.and_, (length > 0 for shape in shapes for length in shape), ir.constant(True))
 
 
 class Predicator(LiveCopier):
@@ -98,7 +103,7 @@ class Predicator(LiveCopier):
         return functools.reduce(ops.and_, sorted(map(self.value, unusual), key=lambda part: part.ndim)) & self.mask
 
     def _read(self, x: Value, index: tuple[Dim, ...]) -> Value:
-        array, wanted = x, [ir.as_value(at) for at in self.values(index)]
+        array, wanted = self.value(x), [ir.as_value(at) for at in self.values(index)]
         if x in self.stacks:
             array = self.state[self.stacks[x]]
             positions = [_clamped(wanted[0] + SPARE_ROWS, array.shape[0]), self.lanes]

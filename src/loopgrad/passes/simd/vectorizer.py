@@ -6,6 +6,7 @@ raises the error that it always would have, after the same writes.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,8 +18,10 @@ from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.promotion import Promotion
 from loopgrad.passes.pruning import LiveCopier
-from loopgrad.passes.simd.predication import Predicator
+from loopgrad.passes.simd.grids import Grid, grid_of, suits_lanes
+from loopgrad.passes.simd.predication import Predicator, are_not_empty
 from loopgrad.passes.simd.trips import Trip, changes_once, in_inner_loop, trip_promotion
+from loopgrad.passes.simd.wavefronts import Wavefront
 from loopgrad.target import Target
 
 MOST_OPS = 2500
@@ -41,7 +44,7 @@ class Vectorizer(LiveCopier):
     def __init__(self, region: Region, target: Target) -> None:
         super().__init__(Liveness(region))
         self.width = costs.lanes(target)
-        self.plans: dict[Op, _Plan] = {}
+        self.plans: dict[Op, _Plan | Grid] = {}
         self._choose(region)
 
     def _choose(self, region: Region) -> bool:
@@ -50,7 +53,8 @@ class Vectorizer(LiveCopier):
         for op in region.ops:
             if op.regions and op in self.live.ops:
                 inner = [self._choose(each) for each in op.regions]
-                if not any(inner) and op.primitive is ir.loop_op and (plan := _plan(Loop.of(op), self.width)):
+                loop = Loop.of(op) if op.primitive is ir.loop_op and not any(inner) else None
+                if loop and _is_worthwhile(loop, self.width) and (plan := _plan(loop) or _grid(loop)):
                     self.plans[op] = plan
                 found = found or any(inner) or op in self.plans
         return found
@@ -58,19 +62,22 @@ class Vectorizer(LiveCopier):
     def emit_loop(self, op: Op) -> Sequence[Value]:
         if op not in self.plans:
             return super().emit_loop(op)
-        old = Loop.of(op)
+        old, plan = Loop.of(op), self.plans[op]
+        if isinstance(plan, Grid):
+            record, are_apart = Wavefront(plan, self.values, self.width).group, not plan.lag
+        else:
+            record, are_apart = functools.partial(self._group, old, plan), True
         count = ops.maximum(ir.as_value(self.values(old.count)), 0)
 
         def group(number: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
             first = number * self.width
-            return True, self._group(op, first, ops.minimum(count - first, self.width), carry)
+            return True, record(first, ops.minimum(count - first, self.width), carry)
 
-        groups, options = (count - 1) // self.width + 1, ir.LoopOptions(grouped=True)
+        groups, options = (count - 1) // self.width + 1, ir.LoopOptions(grouped=are_apart)
         _, final = ir.loop(group, self.values(old.init), count=groups, varying=old.varying, options=options)
         return (count, *final)
 
-    def _group(self, op: Op, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
-        old, plan = Loop.of(op), self.plans[op]
+    def _group(self, old: Loop, plan: _Plan, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
         trip = Trip(old, plan.flow, plan.chains, plan.promotions, self)
         work = ir.trace(lambda index: trip.work(index, carry), [ir.Type(ir.INDEX)])
         flow = Flow(work)
@@ -103,12 +110,8 @@ class Vectorizer(LiveCopier):
 
 def _has_no_empty_table(work: Region, flow: Flow) -> Value:
     """Without checks, a read is in range in some lane. With them, it takes clamping, and so a position to clamp to."""
-    usable = ir.constant(True)
-    if any(op.primitive is ops.check for op in flow.ops):
-        for table in (op.args[0] for op in flow.ops if op.primitive is ops.read and not work.encloses(op.args[0])):
-            for length in table.shape:
-                usable = usable & (length > 0)
-    return usable
+    tables = (op.args[0] for op in flow.ops if op.primitive is ops.read and not work.encloses(op.args[0]))
+    return are_not_empty(table.shape for table in tables if any(op.primitive is ops.check for op in flow.ops))
 
 
 def _stacks(region: Region, flow: Flow, others: set[Value] | frozenset[Value] = frozenset()) -> dict[Value, Value]:
@@ -125,12 +128,25 @@ def _serial(value: Value) -> int:
     return value.serial
 
 
-def _plan(loop: Loop, width: int) -> _Plan | None:
+def _is_worthwhile(loop: Loop, width: int) -> bool:
     if not loop.is_counted or loop.options.swap_memory or loop.count is None or ir.bounds(loop.count)[1] < width:
+        return False
+    return _has_enough_arithmetic(loop.body)
+
+
+def _has_enough_arithmetic(body: Region) -> bool:
+    arithmetic, memory = costs.arithmetic_and_memory(body)
+    return arithmetic >= max(LEAST_WORK, memory)
+
+
+def _grid(loop: Loop) -> Grid | None:
+    grid = grid_of(loop)
+    if grid is None or len(grid.flow.ops) > MOST_OPS or not _has_enough_arithmetic(grid.cells.body):
         return None
-    arithmetic, memory = costs.arithmetic_and_memory(loop.body)
-    if arithmetic < max(LEAST_WORK, memory):
-        return None
+    return grid if all(suits_lanes(op, grid) for op in grid.flow.ops) else None
+
+
+def _plan(loop: Loop) -> _Plan | None:
     flow = Flow(loop.body)
     chains = follow_carries(loop, flow) if len(flow.ops) <= MOST_OPS else None
     if chains is None or any(chain.is_ordered and not changes_once(loop, chain) for chain in chains):
