@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import heapq
 import itertools
 import math
@@ -122,6 +123,49 @@ def test_many_paths_through_known_keys(bins):
     return list(tally.items())
 
 
+@same((BINS, wave(80)))
+def test_dicts_and_sets_are_values(bins, xs):
+    moves, neighbours, records = defaultdict(Counter), [set() for _ in range(5)], {}
+    for a, b, x in zip(bins, bins[1:], xs, strict=False):
+        moves[a][b] += 1
+        neighbours[a % 5].add(b)
+        record = records.setdefault(a % 3, {"count": 0, "sum": 0.0})
+        record["count"] += 1
+        record["sum"] += x
+        if moves[a].total() > 3:
+            del moves[a][next(iter(moves[a]))]
+        if x > 2.9:
+            moves[b].clear()
+    print(records[0], [len(a & b) for a, b in itertools.pairwise(neighbours)], list(neighbours[2]))
+    return moves, neighbours, records
+
+
+class Node:
+    def __init__(self):
+        self.children, self.visits = {}, 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    depth: int
+    turn: int
+
+
+@same((BINS.reshape(20, 4) % 3,))
+def test_objects_hold_dicts_and_are_keys(paths):
+    root, depths, steps = Node(), {}, Counter()
+    for path in paths:
+        node = root
+        for depth, turn in enumerate(path):
+            if turn not in node.children:
+                node.children[turn] = Node()
+            node = node.children[turn]
+            node.visits += 1
+            depths[node] = depth
+            steps[Step(depth, int(turn))] += 1
+    return [(node.visits, depth) for node, depth in depths.items()], list(steps.values()), root
+
+
 class Squares(dict):
     def __init__(self, scale):
         super().__init__()
@@ -212,7 +256,15 @@ def sparse_diffusion(rates, steps):
     return sum(site * amount for site, amount in mass.items())
 
 
-@pytest.mark.parametrize("program", [shortest, sparse_diffusion])
+def learned_values(rewards, n):
+    values = defaultdict(lambda: np.zeros(2))
+    for step in range(3 * n):
+        state, following = step * step % 5, (step + 1) ** 2 % 5
+        values[state][step % 2] += 0.5 * (rewards[step % n] + 0.9 * values[following].max() - values[state][step % 2])
+    return sum(row @ row for row in values.values())
+
+
+@pytest.mark.parametrize("program", [shortest, sparse_diffusion, learned_values])
 def test_gradients_flow_through_values(backend, program):
     x, step = 1.2 + np.sin(wave(7)), 1e-6 * np.eye(7)
     expected = [(program(x + h, 7) - program(x - h, 7)) / 2e-6 for h in step]

@@ -45,26 +45,87 @@ def _put(array: Value, position: Any, value: Any) -> Value:
     return ops.update(array, [position], ir.as_value(value, ir.INDEX))
 
 
-def _bucket(buckets: Value, hash_: Value) -> Value:
-    return hash_ & (buckets.shape[0] - 1)
+def mask_within(count: Dim) -> Value:
+    """One less than the largest power of two that is at most a positive count."""
+    bits = ir.as_value(count, ir.INDEX)
+    for shift in (1, 2, 4, 8, 16, 32):
+        bits |= ops.shift_right(bits, shift)
+    return ops.shift_right(bits, 1)
 
 
-def _chained(hashes: Value, size: Dim) -> Sequence[Value]:
-    """So many buckets, a power of two, and the chains that lead from them."""
+def followed(links: Value, first: Value, count: Dim) -> Value:
+    """So many positions, each of which the one before links to."""
 
-    def link(position: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-        buckets, chain = carry
-        bucket = _bucket(buckets, _get(hashes, position))
-        chain = _put(chain, position, _get(buckets, bucket))
-        return True, [_put(buckets, bucket, position), chain]
+    def step(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
+        return True, [_put(carry[0], k, carry[1]), _get(links, carry[1])]
 
-    start = [ops.full((size,), ir.constant(NOWHERE)), ops.zeros(hashes.shape, ir.INDEX)]
-    return start if hashes.shape[0] == 0 else ir.loop(link, start, count=hashes.shape[0]).final
+    return ir.loop(step, [ops.zeros((count,), ir.INDEX), first], count=count).final[0]
+
+
+class Chains(NamedTuple):
+    """Each entry's hash and the next in its chain, and each bucket's first. `hash & mask` is a bucket."""
+
+    hashes: Value
+    buckets: Value
+    chain: Value
+    mask: Dim
+
+    @staticmethod
+    def of(hashes: Value, size: Dim, mask: Dim) -> Chains:
+        def link(position: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
+            return True, Chains(hashes, *carry, mask).linked(position)[1:3]  # type: ignore[call-arg,return-value]
+
+        start = [ops.full((size,), ir.constant(NOWHERE)), ops.zeros(hashes.shape, ir.INDEX)]
+        buckets, chain = start if hashes.shape[0] == 0 else ir.loop(link, start, count=hashes.shape[0]).final
+        return Chains(hashes, buckets, chain, mask)
+
+    def find(self, hash_: Value, matches: Callable[[Value], Any]) -> Value:
+        """The position of the entry with this hash that matches, or `NOWHERE`."""
+
+        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+            is_other = ~ir.as_value(matches(carry[0]))
+            position = ops.select(is_other, _get(self.chain, carry[0]), carry[0])
+            return is_other & (position >= 0), [position]
+
+        head = _get(self.buckets, hash_ & self.mask)
+        return ir.loop(step, [head], go=head >= 0).final[0]
+
+    def linked(self, position: Dim) -> Chains:
+        """With an entry at the head of its chain."""
+        bucket = _get(self.hashes, position) & self.mask
+        chain = _put(self.chain, position, _get(self.buckets, bucket))
+        return self._replace(buckets=_put(self.buckets, bucket, position), chain=chain)
+
+    def with_last_linked(self) -> Chains:
+        """Where there is a bucket for each entry. The last may have doubled the number of those in use."""
+        count = ir.dim(self.hashes, 0)
+        buckets, chain = ir.cond(
+            ops.eq(count, self.mask + 1),
+            lambda: Chains.of(self.hashes, ir.dim(self.buckets, 0), self.mask)[1:3],
+            lambda: self.linked(count - 1)[1:3],
+        )
+        return self._replace(buckets=buckets, chain=chain)
+
+    def redirected(self, old: Dim, new: Value) -> Chains:
+        """What led to one entry in its chain leads to another."""
+
+        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
+            following = _get(self.chain, carry[0])
+            is_other = ops.ne(following, old)
+            return is_other, [ops.select(is_other, following, carry[0])]
+
+        bucket = _get(self.hashes, old) & self.mask
+        head = _get(self.buckets, bucket)
+        is_head = ops.eq(head, old)
+        (previous,) = ir.loop(step, [head], go=~is_head).final
+        return self._replace(
+            buckets=_put(self.buckets, bucket, ops.select(is_head, new, head)),
+            chain=_put(self.chain, previous, ops.select(is_head, _get(self.chain, previous), new)),
+        )
 
 
 class HashIndex(NamedTuple):
     hashes: Value
-    # The first entry of each bucket, and the next after each entry.
     buckets: Value
     chain: Value
     # The neighbours of each node of the ring.
@@ -84,30 +145,25 @@ class HashIndex(NamedTuple):
             size = ir.as_dim(ops.maximum(doubling.final[0], FEWEST_BUCKETS))
         nodes = ops.iota(count + 1)
         before, after = _put(nodes - 1, 0, count), _put(nodes + 1, count, 0)
-        return HashIndex(hashes, *_chained(hashes, size), before, after, ir.constant(0))  # type: ignore[call-arg]
+        return HashIndex(*Chains.of(hashes, size, size - 1)[:3], before, after, ir.constant(0))  # type: ignore[call-arg]
 
     @property
     def length(self) -> Dim:
         return self.hashes.shape[0]
 
-    def find(self, hash_: Value, matches: Callable[[Value], Any]) -> Value:
-        """The position of the entry with this hash that matches, or `NOWHERE`."""
-
-        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
-            is_other = ~ir.as_value(matches(carry[0]))
-            position = ops.select(is_other, _get(self.chain, carry[0]), carry[0])
-            return is_other & (position >= 0), [position]
-
-        head = _get(self.buckets, _bucket(self.buckets, hash_))
-        return ir.loop(step, [head], go=head >= 0).final[0]
+    @property
+    def chains(self) -> Chains:
+        return Chains(self.hashes, self.buckets, self.chain, self.buckets.shape[0] - 1)
 
     def inserted(self, hash_: Value) -> HashIndex:
         """With one more entry, which is the last."""
-        position, size = self.length, self.buckets.shape[0]
-        bucket, hashes = _bucket(self.buckets, hash_), ops.append(self.hashes, hash_)
-        chain = ops.append(self.chain, _get(self.buckets, bucket))
-        buckets = _put(self.buckets, bucket, position)
-        buckets, chain = ir.cond(2 * position < size, lambda: [buckets, chain], lambda: _chained(hashes, 4 * size))
+        position, size, hashes = self.length, self.buckets.shape[0], ops.append(self.hashes, hash_)
+        longer = self.chains._replace(hashes=hashes, chain=ops.append(self.chain, NOWHERE))
+        buckets, chain = ir.cond(
+            2 * position < size,
+            lambda: longer.linked(position)[1:3],
+            lambda: Chains.of(hashes, 4 * size, 4 * size - 1)[1:3],
+        )
         grown = HashIndex(hashes, buckets, chain, ops.append(self.before, 0), ops.append(self.after, 0), self.edits + 1)
         return grown._linked(position + 1, _get(grown.before, 0), 0)
 
@@ -130,12 +186,7 @@ class HashIndex(NamedTuple):
 
     def order(self) -> Value:
         """The positions of the entries, in order."""
-
-        def step(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-            node = _get(self.after, carry[1])
-            return True, [_put(carry[0], k, node - 1), node]
-
-        return ir.loop(step, [ops.zeros((self.length,), ir.INDEX), 0], count=self.length).final[0]
+        return followed(self.after, _get(self.after, 0), self.length) - 1
 
     def _linked(self, node: Any, left: Any, right: Any) -> HashIndex:
         before, after = _put(self.before, node, left), _put(self.after, node, right)
@@ -145,22 +196,9 @@ class HashIndex(NamedTuple):
         left, right = _get(self.before, node), _get(self.after, node)
         return self._replace(before=_put(self.before, right, left), after=_put(self.after, left, right))
 
-    def _redirected(self, old: Any, new: Value) -> HashIndex:
-        """What led to one entry in its chain leads to another."""
-
-        def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
-            following = _get(self.chain, carry[0])
-            is_other = ops.ne(following, old)
-            return is_other, [ops.select(is_other, following, carry[0])]
-
-        bucket = _bucket(self.buckets, _get(self.hashes, old))
-        head = _get(self.buckets, bucket)
-        is_head = ops.eq(head, old)
-        (previous,) = ir.loop(step, [head], go=~is_head).final
-        return self._replace(
-            buckets=_put(self.buckets, bucket, ops.select(is_head, new, head)),
-            chain=_put(self.chain, previous, ops.select(is_head, _get(self.chain, previous), new)),
-        )
+    def _redirected(self, old: Dim, new: Value) -> HashIndex:
+        chains = self.chains.redirected(old, new)
+        return self._replace(buckets=chains.buckets, chain=chains.chain)
 
     def _renumbered(self, old: Dim, new: Value) -> HashIndex:
         moved = self._redirected(old, new)._linked(new + 1, _get(self.before, old + 1), _get(self.after, old + 1))

@@ -131,7 +131,7 @@ class Join:
             pool = self.state.heap.pool_of.get(location)
             if is_dead(location, live):
                 self._writes.append((location, fixed(DEAD)))
-            elif self.reclaims and pool is not None and pool.is_empty:
+            elif self.reclaims and pool is not None and pool.is_unused:
                 self._unclaimed[pool].append((location, guesses.get(location, {})))
             else:
                 self._location(location, guesses.get(location, {}))

@@ -17,7 +17,7 @@ from loopgrad.staging.objects.bases import ContainerKind
 from loopgrad.staging.objects.iterators import Combined
 from loopgrad.staging.objects.keyed import bases, entries, prelude
 from loopgrad.staging.objects.keyed.entries import Entries, Entry, Keyed
-from loopgrad.staging.objects.keyed.tables import Table
+from loopgrad.staging.objects.keyed.tables import ListTable, Table
 from loopgrad.staging.objects.keyed.views import View
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.prelude import result_of
@@ -31,6 +31,8 @@ from loopgrad.staging.protocol.structure import Group, Structure, TreeDef
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.frames import Closure
 from loopgrad.staging.values.heap import OUTSIDE, UNBOUND
+from loopgrad.staging.values.objects import Reference
+from loopgrad.staging.values.requests import Unpooled
 
 CLASSES = (dict, OrderedDict, defaultdict, Counter)
 
@@ -49,6 +51,8 @@ class Dict(Keyed):
 def entries_of(cx: Context, source: Any) -> Entries:
     """The entries of a mapping, whose keys have to be known."""
     source = cx.usable(source)
+    if isinstance(source, Reference):
+        cx.need(Unpooled(source.pool.key))
     return entries.known_entries(cx, source if isinstance(source, Dict) else _new(dict, cx, source))
 
 
@@ -161,7 +165,7 @@ def _popitem(cx: Context, holder: Dict, last: Any = True) -> Any:
     def take(contents: Any) -> Any:
         empty = "dictionary is empty" if holder.python_type is OrderedDict else "popitem(): dictionary is empty"
         host.require(dims.flag(scalars.as_index(entries.length_of(cx, holder)) > 0), KeyError, empty)
-        at = contents.index.end(is_last) if type(contents) is Table else list(contents)[-1 if is_last else 0]
+        at = contents.end(is_last) if isinstance(contents, Table) else list(contents)[-1 if is_last else 0]
         entry = Entry(cx, holder, contents, at)
         return entry.key(), _taken(entry)
 
@@ -172,10 +176,8 @@ def _popitem(cx: Context, holder: Dict, last: Any = True) -> Any:
 def _move_to_end(cx: Context, holder: Dict, key: Any, last: Any = True) -> None:
     def move(entry: Entry) -> None:
         contents, is_last = entry.contents, _is_last(cx, holder, last)
-        if type(contents) is Table:
-            return cx.store(
-                holder, replace(contents, index=contents.index.moved_to_end(entry.at, is_last), is_in_order=False)
-            )
+        if isinstance(contents, Table):
+            return entries.refill(cx, holder, contents.moved_to_end(cx, entry.at, is_last))
         own = {known: value for known, value in contents.items() if known == entry.at}
         others = {known: value for known, value in contents.items() if known not in own}
         cx.store(holder, others | own if is_last else own | others)
@@ -258,7 +260,7 @@ class DictKind(bases.KeyedKind, ContainerKind):
         "popitem": Model(_popitem),
         "update": Model(_update),
         "copy": Model(_copy),
-        "clear": Model(lambda cx, holder: cx.store(holder, {})),
+        "clear": Model(lambda cx, holder: entries.refill(cx, holder, {})),
         "__getitem__": operator.getitem,
         "__contains__": Model(lambda cx, holder, key: kind_of(holder).contains(cx, holder, key)),
         **{part: _view(part) for part in ("keys", "values", "items")},
@@ -308,7 +310,8 @@ class DictKind(bases.KeyedKind, ContainerKind):
 
     def inplace(self, cx: Context, op: Operator, left: Dict, right: Any) -> Any:
         if left.python_type is Counter and op in _COUNTER_OPERATORS:
-            cx.store(left, cx.call(prelude.combine_counts, left.like({}), _COUNTER_OPERATORS[op], left, right).value)
+            combined = cx.call(prelude.combine_counts, left.like({}), _COUNTER_OPERATORS[op], left, right)
+            entries.refill(cx, left, cx.contents(combined))
         elif op is operator.or_:
             _update(cx, left, right)
         else:
@@ -346,7 +349,7 @@ class DictKind(bases.KeyedKind, ContainerKind):
             )
 
         def describe(contents: Any) -> Structure:
-            if type(contents) is Table:
+            if isinstance(contents, Table):
                 return Group(_DictDef(value.python_type, None, factory), (bases.flatten_entries(snapshot, contents),))
             return snapshot.group(Members(_DictDef(value.python_type, tuple(contents), factory), [*contents.values()]))
 
@@ -354,7 +357,7 @@ class DictKind(bases.KeyedKind, ContainerKind):
 
     def mapped(self, change: TreeMap, value: Dict) -> Any:
         table = change.cx.contents(value)
-        if type(table) is not Table:
+        if type(table) is not ListTable:
             return super().mapped(change, value)
         return value.like(replace(table, keys=List(table.keys.value), values=change(table.values)))
 

@@ -101,6 +101,8 @@ class Heap:
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}
         self.compared_identities = False
+        # Values that have to stay one object when their line is staged again.
+        self.interned: dict[Any, Any] = {}
         # Real objects, by `id`: those that each call makes anew, and those that CPython may change while a call runs.
         self.transient: dict[int, Any] = {}
         self.exposed: dict[int, Any] = {}

@@ -18,7 +18,7 @@ from loopgrad.staging.objects.bases import MutableKind
 from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.objects.keyed import entries
 from loopgrad.staging.objects.keyed.entries import FEW_KEYS, Entries, Keyed
-from loopgrad.staging.objects.keyed.tables import Table
+from loopgrad.staging.objects.keyed.tables import ListTable, Table
 from loopgrad.staging.objects.layouts import Stack
 from loopgrad.staging.objects.tuples import MOST_CHILDREN
 from loopgrad.staging.protocol.context import Context
@@ -69,7 +69,7 @@ class _TableDef(TreeDef):
     """At run time it needs of the index only the order. It gives pairs lazily, since the caller's lists change last."""
 
     def staged(self, parts: Sequence[Any]) -> Table:
-        return Table(*parts)
+        return ListTable(*parts)
 
     def real(self, parts: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         keys, values, after = parts
@@ -83,6 +83,7 @@ def flatten_entries(snapshot: Snapshot, contents: Any) -> Structure:
     def describe(each: Entries | Table) -> Structure:
         if not isinstance(each, Table):
             return snapshot.group(Members(KnownKeys(dict, tuple(each)), tuple(each.values())))
+        each = each if type(each) is ListTable else each.copy(snapshot.cx)
         after = None if each.is_in_order is True else each.index.after
         return snapshot.group(
             Members(_TableDef(dict), each.parts() if snapshot.for_copy else (each.keys, each.values, after))
@@ -127,11 +128,11 @@ class KeyedKind(MutableKind, Passable):
         return join.value(tables)
 
     def growing_axes(self, box: Keyed) -> tuple[int, ...] | None:
-        return (0,) if type(box.value) is Table else None
+        return (0,) if type(box.value) is ListTable else None
 
     def varying_build(self, value: Keyed) -> ir.Dim | None:
         held = value.value
-        return held.tag if type(held) is TaggedUnion else held.index.length if type(held) is Table else None
+        return held.tag if type(held) is TaggedUnion else held.length if isinstance(held, Table) else None
 
     def loaded_table(self, boundary: Boundary, thing: Any, place: Place) -> Table | None:
         """The caller's entries as inputs of any number, unless they are better taken one by one."""
@@ -150,7 +151,7 @@ class KeyedKind(MutableKind, Passable):
             values = boundary.translate(list(thing.values()), place.within(f"list({place.code}.values())", "values"))
         assert isinstance(distinct.value, Stack)
         with ir.inside(boundary.graph.body), ir.placed(ir.Placement()):
-            return Table.of(cx, distinct, values)
+            return ListTable.of(cx, distinct, values)
 
     def change(self, snapshot: Snapshot, target: WriteBackTarget) -> Change:
         """`write` is given the entries as they were and as they are, so that it can leave the rest alone."""
@@ -176,4 +177,4 @@ def are_plain_keys(keys: Iterable[Any]) -> bool:
 
 def copied(cx: Context, holder: Keyed) -> Any:
     """The contents for a copy."""
-    return entries.opened(cx, holder, lambda each: each.copy(cx) if type(each) is Table else each)
+    return entries.opened(cx, holder, lambda each: each.copy(cx) if isinstance(each, Table) else each)

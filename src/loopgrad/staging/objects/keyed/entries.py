@@ -8,19 +8,22 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from loopgrad import ir, ops
-from loopgrad.staging.objects import lists, sequences, stacks
+from loopgrad.staging.objects import sequences, stacks
 from loopgrad.staging.objects.exceptions import Raised
-from loopgrad.staging.objects.keyed import keys
-from loopgrad.staging.objects.keyed.tables import Table, item_of
-from loopgrad.staging.objects.layouts import List
+from loopgrad.staging.objects.keyed import keys, prelude
+from loopgrad.staging.objects.keyed.pooled_tables import PooledTable
+from loopgrad.staging.objects.keyed.tables import ListTable, Table
+from loopgrad.staging.objects.layouts import List, Stack
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import is_known, objects_in, type_name
+from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values import dims
+from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.heap import Box
-from loopgrad.staging.values.objects import TaggedUnion, is_number
+from loopgrad.staging.values.objects import Partial, TaggedUnion, is_number
 from loopgrad.staging.values.requests import NeedsConstant
-from loopgrad.staging.values.scalars import number
+from loopgrad.staging.values.scalars import as_index, number
 
 # Values by known keys. It is never changed in place.
 Entries = dict[Any, Any]
@@ -50,34 +53,59 @@ def opened(cx: Context, holder: Keyed, use: Callable[[Any], Any]) -> Any:
 
 
 def length_of(cx: Context, holder: Keyed) -> Any:
-    return opened(cx, holder, lambda each: number(each.index.length) if type(each) is Table else len(each))
+    return opened(cx, holder, lambda each: number(each.length) if isinstance(each, Table) else len(each))
 
 
 def known_entries(cx: Context, holder: Keyed) -> Entries:
     contents = cx.contents(holder)
     if type(contents) is not dict:
-        cx.need(NeedsConstant(which_keys(contents)))
+        _need_known(cx, contents, None)
         why = f"Which keys this {type_name(holder)} has depends on the data, and has to be known here."
         cx.refuse(why, "Give it all of them from the start.")
     return contents
 
 
-def which_keys(contents: Any) -> Any:
-    """What decides the keys, for a request that they be known."""
-    return contents.tag if type(contents) is TaggedUnion else contents.keys if type(contents) is Table else None
+def _need_known(cx: Context, contents: Any, key: Any) -> None:
+    if isinstance(contents, Table):
+        contents.need_room(cx, key)
+    cx.need(NeedsConstant((key, contents.tag if type(contents) is TaggedUnion else None)))
+
+
+def refill(cx: Context, holder: Keyed, contents: Any) -> None:
+    """Give it new contents. One in a pool has to keep its table."""
+    table = holder.value
+    if type(table) is not PooledTable:
+        cx.store(holder, contents)
+    elif contents is not table:
+        table.clear(cx)
+        put_all(cx, holder, contents)
+
+
+def put_all(cx: Context, holder: Keyed, contents: Any) -> None:
+    """Fill an empty one in a pool."""
+
+    def put_each(contents: Any) -> None:
+        if isinstance(contents, Table):
+            order = contents.order()
+            positions = cx.call(range, number(contents.length)) if order is None else Array.new(order)
+            cx.call(prelude.call_with_each, Partial(Model(_copy_entry), (holder, contents)), positions)
+        else:
+            for key, value in contents.items():
+                insert(cx, holder, key, value)
+
+    cx.split(contents, put_each)
+
+
+def _copy_entry(cx: Context, holder: Keyed, table: Table, position: Any) -> None:
+    insert(cx, holder, table.key_at(cx, as_index(position)), table.value_at(cx, as_index(position)))
 
 
 def can_hold(cx: Context, contents: Entries | Table, *pairs: tuple[Any, Any]) -> bool:
     """Whether one table can hold these entries and some more."""
-    if isinstance(contents, Table):
-        columns = [cx.contents(items) for items in (contents.keys, contents.values) if items]
-    elif keys.is_key(tuple(contents)):
-        columns = [tuple(contents), tuple(contents.values())]
-    else:
-        return False
-    more = [tuple(pair[k] for pair in pairs) for k in range(len(columns))]
-    layouts = (stacks.layout_of_all(cx, a, *b) for a, b in zip(columns, more, strict=True) if a or b)
-    return keys.is_key(more[0]) and None not in layouts
+    if not isinstance(contents, Table):
+        contents, pairs = ListTable.of(cx, List(()), List(())), (*contents.items(), *pairs)
+    more_keys, more_values = (tuple(pair[k] for pair in pairs) for k in range(2))
+    return keys.is_key(more_keys) and contents.can_hold(cx, more_keys, more_values)
 
 
 def tabulated(cx: Context, entries: Entries, has_values: bool) -> Table:
@@ -87,7 +115,7 @@ def tabulated(cx: Context, entries: Entries, has_values: bool) -> Table:
         outermost = outermost.parent
     with ir.inside(outermost):
         distinct = List(stacks.as_stack(cx, tuple(entries)) if entries else ())
-        return Table.of(cx, distinct, List(tuple(entries.values())) if has_values else None)
+        return ListTable.of(cx, distinct, List(tuple(entries.values())) if has_values else None)
 
 
 @dataclass(frozen=True)
@@ -101,28 +129,26 @@ class Entry:
 
     @property
     def position(self) -> ir.Value | None:
-        return ir.as_value(self.at) if type(self.contents) is Table else None
+        return ir.as_value(self.at) if isinstance(self.contents, Table) else None
 
     def key(self) -> Any:
-        return item_of(self.cx, self.contents.keys, self.at) if type(self.contents) is Table else self.at
+        return self.contents.key_at(self.cx, self.at) if isinstance(self.contents, Table) else self.at
 
     def get(self) -> Any:
-        return (
-            item_of(self.cx, self.contents.values, self.at) if type(self.contents) is Table else self.contents[self.at]
-        )
+        return self.contents.value_at(self.cx, self.at) if isinstance(self.contents, Table) else self.contents[self.at]
 
     def put(self, value: Any) -> None:
         cx, contents = self.cx, self.contents
-        if type(contents) is not Table:
+        if not isinstance(contents, Table):
             return cx.store(self.holder, contents | {self.at: value})
-        if stacks.layout_of_all(cx, cx.contents(contents.values), value) is None:
+        if not contents.can_hold(cx, (), (value,)):
             _refuse_mixed(cx, self.holder, contents, self.key(), value)
-        cx.store(self.holder, contents)
-        lists.setitem(cx, contents.values, number(self.at), value)
+        refill(cx, self.holder, contents)
+        contents.set_value(cx, self.at, value)
 
     def remove(self) -> None:
-        if type(self.contents) is Table:
-            self.cx.store(self.holder, self.contents.removed(self.cx, self.at))
+        if isinstance(self.contents, Table):
+            refill(self.cx, self.holder, self.contents.removed(self.cx, self.at))
         else:
             self.cx.store(self.holder, {key: value for key, value in self.contents.items() if key != self.at})
 
@@ -174,7 +200,7 @@ def look_up(cx: Context, holder: Keyed, key: Any, found: Callable[[Entry], Any],
 
     def settled(contents: Any, key: Any) -> Any:
         keys.require_hashable(cx, key)
-        if type(contents) is not Table:
+        if not isinstance(contents, Table):
             return among_known(contents, key)
         return in_table(contents, key) if keys.is_key(key) else _refuse_key(cx, key)
 
@@ -185,7 +211,7 @@ def look_up(cx: Context, holder: Keyed, key: Any, found: Callable[[Entry], Any],
             cx.need(NeedsConstant(key, has_fallback=True))
         if is_long_search and not _is_one_of_few(key) and can_hold(cx, contents):
             contents = tabulated(cx, contents, holder.has_values)
-        if type(contents) is Table and keys.is_key(key):
+        if isinstance(contents, Table) and keys.is_key(key):
             return in_table(contents, key)
         return operations.settle(cx, lambda key: settled(contents, key), key)
 
@@ -201,25 +227,38 @@ def put(cx: Context, holder: Keyed, key: Any, value: Any) -> ir.Value | None:
             entry.put(value)
         return entry.position
 
-    def insert(contents: Any, key: Any) -> ir.Value | None:
+    def store(key: Any) -> ir.Value | None:
+        return look_up(cx, holder, key, found, lambda: insert(cx, holder, key, value))
+
+    key, value = cx.usable(key), cx.usable(value)
+    make_room(cx, holder, key, value)
+    contents = cx.contents(holder)
+    if isinstance(contents, Table) and can_hold(cx, contents, (key, value)):
+        return store(key)
+    return operations.settle(cx, store, key)
+
+
+def insert(cx: Context, holder: Keyed, key: Any, value: Any) -> ir.Value | None:
+    """The same for a key that is not there."""
+
+    def into(contents: Any) -> ir.Value | None:
         if type(contents) is dict and is_known(key):
             cx.store(holder, contents | {key: value})
             return None
         if not can_hold(cx, contents, (key, value)):
             _refuse_mixed(cx, holder, contents, key, value)
-        table = contents if type(contents) is Table else tabulated(cx, contents, holder.has_values)
-        cx.store(holder, table.inserted(cx, key, value))
-        return ir.as_value(table.index.length)
+        keys.insist_not_nan(key)
+        table = contents if isinstance(contents, Table) else tabulated(cx, contents, holder.has_values)
+        table, position = table.inserted(cx, key, value)
+        table.remember(key, position)
+        if type(table) is ListTable and table.values and isinstance(table.values.value, Stack):
+            # If a view of a value outlives these columns, the dict has to move to a pool.
+            for column in table.values.value.columns:
+                cx.heap.sites[column.buffer] = cx.heap.sites.get(column.buffer, {}) | cx.heap.sites.get(holder, {})
+        refill(cx, holder, table)
+        return ir.as_value(position)
 
-    def store(key: Any) -> ir.Value | None:
-        return look_up(cx, holder, key, found, lambda: opened(cx, holder, lambda contents: insert(contents, key)))
-
-    key, value = cx.usable(key), cx.usable(value)
-    make_room(cx, holder, key, value)
-    contents = cx.contents(holder)
-    if type(contents) is Table and can_hold(cx, contents, (key, value)):
-        return store(key)
-    return operations.settle(cx, store, key)
+    return opened(cx, holder, into)
 
 
 def make_room(cx: Context, holder: Keyed, key: Any, value: Any) -> None:
@@ -236,7 +275,7 @@ def make_room(cx: Context, holder: Keyed, key: Any, value: Any) -> None:
 def with_default(cx: Context, holder: Keyed, key: Any, default: Callable[[], Any]) -> Any:
     """The value of a key, which is given one if it has none. It is read afterwards, so that it aliases nothing."""
     position = look_up(cx, holder, key, lambda entry: entry.position, lambda: put(cx, holder, key, default()))
-    if type(contents := cx.contents(holder)) is Table and type(position) is ir.Value:
+    if isinstance(contents := cx.contents(holder), Table) and type(position) is ir.Value:
         contents.remember(key, position)
     return look_up(cx, holder, key, Entry.get, lambda: raise_key_error(cx, key))
 
@@ -246,15 +285,15 @@ def raise_key_error(cx: Context, key: Any) -> NoReturn:
 
 
 def _refuse_key(cx: Context, key: Any) -> NoReturn:
+    stacks.need_pooled(cx, key)
     cx.need(NeedsConstant(key))
     why = f"A key that depends on the data has to be a real number, a known string or a tuple, not a {type_name(key)}."
     cx.refuse(why, "Number the keys, or use a tuple of the numbers that tell them apart.")
 
 
 def _refuse_mixed(cx: Context, holder: Keyed, contents: Any, key: Any, value: Any) -> NoReturn:
-    held = tuple(contents.values()) if type(contents) is dict else contents.values and contents.values.value
-    stacks.need_pooled(cx, value, held)
-    cx.need(NeedsConstant((key, which_keys(contents))))
+    stacks.need_pooled(cx, key, value, tuple(contents.values()) if type(contents) is dict else ())
+    _need_known(cx, contents, key)
     if not keys.is_key(key):
         _refuse_key(cx, key)
     what = "keys, or its values, are" if holder.has_values else "members are"

@@ -5,6 +5,8 @@ It takes no branch, so a string that is one of thousands costs no more than a nu
 
 from __future__ import annotations
 
+import dataclasses
+import enum
 import functools
 import zlib
 from collections.abc import Hashable
@@ -12,17 +14,32 @@ from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.arrays import hashing
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import class_of, is_known, kind_of, type_name
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Scalar
 from loopgrad.staging.values.dims import Flag
-from loopgrad.staging.values.objects import TaggedUnion, is_number
-from loopgrad.staging.values.scalars import as_scalar
+from loopgrad.staging.values.objects import Reference, TaggedUnion, is_number
+from loopgrad.staging.values.scalars import as_scalar, number
 
 
 def _plain(key: Any) -> Any:
-    return kind_of(key).as_key(key)
+    """An object is told from others by its address, or if it is a frozen dataclass, by its fields."""
+    if not isinstance(key, Reference) and kind_of(key).identity(key) is None:
+        return kind_of(key).as_key(key)
+    kind: Any = class_of(key)
+    if kind.__eq__ is object.__eq__:
+        return (kind, number(key.address)) if isinstance(key, Reference) else key
+    options = getattr(kind, "__dataclass_params__", None)
+    if not (options and options.frozen and all(map(_is_generated, (kind.__eq__, kind.__hash__)))):
+        return key
+    cx: Any = host.current()
+    return kind, *(operations.attribute(cx, key, each.name) for each in dataclasses.fields(kind) if each.compare)
+
+
+def _is_generated(method: Any) -> bool:
+    return getattr(getattr(method, "__code__", None), "co_filename", None) == "<string>"
 
 
 def _is_symbol(key: Any) -> bool:
@@ -70,7 +87,8 @@ def _coded(symbol: Any, code: Any) -> ir.Value:
 
 def _checksum(symbol: Any) -> int:
     """Unlike `hash`, it is the same in every process, as the compiled code then is."""
-    return zlib.crc32(symbol.encode(errors="replace")) if isinstance(symbol, str) else 0
+    text = symbol if isinstance(symbol, str) else symbol.name if isinstance(symbol, enum.Enum) else None
+    return zlib.crc32(str.encode(text or "", errors="replace"))
 
 
 def hash_of(key: Any, seed: Any = 0) -> ir.Value:

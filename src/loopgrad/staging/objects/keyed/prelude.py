@@ -15,6 +15,11 @@ def in_any_order(items: Iterable[Any]) -> Iterable[Any]:
     return items
 
 
+def call_with_each(function: Callable[[Any], Any], items: Iterable[Any]) -> None:
+    for item in items:
+        function(item)
+
+
 def add_each(members: set[Any], items: Iterable[Any]) -> None:
     for item in in_any_order(items):
         members.add(item)

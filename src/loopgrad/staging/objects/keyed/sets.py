@@ -17,7 +17,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.guards import Place
-from loopgrad.staging.objects import sequences, stacks
+from loopgrad.staging.objects import sequences
 from loopgrad.staging.objects.keyed import bases, entries, prelude
 from loopgrad.staging.objects.keyed.entries import Entry, Keyed
 from loopgrad.staging.objects.keyed.tables import Table
@@ -88,7 +88,7 @@ def _keep_order(cx: Context, members: Set, is_by_adding: bool) -> None:
     old = as_index(cx.contents(members.order))
     new = dims.pick(dims.all_of(is_by_adding, dims.equal(old, BY_ADDING)), BY_ADDING, LOST)
     if new != old:
-        cx.store(members, cx.contents(members))
+        entries.refill(cx, members, cx.contents(members))
         cx.store(members.order, number(new))
 
 
@@ -103,7 +103,7 @@ def _take(cx: Context, members: Set, item: Any, absent: Callable[[], Any] = lamb
 
 
 def _replace(cx: Context, members: Set, contents: Any, order: int = LOST) -> None:
-    cx.store(members, contents)
+    entries.refill(cx, members, contents)
     cx.store(members.order, order)
 
 
@@ -230,15 +230,20 @@ def _insist_on_order(cx: Context, members: Set, is_known: Any) -> None:
 
 
 def _in_order(cx: Context, table: Table, is_as_given: dims.Flag) -> ir.Value | None:
-    if is_as_given is True or cx.contents(table.keys) == ():
-        return None
-    stack, count = stacks.as_stack(cx, cx.contents(table.keys)), table.index.length
+    own, count = table.order(), table.length
+    if is_as_given is True or not (stack := table.keys_at(cx, own)):
+        return own
+    why = "The order of a set of objects follows where they lie in memory, which is not reproduced."
+    host.insist(not stack.layout.referents() or count < 2, why, UNORDERED[1])
+    if stack.layout.referents():
+        return own
     columns = [ops.stop_gradient(column.read()) for column in stack.columns]
-    return ir.cond(
-        is_as_given,
+    (order,) = ir.cond(
+        dims.any_of(is_as_given, count < 2),
         lambda: [ops.iota(count)],
         lambda: ops.call_host(_OrderOfAdding(stack.layout), columns, [ir.Type(ir.INDEX, (count,))]),
-    )[0]
+    )
+    return order if own is None else ops.gather(own, [order])
 
 
 class _SetDef(TreeDef):
@@ -286,13 +291,15 @@ class SetKind(bases.KeyedKind):
         return left
 
     def has_positions(self, value: Set) -> bool:
-        return type(value.value) is not TaggedUnion and (type(value.value) is Table or type(value.order.value) is int)
+        return type(value.value) is not TaggedUnion and (
+            isinstance(value.value, Table) or type(value.order.value) is int
+        )
 
     def indexed(self, cx: Context, value: Set) -> IndexedIterator:
         contents, order = cx.contents(value), as_index(cx.contents(value.order))
         _insist_on_order(cx, value, dims.negated(dims.equal(order, LOST)))
         view = View(value, "keys")
-        if type(contents) is Table:
+        if isinstance(contents, Table):
             return TableWalk(cx, view, _in_order(cx, contents, dims.negated(dims.equal(order, BY_ADDING))))
         return KnownWalk(cx, view, _as_added(contents) if order == BY_ADDING else None)
 
@@ -302,7 +309,7 @@ class SetKind(bases.KeyedKind):
         def listed(contents: Any) -> Any:
             order = as_index(cx.contents(value.order))
             _insist_on_order(cx, value, dims.negated(dims.equal(order, LOST)))
-            if type(contents) is Table:
+            if isinstance(contents, Table):
                 return sequences.as_list(cx, Set(contents, value.order.value))
             return cx.branch(dims.equal(order, BY_ADDING), lambda: _as_added(contents), lambda: tuple(contents))
 

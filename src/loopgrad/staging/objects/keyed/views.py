@@ -12,7 +12,7 @@ from loopgrad.staging.objects import sequences
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.keyed import entries, prelude
 from loopgrad.staging.objects.keyed.entries import Entry, Keyed
-from loopgrad.staging.objects.keyed.tables import Table
+from loopgrad.staging.objects.keyed.tables import ListTable, Table
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
@@ -57,8 +57,8 @@ class _Walk(IndexedIterator):
         entries.opened(self.cx, self.holder, lambda now: host.insist(self._has_same_keys(now), *_REKEYED))
 
     def _has_same_keys(self, now: Any) -> Any:
-        if type(now) is Table:
-            return ops.eq(now.index.edits, self.first.index.edits if type(self.first) is Table else 0)
+        if isinstance(now, Table):
+            return ops.eq(now.edits, self.first.edits if isinstance(self.first, Table) else 0)
         return now is self.first or (type(self.first) is dict and list(now) == list(self.first))
 
 
@@ -135,16 +135,16 @@ class ViewKind(RecordKind):
 
     def indexed(self, cx: Context, value: View) -> IndexedIterator:
         contents = cx.contents(value.holder)
-        if type(contents) is not Table:
+        if not isinstance(contents, Table):
             return KnownWalk(cx, value)
-        is_in_order = contents.is_in_order is True or not value.holder.has_values
-        return TableWalk(cx, value, None if is_in_order else contents.index.order())
+        is_plain_set = type(contents) is ListTable and not value.holder.has_values
+        return TableWalk(cx, value, None if is_plain_set else contents.order())
 
     def iterated(self, cx: Context, value: View) -> Any:
         """Which keys there are depends on the path taken."""
 
         def listed(contents: Any) -> Any:
-            if type(contents) is Table:
+            if isinstance(contents, Table):
                 return sequences.as_list(cx, View(Keyed(contents, None, dict), value.part))
             return tuple(getattr(contents, value.part)())
 

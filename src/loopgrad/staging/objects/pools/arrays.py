@@ -31,7 +31,7 @@ class ArrayPool:
         heap.pool_of[self.buffer] = self
 
     @property
-    def is_empty(self) -> bool:
+    def is_unused(self) -> bool:
         return self.buffer.value is self.first and self.first.is_const
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +25,8 @@ from loopgrad.staging.values.heap import UNBOUND, tick
 MOST_ROUNDS = 64
 # The name under which an image has the items of its lists.
 ITEMS = "[]"
+# For containers other than lists, what fills some blank ones, given their addresses.
+FILLERS: dict[type, Callable[[Objects, list[int], list[Any]], None]] = {}
 
 
 class Part(NamedTuple):
@@ -57,7 +59,7 @@ class Image(Structure):
 
 def _blank(key: Hashable, python_type: type, count: ir.Value, width: int | None) -> Pool:
     pool = Pool(host.current().heap, key, python_type, tick())  # type: ignore[attr-defined]
-    pool.count.value = count
+    pool.count.value = None if count is None or count.const == 0 else count
     if python_type is list:
         pool.width.value = width
     return pool
@@ -157,6 +159,8 @@ class Objects:
             for blank, items in zip(blanks, self.contents(rows), strict=True):
                 blank += items
             return
+        if fill := FILLERS.get(self.image.python_type):
+            return fill(self, addresses, blanks)
         for name in self.image.parts:
             for blank, value in zip(blanks, self.values(name, rows), strict=True):
                 if value is not UNBOUND:

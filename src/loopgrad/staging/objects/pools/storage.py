@@ -117,6 +117,8 @@ class Pool:
         self.heap, self.key, self.python_type, self.born = heap, key, python_type, born
         self.count = self._own(Count(None, born))
         self.fields: dict[str, Field] = {}
+        # The pool whose objects are made of its rows, if they are not objects of their own.
+        self.owner: Pool | None = None
         if python_type is list:
             self.width = self._own(Width(None, born))
             self.items = self._own(Field(Cells(self._own(Count(None, born))), born))
@@ -128,6 +130,11 @@ class Pool:
     @property
     def is_empty(self) -> bool:
         return self.count.value is None
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether nothing can lead to it yet."""
+        return self.is_empty and (self.owner is None or self.owner.is_empty)
 
     def field(self, name: str) -> Field:
         if name not in self.fields:
@@ -142,7 +149,7 @@ class Pool:
         return [each for field in held if field.value.layout for each in field.value.layout.referents()]
 
     def at(self, address: ir.Value) -> Reference:
-        return (PooledList if self.python_type is list else PooledInstance)(self, address)
+        return REFERENCES.get(self.python_type, PooledInstance)(self, address)
 
     def allocate(self, cx: Context, values: Mapping[str, Stored]) -> Reference:
         lacking = {name: Stored(UNBOUND, ABSENT) for name, field in self.fields.items() if field.value.layout}
@@ -164,6 +171,10 @@ class PooledInstance(Reference):
 
 class PooledList(Reference):
     pass
+
+
+# The class of a reference to one of Python's own containers.
+REFERENCES: dict[type, type[Reference]] = {list: PooledList}
 
 
 @serves(Count)
