@@ -258,3 +258,45 @@ def test_an_attribute_keeps_its_object_where_the_branch_that_replaces_it_is_not_
     compiled(record := types.SimpleNamespace(kept=kept), other, 0.5)
     assert record.kept is not other
     assert record.kept == other
+
+
+ITEMS = [lambda k: [float(k), 1.0], lambda k: types.SimpleNamespace(value=float(k)), lambda k: {"value": float(k)}]
+
+
+@pytest.mark.parametrize("make", ITEMS)
+def test_an_item_that_the_data_picks_is_the_callers_own(make):
+    items = list(map(make, range(10)))
+    assert lg.jit(lambda items, k: items[k], backend="reference")(items, 3) is items[3]
+    assert lg.jit(lambda items: list(items), backend="reference")(items)[3] is items[3]
+
+
+def test_rows_that_two_lists_share_on_a_later_call():
+    def f(first, second, k):
+        first[k][0] = 9.0
+        return second[k][0], first[k] is second[k]
+
+    compiled, rows = lg.jit(f, backend="reference"), ramp(10, 2).tolist()
+    for args in ((rows, copy.deepcopy(rows), 3), (rows, list(rows), 3)):
+        assert_matches_cpython(compiled, f, args)
+
+
+class Counted:
+    def __init__(self):
+        self.count, self.read = 1.0, self.get
+
+    def get(self):
+        return self.count
+
+
+def bump(by, counted):
+    counted.count += by
+    return counted.read()
+
+
+@pytest.mark.parametrize(
+    ("f", "other", "reason"),
+    [(bump, Counted(), "reaches in another way"), (lambda x, other: x * (other is GRID), GRID, "given copies")],
+)
+def test_a_gradients_copy_is_never_seen_to_be_one(f, other, reason):
+    with pytest.raises(lg.UnsupportedError, match=reason):
+        lg.grad(f, backend="reference")(2.0, other)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -14,18 +15,20 @@ from loopgrad.staging.values.arrays import Buffer
 from loopgrad.staging.values.heap import OUTSIDE, tick
 
 
-def call_on_copies(cx: Context, originals: Any, copies: Any, call: Callable[[], Any]) -> Any:
-    """`call()`, in which a change to a copy is refused if CPython would have shown it through another name."""
+def call_on_copies(cx: Context, function: Any, originals: Any, copies: Any, call: Callable[[], Any]) -> Any:
+    """`call()` of a function, in which a change to a copy is refused if another name would show it."""
     heap, since = cx.heap, tick()
     pairs = dict(zip(_parts(copies), _parts(originals), strict=False))
     _link(cx, pairs)
+    heap.originals.update((copy, heap.originals.get(original, original)) for copy, original in pairs.items())
     result = call()
+    reached = functools.cache(lambda: _reached_from((function, copies)))
     for copy, original in pairs.items():
         for name, location in _locations(copy).items():
             if location not in heap.last_written:
                 continue
             source = heap.last_written[location]
-            if _is_used(cx, original, since):
+            if _is_used(cx, original, since) or (type(original) is not Buffer and id(original) in reached()):
                 with ir.located(source):
                     cx.refuse(
                         "This changes an argument that the function also reaches in another way, such as a global. "
@@ -60,6 +63,16 @@ def _link(cx: Context, pairs: dict[Any, Any]) -> None:
 
 def _locations(thing: Any) -> dict[Any, Any]:
     return {None: thing} if type(thing) is Buffer else dict(kind_of(thing).fields(thing))
+
+
+def _reached_from(root: Any) -> dict[int, Any]:
+    """A function is not copied, so what it has captured, or is bound to, is still the original."""
+    found, pending = {}, [root]
+    while pending:
+        if id(value := pending.pop()) not in found:
+            found[id(value)] = value
+            pending += (child for _, child in kind_of(value).children(value))
+    return found
 
 
 def _is_used(cx: Context, original: Any, since: int) -> bool:

@@ -47,7 +47,7 @@ class Vmap(Intrinsic):
             given = trees.with_leaves(cx, args, rows), cx.copy(tuple(kwargs.values()))
             keywords = dict(zip(kwargs, given[1], strict=True))
             originals = args, tuple(kwargs.values())
-            result = call_on_copies(cx, originals, given, lambda: cx.call(function, *given[0], **keywords))
+            result = call_on_copies(cx, function, originals, given, lambda: cx.call(function, *given[0], **keywords))
             return trees.regular(cx, result, "vmap")
 
         element, result = staged_region(cx, lambda params: call(*params), [ir.constant(0)])

@@ -88,6 +88,7 @@ def trace_call(
         given = dict(zip((*positions, *others), (*moved, *fixed), strict=True))
         result = call_on_copies(
             cx,
+            function,
             (chosen, tuple(others.values()), tuple(kwargs.values())),
             (moved, fixed, keywords),
             lambda: cx.call(function, *map(given.get, range(len(args))), **dict(zip(kwargs, keywords, strict=True))),

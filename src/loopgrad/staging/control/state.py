@@ -129,6 +129,12 @@ class State(Context):
 
     def tell_apart(self, first: Any, second: Any) -> None:
         self.heap.compared_identities = True
+        originals = self.heap.originals
+        if first is not second and originals.get(first, first) is originals.get(second, second):
+            self.refuse(
+                "A transformed function is given copies, so `is` cannot tell that this argument is that object.",
+                "Pass a flag, or None, to say so.",
+            )
         if second in self.heap.aliases(first):
             self._refuse_clobbered(Clobber(cursor.source, (first, second), self._trips()))
 

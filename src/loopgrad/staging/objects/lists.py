@@ -323,6 +323,9 @@ class ListKind(MutableKind, ContainerKind, Passable):
         if isinstance(contents, Stack):
             if snapshot.is_handed_over and contents.layout.has_identity:
                 _keep_identities(snapshot, contents)
+            holds_lists = contents.borrowed or (isinstance(contents.layout, Lists) and value.born != OUTSIDE)
+            if snapshot.is_handed_over and holds_lists and _is_from_outside(snapshot.cx, contents):
+                stacks.need_pooled(snapshot.cx, contents)
             leaves = tuple(snapshot.leaf(column.read()) for column in contents.columns)
             return Columns(layouts.described(snapshot, contents.layout), leaves)
         return snapshot.group(Members(_ListDef(list), contents))
@@ -417,6 +420,11 @@ def _packed(boundary: Boundary, items: list[Any], place: Place) -> tuple[Stack, 
     guards.require(code)
     columns = [inputs.column(each, place.within(f"{code}[{k}]", k), apart) for k, each in enumerate(packed[1])]
     return Stack(layout, tuple(columns), is_filled=True), code
+
+
+def _is_from_outside(cx: Context, stack: Stack) -> bool:
+    buffer = stack.columns[0].buffer
+    return any(cx.heap.born(each) == OUTSIDE for each in (buffer, *cx.heap.aliases(buffer)))
 
 
 def _is_packed(target: WriteBackTarget) -> bool:

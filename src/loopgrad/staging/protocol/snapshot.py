@@ -23,7 +23,9 @@ from loopgrad.staging.protocol.structure import (
 )
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer
+from loopgrad.staging.values.heap import OUTSIDE
 from loopgrad.staging.values.objects import TaggedUnion, read_if
+from loopgrad.staging.values.requests import KeptIdentities
 
 
 class Snapshot:
@@ -95,7 +97,16 @@ class Snapshot:
         origin = self.cx.heap.origins.get(key) if self.outside else None
         if origin is not None:
             return MaybeOutside(self.leaf(origin.value), self._once(key, describe))
+        if self.is_handed_over and not isinstance(key, (Buffer, tuple)):
+            self._keep_identity(key)
         return self._once(key, describe)
+
+    def _keep_identity(self, thing: Any) -> None:
+        """An item that was copied out of the caller's list has to be found there, if it goes back to the caller."""
+        heap = self.cx.heap
+        if any(heap.born(each) == OUTSIDE for each in heap.aliases(thing)):
+            self.cx.need(*heap.pooling([thing]))
+            self.cx.need(KeptIdentities())
 
     def _once(self, key: Any, describe: Callable[[], Structure]) -> Structure:
         # A view is read only if its option is chosen, so what may hold one cannot serve another option.

@@ -97,6 +97,8 @@ class Heap:
         self.pool_of: dict[Location, Any] = {}
         # For each object that is or may be the caller's, a box with its position among those, or -1 on other paths.
         self.origins: dict[Any, Box] = {}
+        # For each copy that a transformed function has been given, what it was first copied from.
+        self.originals: dict[Any, Any] = {}
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}

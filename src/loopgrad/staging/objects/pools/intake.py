@@ -202,15 +202,20 @@ class Intake(Passable):
         for position in (at for at in own if id(boundary.objects[at]) in gathered.keys):
             self.cx.need(*self.cx.heap.pooling([staged[position]]))
             self._give_up((None, "a linked object"), boundary.objects[position])
+        others = [*map(guards.objects.__getitem__, own)]
+        for target in list(boundary.targets.values()):
+            if (packed := target.kind.packed(boundary, target)) and packed.items:
+                if not gathered.keys.keys().isdisjoint(map(id, packed.items)):
+                    self.cx.need(*self.cx.heap.pooling(packed.buffers))
+                    self.cx.need(packed.apart)
+                others.append(f"*{packed.code}")
         gather = _Gatherer(self.plan, list(self.roots), self.names, self._finders)
-        roots, others = (
-            ", ".join(each) for each in ([c for c, _ in self.roots.values()], map(guards.objects.__getitem__, own))
-        )
+        roots = ", ".join(code for code, _ in self.roots.values())
         try:
             gather.gathered([values for _, values in self.roots.values()], ())
         except Misfit as misfit:
             self._give_up(*misfit.args)
-        guards.assign(self.name, f"{guards.name(gather)}([{roots}], [{others}])")
+        guards.assign(self.name, f"{guards.name(gather)}([{roots}], [{', '.join(others)}])")
         guards.require(f"{self.name} is not None")
 
     def has_changed(self, boundary: Boundary, target: WriteBackTarget) -> bool:
