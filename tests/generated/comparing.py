@@ -72,6 +72,8 @@ def leaves(
     """Copies of the contents, by path. With `seen`, an instance or one of those types is told in full only once."""
     is_instance = type(value).__module__ == "generated_program"
     has_identity = seen is not None and (is_instance or isinstance(value, by_identity))
+    if has_identity and isinstance(value, np.ndarray) and path.startswith(RESULT):
+        has_identity = id(value) in seen
     if has_identity and seen.setdefault(id(value), path) != path:
         yield path, f"the same object as {seen[id(value)]}"
     elif is_instance or isinstance(value, list | tuple | dict):
