@@ -32,6 +32,7 @@ CUBE_ROOTS = {
     "bisect": lambda a: optimize.bisect(lambda x, a: x**3 - a, 5.0, 0.0, args=(a,), full_output=True)[1].root,
     "secant": lambda a: optimize.newton(lambda x: x**3 - a, 1.0),
     "newton": lambda a: optimize.newton(lambda x: x**3 - a, a, lambda x: 3 * x**2),
+    "newton on an array": lambda a: optimize.newton(lambda x: x**3 - a * np.array([1.0, 5.0]), np.ones(2))[0],
     "bracket": lambda a: optimize.root_scalar(lambda x: x**3 - a, bracket=[0, 5]).root,
     "start": lambda a: optimize.root_scalar(lambda x: x**3 - a, x0=1.0).root,
     "pair": lambda a: optimize.root_scalar(cube_and_slope, args=(a,), x0=1.0, fprime=True).root,
@@ -140,3 +141,37 @@ def test_an_explicit_method_takes_scipys_own_steps(method):
 
     for ours, theirs in zip(compiled(steps)(1.5), steps(1.5), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+
+def decay(t, y, rate):
+    return [-rate * y[0], 1000 * (y[0] - y[1])]
+
+
+def falls_to_half(t, y, rate):
+    return y[0] - 0.5
+
+
+falls_to_half.terminal = True
+
+
+@pytest.mark.parametrize("method", ["RK45", "LSODA"])
+def test_samples_dense_output_and_event_times_differentiate(method):
+    def observed(rate):
+        options = {"t_eval": [0.1, 0.2], "dense_output": True, "events": falls_to_half, "rtol": 1e-8, "atol": 1e-10}
+        solution = integrate.solve_ivp(decay, (0, 5), [1.0, 1.0], method, args=(rate,), **options)
+        return solution.y[0, 1] + solution.sol(np.array([0.3, 0.05]))[0, 0] + solution.t_events[0][0]
+
+    value, slope = lg.value_and_grad(observed, backend="native" if method == "RK45" else "reference")(2.0)
+    assert value == pytest.approx(math.exp(-0.4) + math.exp(-0.6) + math.log(2) / 2, rel=1e-6)
+    assert slope == pytest.approx(-0.2 * math.exp(-0.4) - 0.3 * math.exp(-0.6) - math.log(2) / 4, rel=1e-5)
+
+
+def test_odeint_turns_implicit_where_the_problem_is_stiff():
+    def last(rate):
+        def slopes(y, t):
+            return -rate * y[0], 1e9 * (y[0] - y[1])
+
+        return integrate.odeint(slopes, [1, 0], [0, 0, 0.5, 0.5, 1])[-2:, 1].sum()
+
+    expected = math.exp(-1) + math.exp(-2), -0.5 * math.exp(-1) - math.exp(-2)
+    assert lg.value_and_grad(last, backend="reference")(2.0) == pytest.approx(expected, rel=1e-6)
