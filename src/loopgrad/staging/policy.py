@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopgrad import ir
-from loopgrad.staging.values.requests import Decision, KeptIdentities, Specialized, Unrolled
+from loopgrad.staging.values.requests import Decision, KeptIdentities, Pooled, Specialized, Unpooled, Unrolled
 
 # A tuple or list up to this long is unrolled, and so is any comprehension with no more than so many items.
 SHORT_SEQUENCE, SHORT_COMPREHENSION = 8, 4
@@ -154,7 +154,20 @@ class Policy:
             for each, source in self.granted.items()
             if isinstance(each, Specialized)
         )
-        return (*fixed, *(Choice(source, "unrolled", f"since {why}") for source, why in self._unrolled.items()))
+        pooled = (
+            Choice(source, "pooled", f"{_plural(each.site.pool)}, since which is which is known only at run time")
+            for each, source in self.granted.items()
+            if isinstance(each, Pooled) and Unpooled(each.site.pool) not in self.granted
+        )
+        return (
+            *fixed,
+            *dict.fromkeys(pooled),
+            *(Choice(source, "unrolled", f"since {why}") for source, why in self._unrolled.items()),
+        )
+
+
+def _plural(pool: Any) -> str:
+    return f"objects of the class {pool.__name__}" if isinstance(pool, type) else "lists"
 
 
 def _needed_at(source: ir.Source | None) -> str:

@@ -25,6 +25,10 @@ def copies_of(copy: Callable[[Any], Any], items: list[Any]) -> list[Any]:
     return [None if item is None else copy(item) for item in items]
 
 
+def rows_of(array: Any) -> list[Any]:
+    return [row.tolist() for row in array]
+
+
 def append_each(target: list[Any], items: list[Any]) -> None:
     for item in items:
         target.append(item)

@@ -4,6 +4,7 @@ from loopgrad.library.python import (  # noqa: F401
     builtin_functions,
     copying,
     dates,
+    deques,
     effects,
     instance_checks,
     introspection,

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import bisect
-import collections
 import contextlib
 import dataclasses
 import functools
-import heapq
 import itertools
 import math
 import operator
@@ -122,9 +120,7 @@ for _module, _names in (
     (np, "ndindex ndenumerate"),
     (itertools, "accumulate chain combinations islice pairwise product repeat takewhile"),
     (bisect, "bisect_left bisect_right"),
-    (heapq, "heappush heappop"),
 ):
     for _name in _names.split():
         register_model(getattr(_module, _name), getattr(prelude, _name))
 register_model(itertools.count, prelude.count_from)
-register_model(collections.deque, prelude.Deque)

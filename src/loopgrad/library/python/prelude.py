@@ -3,7 +3,6 @@
 A refusal or an error in one of them names the line of the user's call.
 """
 
-import collections
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -158,48 +157,6 @@ def backwards(sequence: Any) -> Iterator[Any]:
     return (sequence[position] for position in range(len(sequence) - 1, -1, -1))
 
 
-class Deque:
-    """`collections.deque`. Items that leave by the front stay in the list, so each step takes constant time."""
-
-    stands_for = collections.deque
-
-    def __init__(self, iterable: Iterable[Any] = (), maxlen: int | None = None) -> None:
-        self.items: list[Any] = []
-        self.first, self.maxlen = 0, maxlen
-        self.extend(iterable)
-
-    def __len__(self) -> int:
-        return len(self.items) - self.first
-
-    def __iter__(self) -> Iterator[Any]:
-        return (item for item in self.items[self.first :])
-
-    def __getitem__(self, position: int) -> Any:
-        if not -len(self) <= position < len(self):
-            raise IndexError("deque index out of range")
-        return self.items[position if position < 0 else self.first + position]
-
-    def append(self, item: Any) -> None:
-        self.items.append(item)
-        if self.maxlen is not None and len(self) > self.maxlen:
-            self.first += 1
-
-    def extend(self, iterable: Iterable[Any]) -> None:
-        for item in iterable:
-            self.append(item)
-
-    def pop(self) -> Any:
-        if not self:
-            raise IndexError("pop from an empty deque")
-        return self.items.pop()
-
-    def popleft(self) -> Any:
-        if not self:
-            raise IndexError("pop from an empty deque")
-        self.first += 1
-        return self.items[self.first - 1]
-
-
 def next_(iterator: Any, default: Any = MISSING, /) -> Any:
     if not hasattr(type(iterator), "__next__"):
         for item in iterator:
@@ -320,31 +277,20 @@ def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
     return lo
 
 
-def heappush(heap: list[Any], item: Any, /) -> None:
-    heap.append(item)
-    _sift_towards_root(heap, len(heap) - 1, item)
+def remembered(known: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
+    if key not in known:
+        known[key] = make()
+    return known[key]
 
 
-def _sift_towards_root(heap: list[Any], position: int, item: Any) -> None:
-    while position > 0 and item < heap[(position - 1) // 2]:
-        heap[position] = heap[(position - 1) // 2]
-        position = (position - 1) // 2
-    heap[position] = item
+def drain(pending: list[Any], use: Callable[[Any], None]) -> None:
+    while pending:
+        use(pending.pop())
 
 
-def heappop(heap: list[Any], /) -> Any:
-    """It sinks the hole to a leaf first, as CPython does, so that the heap ends up in the same order."""
-    last = heap.pop()
-    if not heap:
-        return last
-    least, position = heap[0], 0
-    while (child := 2 * position + 1) < len(heap):
-        if child + 1 < len(heap) and not heap[child] < heap[child + 1]:
-            child += 1
-        heap[position] = heap[child]
-        position = child
-    _sift_towards_root(heap, position, last)
-    return least
+def replace_each(items: list[Any], new: Callable[[Any], Any]) -> None:
+    for position, item in enumerate(items):
+        items[position] = new(item)
 
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:

@@ -14,6 +14,7 @@ from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array
+from loopgrad.staging.values.requests import Pooled, Site, near
 from loopgrad.staging.values.scalars import number
 
 UNEVEN = "setting an array element with a sequence. The requested array has an inhomogeneous shape."
@@ -122,7 +123,12 @@ def listed(cx: Context, array: Array) -> List:
         return List(tuple(listed(cx, row_view(array, k)) for k in range(length)))
     if array.ndim == 1:
         return List(Stack(Numbers(dtype, True), (Array.new(ops.convert(value, dtype)),)))
+    site = Site(list, near(ir.current_source()))
+    if cx.granted(Pooled(site)):
+        return cx.call(prelude.rows_of, array)
     layout: Layout = Numbers(dtype, None)
     for _ in range(array.ndim - 1):
         layout = Lists.of(layout, ragged=False)
-    return List(Stack(layout, (Array.new(ops.convert(value, dtype)), Array.new(ops.full(array.shape, True)))))
+    columns = Array.new(ops.convert(value, dtype)), Array.new(ops.full(array.shape, True))
+    cx.heap.sites.update((column.buffer, {site: None}) for column in columns)
+    return List(Stack(layout, columns))

@@ -82,7 +82,7 @@ class InstanceDef(TreeDef):
         for name, part in zip(self.names, parts, strict=True):
             if part is not UNBOUND:
                 object.__setattr__(made, name, part)
-        return made
+        return made.realized() if self.python_type.__module__ in origins.PRELUDES else made
 
 
 def _is_ours(instance: Instance) -> bool:
@@ -220,8 +220,8 @@ class InstanceKind(MutableKind, ContainerKind, Passable, _ClassBehaviour):
         return Members(InstanceDef(value.python_type, tuple(held)), tuple(held.values()))
 
     def flatten_contents(self, snapshot: Snapshot, value: Instance) -> Structure:
-        if _is_ours(value) and not snapshot.for_copy:
-            snapshot.cx.refuse("An iterator or a deque cannot leave compiled code.", "Make a list of it.")
+        if _is_ours(value) and not (snapshot.for_copy or hasattr(value.python_type, "realized")):
+            snapshot.cx.refuse("An iterator cannot leave compiled code.", "Make a list of it.")
         return snapshot.group(self.members(value))
 
     def accepts(self, thing: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from loopgrad.staging import origins, prelude
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import class_of, kind_of
+from loopgrad.staging.protocol.kinds import class_of
 from loopgrad.staging.protocol.models import Intrinsic, Model
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
@@ -134,7 +134,7 @@ def _builtin_method(kind: type, name: str, declared: Any) -> Any:
 
 
 def _compare_dataclasses(cx: Context, comparison: Any, first: Any, second: Any) -> Any:
-    if kind_of(second) is not kind_of(first) or class_of(second) is not class_of(first):
+    if class_of(second) is not class_of(first):
         return NotImplemented
     names = [each.name for each in dataclasses.fields(first.python_type) if each.compare]
     return operations.binary(

@@ -19,7 +19,7 @@ from loopgrad.staging.protocol.kinds import has_positions, is_known, kind_of, ty
 from loopgrad.staging.protocol.models import model
 from loopgrad.staging.values import dims, host, positions
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.objects import TaggedUnion, is_number
+from loopgrad.staging.values.objects import Reference, TaggedUnion, is_number
 from loopgrad.staging.values.requests import KeptIdentities, NeedsConstant
 from loopgrad.staging.values.scalars import as_index, as_scalar, boolean
 
@@ -115,7 +115,10 @@ def _matches(cx: Context, item: Any, wanted: Any) -> Any:
 
     if item is wanted:
         return True
-    if type(item) is type(wanted) is Array:
+    are_references = all(
+        any(isinstance(x, Reference) for x in getattr(each, "options", [each])) for each in (item, wanted)
+    )
+    if are_references or type(item) is type(wanted) is Array:
         return cx.branch(operations.identical(cx, item, wanted), lambda: True, equal)
     if is_number(item) and is_number(wanted) and not is_known((item, wanted)):
         numbers = (as_scalar(each).value for each in (item, wanted) if not (is_known(each) and each == each))

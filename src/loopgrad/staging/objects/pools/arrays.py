@@ -52,11 +52,15 @@ def view_at(start: ir.Dim, shape: ir.Shape) -> views.View:
     return (window, views.Reshaped(shape)) if is_flat else (window,)
 
 
-def allocate(cx: Context, value: ir.Value) -> Array:
-    pools, key, row = cx.heap.pools, key_of(value.dtype, value.shape), row_shape(value.shape)
+def buffer_for(cx: Context, dtype: np.dtype, shape: ir.Shape) -> Buffer:
+    pools, key = cx.heap.pools, key_of(dtype, shape)
     if key not in pools:
-        pools[key] = ArrayPool(cx.heap, ir.constant(np.zeros((1, *row), value.dtype)), pools.born)
-    buffer = pools[key].buffer
+        pools[key] = ArrayPool(cx.heap, ir.constant(np.zeros((1, *row_shape(shape)), dtype)), pools.born)
+    return pools[key].buffer
+
+
+def allocate(cx: Context, value: ir.Value) -> Array:
+    buffer, row = buffer_for(cx, value.dtype, value.shape), row_shape(value.shape)
     before = Array(buffer).read()
     cx.grow(buffer, ops.append(before, value if row else ops.reshape(value, (ops.size(value.shape),))))
     return Array(buffer, view_at(before.shape[0], value.shape))

@@ -14,7 +14,7 @@ from loopgrad.staging.objects.bases import MutableKind
 from loopgrad.staging.objects.columns import Layout, mapped_columns
 from loopgrad.staging.objects.layouts import described, mapped_layout
 from loopgrad.staging.objects.pools.storage import Cells, Field, Pool
-from loopgrad.staging.origins import blank_instance
+from loopgrad.staging.origins import PRELUDES, blank_instance
 from loopgrad.staging.protocol.kinds import serves
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Rebuilding, Structure
@@ -95,6 +95,8 @@ class PoolKind(MutableKind):
         return None
 
     def flatten(self, snapshot: Snapshot, value: Pool) -> Structure:
+        if value.python_type.__module__ in PRELUDES and not snapshot.for_copy:
+            snapshot.cx.refuse("A deque or an iterator that a linked object holds cannot leave it.", "Use a list.")
         if value not in snapshot.images:
             given, width = self.given(snapshot, value), value.width.value if value.python_type is list else None
             image = snapshot.images[value] = Image(value.python_type, width, given)
