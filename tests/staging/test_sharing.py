@@ -300,3 +300,17 @@ def bump(by, counted):
 def test_a_gradients_copy_is_never_seen_to_be_one(f, other, reason):
     with pytest.raises(lg.UnsupportedError, match=reason):
         lg.grad(f, backend="reference")(2.0, other)
+
+
+def test_linked_globals_that_are_first_met_in_a_loop(backend):
+    left = [1.0, 2.0]
+    both = [left, left]
+
+    def f(n):
+        for _ in range(n):
+            both[0].append(left[-1] + 1)
+
+    compiled = lg.jit(f, backend=backend)
+    for n in (1, 2, 1):
+        compiled(n)
+    assert left == [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]

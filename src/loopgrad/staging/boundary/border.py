@@ -132,7 +132,9 @@ class Boundary:
             return self.known(thing, place)
         if place.code not in self.guards.namespace:
             self.guards.require(f"type({place.code}) is {self.guards.name(kind)}")
-        staged = loader.load(self, thing, place)
+        # It may first be met in a branch or a loop, but it is there on every path.
+        with ir.inside(self.graph.body), ir.placed(ir.Placement()):
+            staged = loader.load(self, thing, place)
         self._loaded[id(staged)] = staged, thing, place.code
         return staged
 
