@@ -1,6 +1,6 @@
 """Times each workload under loopgrad and under its tuned ports, every system in a fresh process of its own.
 
-python benchmarks/against_peers.py [--only TEXT] [--peers numba jax torch c]
+python benchmarks/against_peers.py [--only TEXT] [--peers numba numba_parallel jax torch c]
 """
 
 import argparse
@@ -20,13 +20,15 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 WORKLOADS = HERE.parent / "corpus" / "workloads"
-PEERS = ("numba", "jax", "torch", "c")
-COLUMNS = ("python", "loopgrad", "numba", "jax", "loopgrad grad", "jax grad", "torch grad", "c grad")
+PEERS = ("numba", "numba_parallel", "jax", "torch", "c")
+VALUES = ("python", "loopgrad", "numba", "numba_parallel", "jax")
+COLUMNS = (*VALUES, "loopgrad grad", "jax grad", "torch grad", "c grad")
 Seconds = dict[str, float]
 
 RATIOS: dict[str, Callable[[Seconds], float]] = {
     "value, speed-up over CPython": lambda t: t["python"] / t["loopgrad"],
     "value, speed-up over Numba": lambda t: t["numba"] / t["loopgrad"],
+    "value, speed-up over Numba on every core": lambda t: t["numba_parallel"] / t["loopgrad"],
     "value, speed-up over the faster of Numba and JAX": lambda t: min(t["numba"], t["jax"]) / t["loopgrad"],
     "gradient, speed-up over JAX": lambda t: t["jax grad"] / t["loopgrad grad"],
     "gradient, speed-up over PyTorch": lambda t: t["torch grad"] / t["loopgrad grad"],
