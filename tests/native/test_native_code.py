@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from corpora import modules
+from plans import printed
 
 import loopgrad as lg
 from loopgrad import backends, ir, ops
@@ -198,3 +199,25 @@ def test_checks_that_hand_over_many_changes_take_code_in_proportion(monkeypatch)
             lg.jit(push)(bodies, 2.0)
         assert [body.speed for body in bodies] == [*(1 + 2 / body.mass for body in bodies[:-2]), 1.0, 1.0]
     assert lengths[1] < 2.2 * lengths[0]
+
+
+def blurred_energy(image, taps):
+    rows = np.zeros((len(image) - 5, image.shape[1]))
+    for i in range(len(rows)):
+        for j in range(image.shape[1]):
+            for k in range(6):
+                rows[i, j] += taps[k] * image[i + k, j]
+    return np.sum(rows**2)
+
+
+def test_trips_that_add_to_neighbouring_rows_share_one_sum(threads):
+    image, taps = np.random.default_rng(3).random((400, 300)), np.arange(1.0, 7.0)
+    gradient, results = lg.grad(blurred_energy, (0, 1)), []
+    assert "even ones first" in printed(gradient, image, taps, scheduled=True)
+    for count in (1, 2, 5):
+        threads(count)
+        results.append(gradient(image, taps))
+    rows = sum(taps[k] * image[k : k + 395] for k in range(6))
+    expected = sum(np.pad(2 * taps[k] * rows, ((k, 5 - k), (0, 0))) for k in range(6))
+    np.testing.assert_allclose(results[0][0], expected, rtol=1e-12)
+    assert len({np.hstack([slopes.ravel() for slopes in each]).tobytes() for each in results}) == 1

@@ -99,6 +99,15 @@ def independence(op: Op) -> tuple[Role, ...] | None:
     return tuple(chain.role for chain in chains if chain.role)
 
 
+def reach_of_sums(op: Op, position: int) -> int | None:
+    """For a carried array to whose parts a loop only adds: the most trips apart that add to one element."""
+    loop = Loop.of(op)
+    chain = follow_carry(loop, Flow(loop.body), position)
+    if chain.role != Reduction("sum") or not all(_takes_a_part(each, chain.versions) for each in chain.steps):
+        return None
+    return min(subscripts.reach(loop.body, chain.steps, axis) for axis in range(chain.carried.ndim))
+
+
 def why_in_order(op: Op) -> str | None:
     """What keeps a loop op from `independence`, in the user's terms."""
     loop = Loop.of(op)

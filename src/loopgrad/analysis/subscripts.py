@@ -62,6 +62,13 @@ def separates_trips(body: Region, accesses: Sequence[Op], axis: int) -> bool:
     return _stay_in_one_row(body, [op.args[1][axis] for op in accesses])
 
 
+def reach(body: Region, accesses: Sequence[Op], axis: int) -> int:
+    """The most trips apart that two of the accesses can meet, as far as this axis shows."""
+    index = body.params[0]
+    extents = {_extent(op.args[1][axis], index, body) for op in accesses}
+    return max((lags[-1] for a in extents for b in extents if (lags := _lags(a, b, index))), default=0)
+
+
 def _stay_in_one_row(body: Region, entries: Sequence[Dim | Span]) -> bool:
     """Whether the positions are `i * m + j`, for an `m` known only at run time, and no two `j` are `m` apart."""
     counts = {loop.index: loop.count for loop in (Loop.of(op) for op in body.walk() if op.primitive is ir.loop_op)}

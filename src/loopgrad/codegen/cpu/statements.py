@@ -230,14 +230,16 @@ def _loop(loop: Loop, function: Function) -> None:
 
 @write.register
 def _chunks(chunks: Chunks, function: Function) -> None:
-    task, table = Task(function), chunks.table
+    table, columns = chunks.table, len(chunks.results)
     if chunks.results:
-        function.bind(table, function.code.array(CELL, limit(chunks.count) * len(chunks.results)))
-    task.bind(chunks.index, chunk := task.params[1])
-    write_block(task, chunks.body)
-    for column, name in enumerate(chunks.results):
-        cell(task.value(table), chunk * len(chunks.results) + column, type_of(name)).store(task.value(name))
-    task.launch(chunks.count)
+        function.bind(table, function.code.array(CELL, limit(chunks.count) * chunks.phases * columns))
+    for phase in function.counting(0, chunks.phases):
+        task = Task(function)
+        task.bind(chunks.index, chunk := task.params[1] * chunks.phases + task.value(phase))
+        write_block(task, chunks.body)
+        for column, name in enumerate(chunks.results):
+            cell(task.value(table), chunk * columns + column, type_of(name)).store(task.value(name))
+        task.launch(chunks.count)
 
 
 @write.register

@@ -198,8 +198,8 @@ class _Printer:
             case For(index, start, stop, body):
                 self.line(f"for {show(index)} from {show(start)} to {show(stop)}:")
                 self.block(body)
-            case Chunks(index, count, body, results):
-                self.line(f"on threads, {show(index)} < {show(count)}:")
+            case Chunks(index, count, body, results, phases):
+                self.line(f"on threads, {show(index)} < {show(count * phases)}{', even ones first' * (phases > 1)}:")
                 self.block(body, self.yielding(results))
             case Branch(condition, then, otherwise, phis):
                 self.line(f"{self.assigned(phi.result for phi in phis)}if {show(condition)}:")

@@ -136,11 +136,10 @@ def schedule_rows(place: Place, together: RowWise) -> None:
             _on_one_thread(body, axes.arranged(kernel.at({0: row}), place.target))
         outer.add(For(row, start, stop, body.block))
 
-    # Where rows overlap, the even chunks go first and then the odd ones.
     phases = 2 if reach else 1
     count = _coarse_chunks(work // phases, length // (phases * max(reach, ROWS_AT_ONCE)))
     if not _may_share(place, kernels[0]) or count == 1:
         return walk(place, 0, length)
-    phase, chunk, task = Symbol(name="phase"), Symbol(name="chunk"), place.inner(in_chunk=True)
-    walk(task, *chunk_range(length, count * phases, chunk * phases + phase))
-    return place.add(For(phase, 0, phases, Block([Chunks(chunk, count, task.block)])))
+    chunk, task = Symbol(name="chunk"), place.inner(in_chunk=True)
+    walk(task, *chunk_range(length, count * phases, chunk))
+    return place.add(Chunks(chunk, count, task.block, phases=phases))

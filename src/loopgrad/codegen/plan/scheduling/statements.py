@@ -32,12 +32,16 @@ class Nest(Statement):
 
 @dataclass(eq=False)
 class Chunks(Statement):
-    """Runs its body once for each index below `count`, on any threads. Each chunk's `results` go into `table`."""
+    """Runs its body once for each index below `count * phases`, on any threads. Its `results` go into `table`.
+
+    With two phases, the even chunks go first and then the odd ones, so that neighbours never run together.
+    """
 
     index: Symbol
     count: Int
     body: Block
     results: list[Name] = field(default_factory=list)
+    phases: int = 1
     table: Buffer = field(default_factory=lambda: Buffer(Storage.STACK))
 
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.analysis import costs
-from loopgrad.analysis.dependence import Appended, Overwritten, Partition, Reduction, Role
+from loopgrad.analysis.dependence import Appended, Overwritten, Partition, Reduction, Role, reach_of_sums
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Splat, Stored
 from loopgrad.codegen.plan.buffers import Buffer, Storage
-from loopgrad.codegen.plan.indices import Int, Symbol, less, maximum, minimum, size
+from loopgrad.codegen.plan.indices import Int, Symbol, less, limit, maximum, minimum, size
 from loopgrad.codegen.plan.kernels import Kernel, Store
 from loopgrad.codegen.plan.scheduling.chunks import GRAIN, MOST_CHUNKS, chunk_count, chunk_range
 from loopgrad.codegen.plan.scheduling.kernels import schedule_kernel
@@ -41,6 +41,8 @@ from loopgrad.codegen.plan.statements import (
 WORTHWHILE_TRIP = 100
 # Cycles to clear and add up an element of a chunk's own accumulator, and the most elements that all chunks may have.
 JOIN_COST, MOST_PRIVATE = 8, 2**23
+# The chunks may share a sum of so many elements, if trips that are further apart than this add to different ones.
+LEAST_SHARED, LONGEST_REACH = 4096, 1024
 BYTE = np.dtype(np.uint8)
 
 
@@ -63,22 +65,42 @@ def is_worth_sharing(place: Place, loop: Loop, original: ir.Loop) -> bool:
 
 def share_trips(place: Place, loop: Loop, original: ir.Loop, serially: Callable[[Place, Loop], None]) -> None:
     assert loop.stop is not None and loop.roles is not None
-    trips, carried = maximum(loop.stop, 0), list(zip(loop.carries, loop.roles, strict=True))
+    # A sum that the chunks share is to them as an array that they have parts of.
+    shared = _shared_sums(loop, original)
+    roles = [Partition(0) if at in shared else role for at, role in enumerate(loop.roles)]
+    trips, carried = maximum(loop.stop, 0), list(zip(loop.carries, roles, strict=True))
     private = 1 + sum(size(carry.shape) for carry, role in carried if isinstance(role, Reduction))
-    work = size([trips, costs.cycles(original.body, place.target)])
-    count = chunk_count(work, minimum(trips, MOST_PRIVATE // private), private * JOIN_COST + GRAIN)
+    work, phases = size([trips, costs.cycles(original.body, place.target)]), 2 if shared else 1
+    most = minimum(trips // (phases * max([1, *shared.values()])), MOST_PRIVATE // private)
+    count = chunk_count(work // phases, most, private * JOIN_COST + GRAIN)
     place.add(Spend(minimum(work, MOST_CHUNKS * GRAIN)))
 
     chunk, task = Symbol(name="chunk"), place.inner(in_chunk=True)
     own = [_own(task, carry, role, chunk) for carry, role in carried]
-    start, stop = chunk_range(trips, count, chunk)
+    start, stop = chunk_range(trips, count * phases, chunk)
     serially(task, replace(loop, start=start, stop=stop, carries=own, end=Symbol()))
-    kept = (carry for carry, role in zip(own, loop.roles, strict=True) if not isinstance(role, Partition))
-    chunks = Chunks(chunk, count, task.block, [name for carry in kept for name in _left(task, carry)])
+    kept = (carry for carry, role in zip(own, roles, strict=True) if not isinstance(role, Partition))
+    chunks = Chunks(chunk, count, task.block, [name for carry in kept for name in _left(task, carry)], phases)
     place.add(chunks)
     place.add(Let(loop.end, Splat(ir.INDEX, trips)))
     if chunks.results:
         _join_chunks(place, chunks, [(carry, role) for carry, role in carried if not isinstance(role, Partition)])
+
+
+def _shared_sums(loop: Loop, original: ir.Loop) -> dict[int, int]:
+    """The large sums to which only neighbouring trips add at one place, as a stencil's gradient does, with their reach.
+
+    Chunks that are not neighbours can add to those together. But they do not run in order, so none may fail.
+    """
+    assert loop.original is not None and loop.roles is not None
+    found = {}
+    for at, (carry, role) in enumerate(zip(loop.carries, loop.roles, strict=True)):
+        is_large = carry.in_place and limit(size(carry.shape)) >= LEAST_SHARED
+        if is_large and isinstance(role, Reduction) and not original.body.has_effect:
+            reach = reach_of_sums(loop.original, at)
+            if reach is not None and reach <= LONGEST_REACH:
+                found[at] = reach
+    return found
 
 
 def _like(name: Name) -> Name:
@@ -165,7 +187,7 @@ def _join_chunks(place: Place, chunks: Chunks, carried: list[tuple[Carry, Role]]
         finals = [_like(total[0]) if each.final is each.first else each.final for each in carry.variables]
         main, *lengths = map(Variable, first, total, _join(body, carry, role, total, part), finals)
         carries.append(carry._replace(main=main, lengths=tuple(lengths)))
-    place.add(Loop(chunk, 1, chunks.count, carries, body.block))
+    place.add(Loop(chunk, 1, chunks.count * chunks.phases, carries, body.block))
     for (carry, _), joined in zip(carried, carries, strict=True):
         if _is_on_stack(carry):
             place.add(Copy(_buffer(carry.main.final), _buffer(joined.main.final), _bytes(carry)))
