@@ -314,3 +314,19 @@ def test_linked_globals_that_are_first_met_in_a_loop(backend):
     for n in (1, 2, 1):
         compiled(n)
     assert left == [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]
+
+
+def test_threads_with_separate_parts_of_linked_objects():
+    def f(workers, k):
+        workers[k].log.append(1.0)
+        workers[k].state[0] = 1.0
+        workers[k].count += 1
+        print("now")
+
+    def other():
+        workers[1].log.append(7.0)
+        workers[1].state[0], workers[1].count = 7.0, 7
+
+    workers = [types.SimpleNamespace(log=[0.5], state=np.zeros(2), count=0) for _ in range(40)]
+    while_another_writes(f, (workers, 0), other, "reference")
+    assert [(each.log, each.state[0], each.count) for each in workers[:2]] == [([0.5, 1], 1, 1), ([0.5, 7], 7, 7)]

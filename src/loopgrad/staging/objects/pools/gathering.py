@@ -64,6 +64,8 @@ class Gathered:
         self._classes: dict[type, bool] = {}
         # The inputs of the graph that come from here.
         self.found: list[Any] = []
+        # What each pool of lists or of arrays held when the call began, which another thread may change meanwhile.
+        self.first: dict[Hashable, Any] = {}
         self._discover(roots, surveys)
         # What each slot held when the call began. The items of a pool's lists lie end to end.
         self.values = {slot: self._values(slot, roots) for slot in self._slots(roots)}
@@ -115,7 +117,8 @@ class Gathered:
             return roots[slot]
         holders = self.objects[key]
         if name == ITEMS:
-            return [item for each in holders for item in each]
+            self.first[key] = [each[:] for each in holders]
+            return [item for each in self.first[key] for item in each]
         if type(getattr(key, name, None)) is types.MemberDescriptorType or not key.__dictoffset__:
             return [own_attribute(each, name) for each in holders]
         return [each.__dict__.get(name, UNBOUND) for each in holders]
@@ -206,11 +209,12 @@ class Gathered:
 
     def headers(self, key: Hashable) -> list[np.ndarray]:
         """The starts and the lengths of a pool's lists."""
-        lengths = np.array(list(map(len, self.objects[key])), ir.INDEX)
+        lengths = np.array(list(map(len, self.first.get(key, ()))), ir.INDEX)
         return [np.cumsum(lengths) - lengths, lengths]
 
     def rows(self, key: Any) -> np.ndarray:
         """The buffer of a pool of arrays."""
         _, dtype, row = key
         held = self.objects[key] if row else map(operator.methodcaller("ravel"), self.objects[key])
-        return np.concatenate([np.zeros((1, *row), dtype), *held])
+        self.first[key] = np.concatenate([np.zeros((1, *row), dtype), *held])
+        return self.first[key]

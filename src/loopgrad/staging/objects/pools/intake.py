@@ -330,11 +330,13 @@ def _apply(gathered: Gathered, updates: list[tuple[_Update, Any]]) -> None:
         if update.name is None:
             for array in things:
                 start = gathered.addresses[id(array)]
-                new = values[start : start + (len(array) if values.ndim > 1 else array.size)].reshape(array.shape)
-                write_elements(array, new, array)
+                rows = slice(start, start + (len(array) if values.ndim > 1 else array.size))
+                write_elements(
+                    array, *(each[rows].reshape(array.shape) for each in (values, gathered.first[update.key]))
+                )
         elif update.name == ITEMS:
-            for thing, items in zip(things, values, strict=True):
-                write_items(thing, items, thing[:])
+            for thing, items, old in zip(things, values, gathered.first.get(update.key, ()), strict=True):
+                write_items(thing, items, old)
         else:
             for thing, value, old in zip(things, values, before, strict=True):
                 if value is not old:
