@@ -17,7 +17,8 @@ SCIPY_LOOPS = {name for name in ir.graph.PRIMITIVES if name.startswith(special.P
 NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY - TRANSPOSED_AWAY - SCIPY_LOOPS
 # What builds the graph deals with these itself.
 STRUCTURE = {"cond", "while"}
-CALLS_TO_PYTHON = {"callback", "host_call"}
+ONLY_IN_LAPACK = {"eig", "robust_eigh", "schur"}
+CALLS_TO_PYTHON = {"callback", "host_call", "host_effect"}
 
 
 def exported(nodes):
@@ -33,23 +34,23 @@ def test_native():
 def test_native_scalars():
     tables = reals.BOOLEAN, reals.SIGNED, reals.FLOAT, complexes.COMPLEX
     elementwise = {name for name, each in ir.graph.PRIMITIVES.items() if isinstance(each, ops.Elementwise)}
-    assert elementwise - set().union(*tables) == {"select", "convert", "complex"}
+    assert elementwise - SCIPY_LOOPS - set().union(*tables) == {"select", "convert", "complex"}
 
 
 def test_tensorflow():
-    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON
+    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON | ONLY_IN_LAPACK
 
 
 def test_onnx():
-    complex_ops = {"complex", "real", "imag", "conj", "fft"}
-    assert NAMES - exported(onnx_nodes) - {"check"} == {*CALLS_TO_PYTHON, *complex_ops, "qr", "svd"}
+    assert NAMES - exported(onnx_nodes) - {"check"} == CALLS_TO_PYTHON | ONLY_IN_LAPACK | {"conj", "qr", "svd"}
 
 
 def test_xla():
     pytest.importorskip("jax")
     from loopgrad.codegen.xla import program, tracing  # noqa: F401  # The first registers the rules.
 
-    assert NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"} == {"host_call"}
+    missing = NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"}
+    assert missing == {"host_call", "host_effect", *ONLY_IN_LAPACK}
 
 
 def test_xla_refuses_a_primitive_without_a_rule(monkeypatch):

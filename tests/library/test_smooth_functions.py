@@ -76,8 +76,9 @@ def test_values_at_the_edges(line):
     grid = list(itertools.product(*columns))[:: 7 if len(row.varied) > 2 else 1]
     args = list(map(np.array, zip(*grid, strict=True)))
     actual, expected = np.array(lg.jit(row.function, backend="reference")(*args)), np.array(outcome(row.function, args))
-    # The beta function has no limit there.
-    is_open = ("special.beta" in line) & (np.min(args[:2], 0).real <= 0) & (np.abs(args) > 1e19).any(0)
+    # At its poles the beta function has no one limit.
+    is_far = ~(np.abs(args) < 1e19).all(0) | ~np.isfinite(expected)
+    is_open = ("special.beta" in line) & (np.fmin(*args[:2]).real <= 0) & is_far
     wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-11, atol=1e-305, equal_nan=True) & ~is_open)
     assert [(grid[at[-1]], actual[*at], expected[*at]) for at in wrong] == []
 

@@ -15,10 +15,9 @@ from loopgrad.ops.given import Values, attach
 
 # Up to this norm, the Pade approximant of degree 13 is exact to rounding (Higham, 2005).
 PADE_REACH = 5.37
-MOST_ROOT_STEPS = 100
 
 
-def _one_norm(a: Value) -> Value:
+def one_norm(a: Value) -> Value:
     return ops.reduce(ops.reduce(abs(ops.stop_gradient(a)), "sum", [0]), "max")
 
 
@@ -73,7 +72,7 @@ def exponential(a: Value) -> Value:
     A fast decay asks for so many halvings that a slow one would be lost beside the 1 on the diagonal. So the power is
     held as `ones + rest`, and each 1 is added in only once its element has fallen well below it.
     """
-    one, size = identity(a.shape[0], a.dtype), _one_norm(a)
+    one, size = identity(a.shape[0], a.dtype), one_norm(a)
     halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / PADE_REACH)), 0), 0)
     a = a * ops.convert(ops.exp2(-halvings), a.dtype)
     weights = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
@@ -94,25 +93,3 @@ def exponential(a: Value) -> Value:
 
     start = [ops.solve(even - odd, odd + odd)[0], ops.full(steps.shape, True)]
     return with_ones(*ir.loop(squared, start, count=ops.convert(halvings, ir.INDEX)).final)
-
-
-def square_root(a: Value) -> tuple[Value, Value]:
-    """The principal root, and whether it was found, which takes a matrix with no eigenvalue of zero or below.
-
-    The iteration is Denman and Beavers's (1976), in which a root and its inverse are each averaged with the inverse of
-    the other. Scaling by the norms shortens it, and two more steps after it has settled let the derivatives settle too.
-    """
-    one, tolerance = identity(a.shape[0], a.dtype), float(np.finfo(a.dtype).eps) ** 0.5
-
-    def step(_: Value, carry: tuple[Value, ...]) -> tuple[Value, list[Value]]:
-        root, inverse, calm = carry
-        (over_inverse, first), (over_root, second) = ops.solve(inverse, one), ops.solve(root, one)
-        ratios = (_one_norm(over_inverse) / _one_norm(root), _one_norm(over_root) / _one_norm(inverse))
-        factor = ops.convert(ops.sqrt(ops.sqrt(ratios[0]) * ops.sqrt(ratios[1])), a.dtype)
-        following = 0.5 * (factor * root + over_inverse / factor)
-        is_calm = _one_norm(following - root) <= tolerance * _one_norm(following)
-        calm = ops.select(first & second & is_calm, calm + 1, 0)
-        return first & second & (calm < 3), [following, 0.5 * (factor * inverse + over_root / factor), calm]
-
-    root, _, calm = ir.loop(step, [a, one, 0], count=MOST_ROOT_STEPS, go=a.shape[0] > 0).final
-    return root, ops.eq(calm, 3) | ops.eq(a.shape[0], 0)

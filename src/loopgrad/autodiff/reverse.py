@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from loopgrad import ir, ops, passes
+from loopgrad.arrays.solving import with_shared_factors
 from loopgrad.autodiff.journals import journalled
 from loopgrad.autodiff.linearize import linearize
 from loopgrad.autodiff.strategies import checkpoints, trips
@@ -44,7 +45,7 @@ def vjp(
     wrt = range(len(args)) if wrt is None else wrt
     of = range(len(region.results)) if of is None else of
     region = region if memory_limit is None else journalled(region)
-    prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(region)
+    prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(with_shared_factors(region))
     linearization = linearize(prepared, wrt, of)
     root = linearization.region
     is_plain = on_nan is not None and not any(op.primitive in _NEED_CARE for op in root.walk())

@@ -2,6 +2,7 @@
 
 from loopgrad.ops.derivatives import Accumulator, Differentiable
 from loopgrad.ops.effects import Failure, callback, check, stop_gradient
+from loopgrad.ops.eigenproblems import eig, robust_eigh, schur
 from loopgrad.ops.elementary import (
     arccos,
     arccosh,
@@ -81,6 +82,7 @@ from loopgrad.ops.elementwise import (
     trunc,
     xor,
 )
+from loopgrad.ops.eliminations import lu
 from loopgrad.ops.factorisations import cholesky, eigh, qr, svd
 from loopgrad.ops.host import CALLS_OF_PYTHON, call_host, host_call, host_effect
 from loopgrad.ops.indexing import (
@@ -153,6 +155,7 @@ __all__ = [
     "det",
     "digamma",
     "div",
+    "eig",
     "eigh",
     "eq",
     "erf",
@@ -187,6 +190,7 @@ __all__ = [
     "log2",
     "log10",
     "lt",
+    "lu",
     "make_complex",
     "matmul",
     "maximum",
@@ -210,9 +214,11 @@ __all__ = [
     "reduction_kind",
     "reshape",
     "rint",
+    "robust_eigh",
     "scale",
     "scatter",
     "scatter_add",
+    "schur",
     "select",
     "shift_left",
     "shift_right",

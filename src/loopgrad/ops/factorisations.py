@@ -88,7 +88,7 @@ def _ties(values: Value) -> Value:
     return _is_lost(by_column - by_row, _largest(values))
 
 
-def _repeated(values: Value) -> Value:
+def repeated(values: Value) -> Value:
     ties = _ties(values)
     return reduce(ties & ne(diagonal_offsets(ties.shape), 0), "max", [0])
 
@@ -98,7 +98,7 @@ def _tied_with(chosen: Value, values: Value) -> Value:
     return reduce(ties & broadcast(_leading(chosen, 0, values.shape[0]), ties.shape), "max", [1])
 
 
-def _over_gaps(x: Value, values: Value) -> Value:
+def over_gaps(x: Value, values: Value) -> Value:
     by_row, by_column = _pairs(values, x.dtype)
     return times(x, select(_ties(values), 0, 1 / (by_column - by_row)))
 
@@ -132,7 +132,7 @@ def _rephased(bases: Sequence[Value], changes: Sequence[Value]) -> Sequence[Valu
 def _free_turns(values: Value, anchored: Value) -> Value:
     """The rotations among tied vectors, and the phases that nothing fixes."""
     ties = _ties(values)
-    return ties & broadcast(_repeated(values) | _anchors(anchored)[1], ties.shape)
+    return ties & broadcast(repeated(values) | _anchors(anchored)[1], ties.shape)
 
 
 def _completed(basis: Value, change: Value, onto: Product) -> Value:
@@ -177,10 +177,10 @@ class Eigh(WithBases):
     def tangents(self, a: Value, da: Value, results: Sequence[Value], onto: Product) -> Parts:
         values, vectors, _ = results
         change = onto(_adjoint(onto(_hermitian_from_lower(da), vectors)), vectors)
-        return _real_diagonal(change), *_rephased([vectors], [vectors @ _over_gaps(change, values)]), None
+        return _real_diagonal(change), *_rephased([vectors], [vectors @ over_gaps(change, values)]), None
 
     def free(self, results: Sequence[Value]) -> dict[int, Value]:
-        return {1: broadcast(_repeated(results[0]), results[1].shape)}
+        return {1: broadcast(repeated(results[0]), results[1].shape)}
 
     def values_of(self, position: int, mask: Value, results: Sequence[Value]) -> Value:
         return _tied_with(reduce(mask, "max", [0]), results[0])
@@ -292,7 +292,7 @@ class Svd(WithBases):
         image = onto(da, v)
         change = _adjoint(onto(_adjoint(image), u))
         is_null, halved = _is_null(values), times(change, 0.5)
-        stretch = _over_gaps(halved + _adjoint(halved), values)
+        stretch = over_gaps(halved + _adjoint(halved), values)
         over_sums = select(and_(*_pairs(is_null, ir.BOOL)), 0, 1 / add(*_pairs(values, a.dtype)))
         twist = times(halved - _adjoint(halved), over_sums)
 
@@ -314,7 +314,7 @@ class Svd(WithBases):
         def columns(basis: Value) -> Value:
             room = basis.shape[0] - reduce(convert(~_is_null(values), ir.INDEX), "sum")
             is_open = _extended(_is_null(values), basis.shape[1], True) & (room > int(basis.dtype.kind != "c"))
-            return is_open | _extended(_repeated(values), basis.shape[1], False)
+            return is_open | _extended(repeated(values), basis.shape[1], False)
 
         return {0: broadcast(columns(u), u.shape), 2: broadcast(columns(transpose(vh)), vh.shape, (0,))}
 

@@ -41,7 +41,7 @@ def diagonal_offsets(shape: ir.Shape) -> Value:
     return broadcast(iota(shape[1]), shape, (1,)) - broadcast(iota(shape[0]), shape, (0,))
 
 
-def _inverse(a: Value) -> tuple[Value, Value]:
+def inverse_of(a: Value) -> tuple[Value, Value]:
     return solve(a, convert(eq(diagonal_offsets(a.shape), 0), a.dtype))
 
 
@@ -145,7 +145,7 @@ class Det(Differentiable):
 def _cofactors(a: Value, determinant: Value) -> Value:
     if a.shape in ((2, 2), (3, 3)):
         return _small_cofactors([[read(a, (i, j)) for j in range(a.shape[0])] for i in range(a.shape[0])])
-    inverse, regular = _inverse(a)
+    inverse, regular = inverse_of(a)
     found = ir.cond(regular, lambda: [determinant * transpose(inverse)], lambda: [_cofactors_one_by_one(a)])
     return attach(_CofactorRule(), found, (a,), (a,), ())[0]
 
@@ -167,7 +167,7 @@ class _CofactorRule:
 
     def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
         (cofactors,), (a,), (da,) = outputs, residuals, tangents
-        inverse, regular = _inverse(a)
+        inverse, regular = inverse_of(a)
         condition = reduce(abs(a), "max") * reduce(abs(inverse), "max")
 
         def by_inverse() -> list[Value]:
@@ -210,7 +210,7 @@ class Slogdet(Differentiable):
         return tuple(np.linalg.slogdet(a))
 
     def jvp(self, d: Tangents, results: Sequence[Value], a: Value) -> tuple[Value | None, ...]:
-        inverse, regular = _inverse(a)
+        inverse, regular = inverse_of(a)
         change = reduce(times(or_zeros(d(a), a), select(regular, transpose(inverse), np.nan)), "sum")
         if a.dtype.kind != "c":
             return None, change

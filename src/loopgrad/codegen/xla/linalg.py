@@ -51,6 +51,11 @@ def _solve(t: Tracer, op: Op, a: Value, b: Value) -> tuple[Any, Any]:
     return jax.scipy.linalg.lu_solve((factors, pivots), _sides(t, b, matrix)), jnp.all(jnp.diagonal(factors) != 0)
 
 
+@rule(ops.lu)
+def _lu(t: Tracer, op: Op, a: Value) -> Any:
+    return jax.scipy.linalg.lu_factor(_square(t, a))
+
+
 @rule(ops.triangular_solve)
 def _triangular_solve(t: Tracer, op: Op, a: Value, b: Value, lower: bool) -> Any:
     matrix = _square(t, a)

@@ -36,20 +36,22 @@ def _diagonal(a: Value) -> Value:
     return ops.gather(a, [ops.iota(a.shape[0])] * 2)
 
 
-def _eliminated(a: Value) -> tuple[Value, Value]:
-    """Gaussian elimination with row exchanges: the upper triangle that is left, and the sign of the exchanges."""
-    rows = ops.iota(a.shape[0])
+def _lu(a: Value) -> tuple[Value, Value]:
+    """Gaussian elimination with row exchanges, of a matrix that may have more columns."""
+    rows, columns = ops.iota(a.shape[0]), ops.iota(a.shape[1])
 
-    def step(k: Value, a: Value, sign: Value) -> list[Value]:
+    def step(k: Value, a: Value, pivots: Value) -> list[Value]:
         best = ops.arg_extreme(ops.select(rows >= k, abs(_column(a, k)), -1), "max", 0)
         a = ops.gather(a, [ops.select(ops.eq(rows, k), best, ops.select(ops.eq(rows, best), k, rows))])
         pivot = ops.read(a, [k, k])
-        is_below = ops.broadcast((rows > k) & ops.ne(pivot, 0), a.shape, [0])
-        reduced = a - _outer(_column(a, k) / pivot, ops.read(a, [k]))
-        return [ops.select(is_below, reduced, a), ops.select(ops.eq(best, k), sign, -sign)]
+        is_below = ops.broadcast((rows > k) & ops.ne(pivot, 0), a.shape, [0]) & ops.broadcast(columns >= k, a.shape)
+        multiples = _column(a, k) / pivot
+        reduced = a - _outer(multiples, ops.read(a, [k]))
+        reduced = ops.update(reduced, on_axis(a, 1, k), multiples)
+        return [ops.select(is_below, reduced, a), ops.update(pivots, [k], best)]
 
-    upper, sign = _for_each(a.shape[0], step, a, ir.constant(1, a.dtype))
-    return upper, sign
+    factors, pivots = _for_each(a.shape[0], step, a, rows)
+    return factors, ops.convert(pivots, np.int32)
 
 
 def _triangular_solve(a: Value, b: Value, lower: bool) -> Value:
@@ -67,7 +69,7 @@ def _triangular_solve(a: Value, b: Value, lower: bool) -> Value:
 
 def _solve(a: Value, b: Value) -> tuple[Value, Value]:
     n = a.shape[0]
-    upper, _ = _eliminated(ops.concatenate([a, b], 1))
+    upper, _ = _lu(ops.concatenate([a, b], 1))
     x = _triangular_solve(upper, part(upper, 1, n, b.shape[1]), lower=False)
     return ops.reshape(x, b.shape), ops.reduce(ops.ne(_diagonal(upper), 0), "min")
 
@@ -79,9 +81,10 @@ def _det(a: Value) -> Value:
 
 
 def _slogdet(a: Value) -> tuple[Value, Value]:
-    upper, sign = _eliminated(a)
-    pivots = _diagonal(upper)
-    return sign * ops.reduce(ops.sign(pivots), "prod"), ops.reduce(ops.log(abs(pivots)), "sum")
+    upper, exchanges = _lu(a)
+    pivots, is_kept = _diagonal(upper), ops.eq(ops.convert(exchanges, ir.INDEX), ops.iota(a.shape[0]))
+    signs = ops.select(is_kept, ops.sign(pivots), -ops.sign(pivots))
+    return ops.reduce(signs, "prod"), ops.reduce(ops.log(abs(pivots)), "sum")
 
 
 def _cholesky(a: Value) -> tuple[Value, Value]:
@@ -139,6 +142,7 @@ def _of_reals(rule: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, *rest: rule(a, *rest) if a.dtype.kind == "f" else None
 
 
+COMMON: Rules = {ops.lu: _of_reals(_lu)}
 AS_LOOPS: Rules = {
     ops.solve: _of_reals(_solve),
     ops.triangular_solve: _of_reals(_triangular_solve),

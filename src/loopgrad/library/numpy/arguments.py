@@ -38,7 +38,7 @@ def mismatch(function: Any, args: tuple[Any, ...], named: dict[str, Any]) -> str
 def _asks_nothing(name: str, value: Any, theirs: Signature | None) -> bool:
     """There are no subclasses or devices here, and leave to overwrite an argument need not be taken."""
     default = theirs.parameters[name].default if theirs and name in theirs.parameters else Parameter.empty
-    is_default = value is default or (type(value) in PLAIN and type(value) is type(default) and value == default)
+    is_default = value is default or (type(value) in PLAIN and type(default) in PLAIN and value == default)
     is_here = (name == "device" and value == "cpu") or (name == "like" and isinstance(value, Array))
     return is_default or is_here or name in ("subok", "workers") or name.startswith("overwrite_")
 

@@ -16,7 +16,7 @@ from loopgrad.arrays.mapping import map_matrices
 from loopgrad.arrays.matrices import adjoint, attempted, identity
 from loopgrad.arrays.matrix_functions import pseudo_inverse
 from loopgrad.ir import Value
-from loopgrad.library.numpy import kernels, operands, products, reductions
+from loopgrad.library.numpy import kernels, operands, products, recipes, reductions
 from loopgrad.library.numpy.operands import as_axes, inexact, promoted, value_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.values import dims, scalars
@@ -103,6 +103,33 @@ def eigvalsh(a: Any, UPLO: Any = "L") -> Value:
     return (eigh(adjoint(matrices(a))) if UPLO in ("U", "u") else eigh(a, UPLO))[0]
 
 
+def eigenpairs(a: Any) -> tuple[Value, ...]:
+    """The values and the vectors, as complex numbers."""
+    x = matrices(a, square=True)
+    require(kernels.every(kernels.isfinite(x)), LinAlgError, "Array must not contain infs or NaNs")
+    wide = ops.convert(ops.reshape(x, (*x.shape[:-1], x.shape[-2])), np.result_type(x.dtype, float))
+    pair = succeeded(ops.eig, wide, otherwise="Eigenvalues did not converge")
+    return tuple(ops.convert(each, ops.complex_dtype(x.dtype)) for each in pair)
+
+
+def real_if_spectrum_is(x: Any, values: Value, make: Callable[[Callable[[Value], Value]], Any]) -> Any:
+    """`make` is told how to narrow a result. For a real matrix, the data decides whether they stay complex."""
+    is_real = inexact(x).dtype.kind == "f" and dims.flag(kernels.every(ops.eq(ops.imag(values), 0)))
+    return recipes.either(is_real, lambda: make(ops.real), lambda: make(lambda z: z))
+
+
+@implements("numpy.linalg.eig")
+def eig(a: Any) -> Any:
+    values, vectors = eigenpairs(a)
+    return real_if_spectrum_is(a, values, lambda cast: _named_results(np.linalg.eig)(cast(values), cast(vectors)))
+
+
+@implements("numpy.linalg.eigvals")
+def eigvals(a: Any) -> Any:
+    values, _ = eigenpairs(a)
+    return real_if_spectrum_is(a, values, lambda cast: cast(values))
+
+
 @implements("numpy.linalg.qr")
 def qr(a: Any, mode: Any = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r"):
@@ -134,7 +161,7 @@ def _default_cutoff(x: Value, dtype: np.dtype) -> Value:
     return ops.convert(dims.greatest(*x.shape[-2:]), ir.FLOAT) * float(np.finfo(dtype).eps)
 
 
-def _pseudo_inverse(x: Value, relative: Value) -> Value:
+def pseudo_inverse_of(x: Value, relative: Value) -> Value:
     def of_one(matrix: Value) -> Sequence[Value]:
         return pseudo_inverse(matrix, lambda s: _significant(s, relative))
 
@@ -145,7 +172,7 @@ def _pseudo_inverse(x: Value, relative: Value) -> Value:
 def pinv(a: Any, rcond: Any = None, *, rtol: Any = 1e-15) -> Value:
     x = matrices(a)
     cutoff = rtol if rcond is None else rcond
-    return _pseudo_inverse(x, _default_cutoff(x, x.dtype) if cutoff is None else value_of(cutoff))
+    return pseudo_inverse_of(x, _default_cutoff(x, x.dtype) if cutoff is None else value_of(cutoff))
 
 
 @implements("numpy.linalg.lstsq")
@@ -155,7 +182,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> tuple[Value, ...]:
     require(dims.equal(left.shape[0], right.shape[0]), LinAlgError, "Incompatible dimensions")
     cutoff = _default_cutoff(left, ir.FLOAT) if rcond is None else value_of(rcond, ir.FLOAT)
     cutoff = ops.select(cutoff < 0, np.finfo(float).eps / 2, cutoff)
-    x, s = _pseudo_inverse(left, cutoff) @ right, ops.svd(left, False)[1]
+    x, s = pseudo_inverse_of(left, cutoff) @ right, ops.svd(left, False)[1]
     rank = ops.reduce(ops.convert(_significant(s, cutoff), ir.INDEX), "sum")
     residuals = flatten(ops.reduce(kernels.squared_magnitude(right - left @ x), "sum", [0]))
     reported = dims.all_of(left.shape[0] > left.shape[1], ops.eq(rank, left.shape[1]))

@@ -13,7 +13,7 @@ from loopgrad.ops.given import differentiable_if
 from loopgrad.staging.values.arrays import Array
 
 DROPPED = (
-    "NumPy drops a polynomial's leading coefficient where it is zero, so the derivative in it would be lost.\n"
+    "NumPy drops a zero as a polynomial's leading coefficient, or as its root, so a derivative would be lost.\n"
     "Start from coefficients that are not zero, or use `np.polyval` and `np.convolve`, which keep them."
 )
 
@@ -39,3 +39,9 @@ def trimseq(seq: Any) -> Any:
 @implements("numpy.poly1d.__init__")
 def _poly1d(self: Any, c_or_r: Any, r: Any = False, variable: Any = None) -> None:
     call_source(np.poly1d.__init__, self, c_or_r if r else _guarded(c_or_r, 0), r, variable)
+
+
+@implements("roots")
+def roots(p: Any) -> Any:
+    """It sets aside a root of zero too."""
+    return call_source(np.roots, _guarded(_guarded(p, 0), -1))

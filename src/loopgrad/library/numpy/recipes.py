@@ -4,15 +4,28 @@ An error or a refusal in one of them names the line of the user's call.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from loopgrad.library.numpy.operands import result
 from loopgrad.library.numpy.registry import CALLED_OBJECTS, Implementation, recipe
+from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.host import current, insist
-from loopgrad.staging.values.scalars import truth
+from loopgrad.staging.values.scalars import number, truth
 
 only_if = Implementation("only_if", lambda ok, why: insist(truth(ok), why, "Write it out as a loop."))
+
+
+def either(condition: Flag, *ways: Callable[[], Any]) -> Any:
+    """What one of two functions of IR values gives, for a result whose type depends on the data."""
+    sides = (Implementation("either", lambda way=way: result(way(), None)) for way in ways)
+    return current().call(_branch, number(condition), *sides)
+
+
+def _branch(condition: bool, then: Any, otherwise: Any) -> Any:
+    return then() if condition else otherwise()
 
 
 @recipe("fromiter")
@@ -143,111 +156,3 @@ def unpackbits(a: Any, /, axis: int | None = None, *, bitorder: str = "big") -> 
     packed = np.ravel(a) if axis is None else np.moveaxis(a, axis, -1)
     bits = (packed[..., None] >> _bit_shifts(bitorder) & 1).reshape(*packed.shape[:-1], 8 * packed.shape[-1])
     return bits if axis is None else np.moveaxis(bits, -1, axis).copy()
-
-
-def _finite_copy(a: Any, check_finite: bool, other: Any = 0.0) -> Any:
-    given = np.asarray(a)
-    if check_finite and not np.all(np.isfinite(given)):
-        raise ValueError("array must not contain infs or NaNs")
-    return np.array(given, np.result_type(given, other, 0.0))
-
-
-def _pivot_among(column: Any) -> int:
-    """LAPACK's choice, which measures a complex number by the sum of its parts."""
-    return int(np.argmax(np.abs(column.real) + np.abs(column.imag)))
-
-
-def _swap(rows: Any, i: int, j: int) -> None:
-    if i != j:
-        rows[i], rows[j] = rows[j].copy(), rows[i].copy()
-
-
-@recipe("scipy.linalg.lu_factor")
-def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    lu = np.asfortranarray(_finite_copy(a, check_finite))
-    rows, columns = lu.shape
-    pivots = np.zeros(min(rows, columns), np.int32)
-    for k in range(len(pivots)):
-        pivots[k] = k + _pivot_among(lu[k:, k])
-        _swap(lu, k, int(pivots[k]))
-        if lu[k, k] != 0:
-            lu[k + 1 :, k] /= lu[k, k]
-        lu[k + 1 :, k + 1 :] -= np.outer(lu[k + 1 :, k], lu[k, k + 1 :])
-    return lu, pivots
-
-
-@recipe("scipy.linalg.lu_solve")
-def lu_solve(lu_and_piv: Any, b: Any, *, overwrite_b: bool = False, check_finite: bool = True) -> Any:
-    lu, pivots = lu_and_piv
-    x = np.asfortranarray(_finite_copy(b, check_finite, lu))
-    if len(lu) != len(x):
-        raise ValueError(f"Shapes of lu {lu.shape} and b {x.shape} are incompatible")
-    for k in range(len(x)):
-        _swap(x, k, int(pivots[k]))
-        x[k] -= lu[k, :k] @ x[:k]
-    for k in range(len(x) - 1, -1, -1):
-        x[k] = (x[k] - lu[k, k + 1 :] @ x[k + 1 :]) / lu[k, k]
-    return x
-
-
-@recipe("scipy.linalg.solve_banded")
-def solve_banded(l_and_u: Any, ab: Any, b: Any, *, check_finite: bool = True) -> Any:
-    """Elimination with partial pivoting. Row `i` of `band` holds the matrix's columns from `i - below` on."""
-    below, above = l_and_u
-    diagonals = _finite_copy(ab, check_finite, np.asarray(b))
-    x, reach = np.asfortranarray(_finite_copy(b, check_finite, diagonals)), below + above + 1
-    if diagonals.shape != (reach, len(x)):
-        raise ValueError("the shapes of ab and b do not agree with the numbers of diagonals")
-    n = len(x)
-    band = np.zeros((n, below + reach), x.dtype)
-    for i in range(n):
-        for j in range(max(i - below, 0), min(i + above + 1, n)):
-            band[i, j - i + below] = diagonals[above + i - j, j]
-    for k in range(n):
-        _eliminate(band, x, k, below, reach)
-    for k in range(n - 1, -1, -1):
-        for j in range(1, min(reach, n - k)):
-            x[k] -= band[k, below + j] * x[k + j]
-        x[k] /= band[k, below]
-    return x
-
-
-def _eliminate(band: Any, x: Any, k: int, below: int, reach: int) -> None:
-    rows, best = min(below + 1, len(x) - k), 0
-    for d in range(1, rows):
-        if abs(band[k + d, below - d]) > abs(band[k + best, below - best]):
-            best = d
-    for j in range(below, below + reach):
-        band[k, j], band[k + best, j - best] = band[k + best, j - best], band[k, j]
-    _swap(x, k, k + best)
-    if band[k, below] == 0:
-        raise np.linalg.LinAlgError("singular matrix")
-    for d in range(1, rows):
-        factor = band[k + d, below - d] / band[k, below]
-        x[k + d] -= factor * x[k]
-        for j in range(below + 1, below + reach):
-            band[k + d, j - d] -= factor * band[k, j]
-
-
-@recipe("scipy.signal.convolve2d")
-def convolve2d(in1: Any, in2: Any, mode: str = "full", boundary: str = "fill") -> Any:
-    image, weights = np.asarray(in1), np.asarray(in2)
-    paddings: dict[str, Any] = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
-    if image.ndim != 2 or weights.ndim != 2 or mode not in ("full", "same", "valid") or boundary not in paddings:
-        raise ValueError("convolve2d takes two 2-D arrays, a known mode and a known boundary")
-    m, n = weights.shape
-    if mode == "valid":
-        only_if(
-            m <= image.shape[0] and n <= image.shape[1], "In 'valid' mode, `convolve2d` takes the larger array first."
-        )
-    else:
-        margins = (
-            ((m - 1, m - 1), (n - 1, n - 1)) if mode == "full" else ((m // 2, (m - 1) // 2), (n // 2, (n - 1) // 2))
-        )
-        image = np.pad(image, margins, paddings[boundary])
-    rows, columns = image.shape[0] - m + 1, image.shape[1] - n + 1
-    total = np.zeros((rows, columns), np.result_type(image, weights))
-    for i in range(m):
-        for j in range(n):
-            total += weights[m - 1 - i, n - 1 - j] * image[i : i + rows, j : j + columns]
-    return total

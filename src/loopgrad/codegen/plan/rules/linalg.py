@@ -76,6 +76,7 @@ def _rows_and_length(shapes: list[tuple[Int, ...]]) -> tuple[Int, ...]:
 SIZES: dict[ir.Primitive, Callable[[list[tuple[Int, ...]]], tuple[Int, ...]]] = {
     **dict.fromkeys([ops.solve, ops.triangular_solve], lambda shapes: shapes[1]),
     **dict.fromkeys([ops.det, ops.slogdet, ops.cholesky, ops.eigh], lambda shapes: shapes[0][:1]),
+    **dict.fromkeys([ops.lu, ops.robust_eigh, ops.eig, ops.schur], lambda shapes: shapes[0][:1]),
     **dict.fromkeys([ops.qr, ops.svd], lambda shapes: shapes[0]),
     **dict.fromkeys([ops.fft, ops.argsort], _rows_and_length),
 }

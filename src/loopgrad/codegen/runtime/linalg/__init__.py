@@ -15,8 +15,8 @@ from loopgrad.codegen.llvm.writer import Module
 
 _HOMES = {
     "gemm": "products",
-    **dict.fromkeys(("solve", "triangular_solve", "det", "slogdet", "cholesky"), "triangular"),
-    **dict.fromkeys(("eigh", "qr", "svd"), "orthogonal"),
+    **dict.fromkeys(("lu", "solve", "triangular_solve", "det", "slogdet", "cholesky"), "triangular"),
+    **dict.fromkeys(("eigh", "robust_eigh", "eig", "schur", "qr", "svd"), "orthogonal"),
     "fft": "fourier",
     "argsort": "sorting",
 }

@@ -59,6 +59,57 @@ def eigh(c: Workshop, n: Term, a: Pointer, values: Pointer, vectors: Pointer) ->
     return c.status_of(info)
 
 
+@per_dtype(I64, "T*", "R*", "T*")
+def robust_eigh(c: Workshop, n: Term, a: Pointer, values: Pointer, vectors: Pointer) -> Any:
+    c.return_if(n == 0, OK)
+    with ExitStack() as stack:
+        columns, found = (stack.enter_context(c.scratch(n * n)) for _ in range(2))
+        supports, indices = (stack.enter_context(c.scratch(size, I32)) for size in (2 * n, 10 * n))
+        reals = (stack.enter_context(c.scratch(24 * n, c.real_element)), 24 * n) if c.is_complex else ()
+        c.transpose(columns, a, n, n)
+        name, zero = "heevr" if c.is_complex else "syevr", c.constant(0, c.real_element)
+        given = "V", "A", "L", n, columns, n, zero, zero, 1, n, zero, c.array(I32), values, found, n, supports
+        info = _with_workspace(c, lambda *work: c.lapack(name, *given, *work, *reals, indices, 10 * n))
+        c.transpose(vectors, found, n, n)
+    return c.status_of(info)
+
+
+@per_dtype(I64, "T*", "R*", "R*")
+def eig(c: Workshop, n: Term, a: Pointer, values: Pointer, vectors: Pointer) -> Any:
+    """The results are complex. Of a real matrix LAPACK gives each conjugate pair of vectors as its two parts."""
+    c.return_if(n == 0, OK)
+    with c.scratch(n * n) as columns, c.scratch(n * n) as found, c.scratch(2 * n, c.real_element) as reals:
+        c.transpose(columns, a, n, n)
+        spectrum, more = ((values,), (reals,)) if c.is_complex else ((reals, reals + n), ())
+        given = "N", "V", n, columns, n, *spectrum, found, 1, found, n
+        info = _with_workspace(c, lambda *work: c.lapack("geev", *given, *work, *more))
+        if c.is_complex:
+            c.transpose(vectors.to(a.type), found, n, n)
+        else:
+            for j in c.range(0, (info == 0).select(n, 0)):
+                values[2 * j], values[2 * j + 1] = reals[j], reals[n + j]
+                first = found + (reals[n + j] < 0).select(j - 1, j) * n
+                for i in c.range(0, n, plain=True):
+                    place = vectors + 2 * (i * n + j)
+                    place[0], place[1] = first[i], 0
+                    with c.when(reals[n + j] != 0):
+                        place[1] = (reals[n + j] < 0).select(-first[n + i], first[n + i])
+    return c.status_of(info)
+
+
+@per_dtype(I64, "T*", "T*", "T*")
+def schur(c: Workshop, n: Term, a: Pointer, t: Pointer, z: Pointer) -> Any:
+    c.return_if(n == 0, OK)
+    with c.scratch(n * n) as columns, c.scratch(n * n) as found, c.scratch(2 * n) as spare:
+        c.transpose(columns, a, n, n)
+        # Nothing is sorted, so LAPACK neither calls the test for that nor uses its flags.
+        given = "V", "N", spare, n, columns, n, c.array(I32), spare, found, n
+        info = _with_workspace(c, lambda *work: c.lapack("gees", *given, *work, spare + n, spare))
+        c.transpose(t, columns, n, n)
+        c.transpose(z, found, n, n)
+    return c.status_of(info)
+
+
 def _qr_lengths(m: Term, n: Term, complete: Term) -> tuple[list[Term], list[Term]]:
     inner = complete.select(m, m.min(n))
     return [m * n], [m * inner, inner * n]

@@ -33,28 +33,31 @@ def _dot(c: Workshop, a: Pointer, b: Pointer, length: Term, conjugate: bool = Fa
 
 @per_dtype(I64, "T*", "T*", "i32*")
 def lu(c: Workshop, n: Term, a: Pointer, factors: Pointer, pivots: Pointer) -> Any:
-    """Both factors in one matrix, with LAPACK's row swaps, which count from 1. It stops at a pivot of zero."""
+    """Both factors in one matrix, and the row that each was exchanged with. It goes on past a pivot of zero."""
     with c.when(n > LARGEST_SMALL):
         with c.scratch(n * n) as columns:
             c.transpose(columns, a, n, n)
             info = c.lapack("getrf", n, n, columns, n, pivots)
             c.transpose(factors, columns, n, n)
+        for k in c.range(0, n, plain=True):
+            pivots[k] -= 1
         c.ret(c.status_of(info))
     c.copy(factors, a, n * n)
+    status = c.variable(OK, I32)
     for k in c.range(0, n):
         row, best, largest = factors + k * n, c.variable(k), c.variable(size_of(factors[k * n + k]))
         for i in c.range(k + 1, n, plain=True):
             size = size_of(factors[i * n + k])
             best.value, largest.value = (size > largest.value).select(i, best.value), size.max(largest.value)
-        c.return_if(largest.value == 0, NOT_FACTORISED)
-        pivots[k] = (best.value + 1).to(I32)
+        pivots[k], is_zero = best.value.to(I32), largest.value == 0
+        status.value = is_zero.select(NOT_FACTORISED, status.value)
         with c.when(best.value != k):
             _swap_rows(c, row, factors + best.value * n, n)
-        for i in c.range(k + 1, n):
+        for i in c.range(k + 1, is_zero.select(0, n)):
             below = factors + (i * n + k)
             below[0] = factor = below[0] / row[k]
             _subtract_multiple(c, below + 1, factor, row + (k + 1), n - k - 1)
-    return OK
+    return status.value
 
 
 @per_dtype(I64, I64, "T*", "T*", BIT, BIT)
@@ -91,7 +94,7 @@ def solve(c: Workshop, n: Term, k: Term, a: Pointer, b: Pointer, x: Pointer) -> 
         status = c.call(lu(c.dtype), c.ctx, n, a, factors, pivots)
         with c.when(status == OK):
             for i in c.range(0, n):
-                _swap_rows(c, x + i * k, x + (pivots[i].to(I64) - 1) * k, k)
+                _swap_rows(c, x + i * k, x + pivots[i].to(I64) * k, k)
             c.then(substitute(c.dtype), n, k, factors, x, True, True)
             c.then(substitute(c.dtype), n, k, factors, x, False, False)
     return status
@@ -108,7 +111,7 @@ def slogdet(c: Workshop, n: Term, a: Pointer, sign: Pointer, log: Pointer) -> An
                 pivot = factors[i * n + i]
                 size = abs(pivot)
                 turn = pivot / size if c.is_complex else (pivot < 0).select(pivot.like(-1), 1)
-                sign[0] *= (pivots[i].to(I64) == i + 1).select(turn, -turn)
+                sign[0] *= (pivots[i].to(I64) == i).select(turn, -turn)
                 log[0] += from_libm("log", size)
     return (status == NOT_FACTORISED).select(OK, status)
 
