@@ -234,3 +234,18 @@ def test_a_large_helper_with_many_callers_is_compiled_once(backend, monkeypatch)
     value, slope = lg.value_and_grad(solve, backend=backend)(1.5)
     assert value == pytest.approx(solve(1.5))
     assert slope == pytest.approx((solve(1.5 + 1e-6) - solve(1.5 - 1e-6)) / 2e-6)
+
+
+def test_a_stencil_within_a_generalized_ufunc(backend):
+    numba = pytest.importorskip("numba")
+    bend = numba.stencil(lambda x: x[-1] - 2 * x[0] + x[2] ** 2, cval=1.0)
+
+    @numba.guvectorize(["void(f8[:], f8, f8[:], f8[:])"], "(n),()->(n),()", forceobj=True)
+    def bends(x, gain, out, total):
+        out[:] = gain * bend(x)
+        total[0] = out.sum()
+
+    def program(x):
+        return bends(x, 2)
+
+    assert_matches_cpython(lg.jit(program, backend=backend), program, (wave(2, 6),))

@@ -137,6 +137,14 @@ def set_attribute(x: Any, name: str, value: Any) -> None:
     if isinstance(x, Array) and name in ("real", "imag"):
         require(name == "real" or x.dtype.kind == "c", TypeError, "array does not have imaginary part to set")
         indexing.setitem(PROPERTIES[name](x), ..., value)
+    elif (
+        isinstance(x, Array)
+        and name == "shape"
+        and len(operands.one_or_many(value)) == x.ndim
+        and not layout.is_unshared(x)
+    ):
+        is_same = dims.same_shape(shaping.reshape(x, value).shape, x.shape)
+        insist(is_same, "Changing this array's `shape` is not supported.", "Bind the name to its `reshape`.")
     elif isinstance(x, Array) and name == "shape" and layout.is_unshared(x):
         new = shaping.reshape(x, value)
         if new.buffer is not x.buffer:

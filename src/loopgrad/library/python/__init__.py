@@ -12,6 +12,7 @@ from loopgrad.library.python import (  # noqa: F401
     logs,
     managers,
     marker_functions,
+    numba_wrappers,
     progress,
     warning_functions,
     wrappers,

@@ -54,18 +54,18 @@ def _zip(cx: Context, *sources: Any, strict: bool = False) -> Any:
     if not drivers:
         return Combined(zip, sources, strict)
     if strict or len(drivers) > 1:
-        listed = (_known_items(cx, source) if k in drivers else source for k, source in enumerate(sources))
+        listed = (_known_items(cx, source, strict) if k in drivers else source for k, source in enumerate(sources))
         return Combined(zip, tuple(listed), strict)
     sides = (sources[: drivers[0]], sources[drivers[0] + 1 :])
     before, after = (sequences.as_list(cx, Combined(zip, side)) if side else None for side in sides)
     return cx.call(prelude.zip_around, before, sources[drivers[0]], after)
 
 
-def _known_items(cx: Context, iterator: Any) -> List:
+def _known_items(cx: Context, iterator: Any, must_end: bool) -> List:
     """Generators cannot take turns, so each is run to its end first, which does not show if its items are constants."""
     items = sequences.as_list(cx, iterator)
     if not (isinstance(items.value, tuple) and are_constants(items.value)):
-        cx.need(NeedsConstant(items))
+        cx.need(NeedsConstant(items, has_fallback=not must_end))
         cx.refuse("`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others.")
     return items
 

@@ -68,6 +68,12 @@ def _replace(cx: Context, instance: Any, /, **changes: Any) -> Any:
     return cx.call(kind, **{name: operations.attribute(cx, instance, name) for name in kept}, **changes)
 
 
+@model(np.dtype)
+def _dtype(cx: Context, /, *args: Any, metadata: Any = None, **options: Any) -> Any:
+    """Metadata is dropped, as most of NumPy's own operations drop it."""
+    return operations.fold(cx, np.dtype, *args, **options)
+
+
 @model(np.errstate)
 def _errstate(cx: Context, **settings: Any) -> Scope:
     _require_quiet(cx, settings)

@@ -295,9 +295,3 @@ def replace_each(items: list[Any], new: Callable[[Any], Any]) -> None:
 
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     return true_fn() if pred else false_fn()
-
-
-def numba_ufunc(function: Callable[..., Any], *args: Any) -> Any:
-    if all(np.ndim(each) == 0 for each in args):
-        return np.asarray(function(*[np.asarray(each).item() for each in args]))[()]
-    return np.vectorize(function)(*args)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import sys
 import types
 from typing import Any
 
-from loopgrad.library.python import prelude
 from loopgrad.staging.objects import stacks
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
@@ -51,6 +49,7 @@ def _decorator(cx: Context, /, *args: Any, **options: Any) -> Any:
     return args[0] if args and cx.call(callable, args[0]) else Model(_unchanged)
 
 
+DECORATOR = Model(_decorator)
 model(functools.cache, functools.lru_cache)(_decorator)
 
 
@@ -59,19 +58,3 @@ def _update_wrapper(cx: Context, wrapper: Any, wrapped: Any, **copied: Any) -> A
     """A function takes its name and its attributes from the one that it wraps when they are asked for."""
     operations.set_attribute(cx, wrapper, "__wrapped__", wrapped)
     return wrapper
-
-
-@model_finder
-def _inside_numba(function: Any) -> Any:
-    numba = sys.modules.get("numba")
-    if numba is None:
-        return None
-    if function is numba.prange:
-        return range
-    if function is numba.njit or function is numba.jit:
-        return Model(_decorator)
-    if isinstance(function, numba.core.dispatcher.Dispatcher):
-        return function.py_func
-    if isinstance(function, numba.np.ufunc.dufunc.DUFunc):
-        return Partial(prelude.numba_ufunc, (function.__wrapped__,))
-    return None

@@ -22,7 +22,6 @@ from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.frames import Live, is_dead
 from loopgrad.staging.values.heap import Box, Clobbered, Location
 from loopgrad.staging.values.objects import Conflict, TaggedUnion, read_if
-from loopgrad.staging.values.requests import ExactJoin
 from loopgrad.staging.values.scalars import are_same_number, as_scalar, held_as, number
 
 Trail = tuple[Hashable, ...]
@@ -57,7 +56,7 @@ class Join:
 
     def __init__(self, state: State, phis: Phis, edges: Sequence[Edge], since: int) -> None:
         self.state, self.phis, self.edges, self.since = state, phis, edges, since
-        self.is_exact = state.granted(ExactJoin(ir.current_source()))
+        self.is_exact = state.joins_exactly(ir.current_source())
         self.form: list[Any] = []
         self._writes: list[tuple[Location, Builder]] = []
         self._contents: list[tuple[Location, Builder]] = []

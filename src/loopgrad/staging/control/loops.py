@@ -24,7 +24,7 @@ from loopgrad.staging.values.arrays import Array, Buffer
 from loopgrad.staging.values.frames import Live, Variable, is_dead
 from loopgrad.staging.values.heap import Box, Location, tick
 from loopgrad.staging.values.objects import TaggedUnion, is_number
-from loopgrad.staging.values.requests import ExactJoin, NeedsConstant, Unrolled
+from loopgrad.staging.values.requests import NeedsConstant, Unrolled
 
 AGAIN = Exit("again")
 MOST_PASSES = 16
@@ -90,7 +90,7 @@ class _Loop:
         self.suspended = {frame: names for each in state.consumers for frame, names in each.live_at_head.items()}
         self.live = self.suspended | dict(facts.live_in_body)
         self.site = (facts.site, *(each.site for each in state.consumers))
-        self.is_exact = state.granted(ExactJoin(self.source))
+        self.is_exact = state.joins_exactly(self.source)
         answer = state.answers.get(self.site)
         self.guesses = dict(self._from_syntax() if answer is None else self._from_answer(answer))
         self.carried = dict.fromkeys(self.guesses)

@@ -18,6 +18,8 @@ from loopgrad.staging.values.heap import OUTSIDE, Box, Clobber, Clobbered, Heap,
 from loopgrad.staging.values.objects import Conflict, TaggedUnion
 from loopgrad.staging.values.requests import Decision, ExactJoin, KeptIdentities, Need, NeedsConstant, Unpooled
 
+FEW_EXACT_JOINS = 3
+
 
 class State(Context):
     def __init__(self, name: str, policy: Policy, bake: bool) -> None:
@@ -47,6 +49,12 @@ class State(Context):
 
     def decisions(self, sort: Any) -> list[Any]:
         return [each for each in self.policy.granted if type(each) is sort]
+
+    def joins_exactly(self, source: ir.Source | None) -> bool:
+        """One exact join tends to call for the next, and each costs an attempt, so a few stand for their whole call."""
+        exact = [each.source for each in self.policy.granted if type(each) is ExactJoin]
+        beside = sum(1 for each in exact if each and source and each._replace(line=source.line) == source)
+        return source in exact or beside >= FEW_EXACT_JOINS
 
     def need(self, *requests: Need) -> None:
         self.policy.grant(each for each in requests if isinstance(each, Decision))
@@ -161,7 +169,7 @@ class State(Context):
         for pool in (each for each in clobber.objects if each in heap.pool_of):
             self.need(*heap.pooling(heap.aliases(pool), arrays=True))
         sites = [heap.join_sites[each] for each in clobber.objects if each in heap.join_sites]
-        self.need(*(ExactJoin(source) for source, _ in sites))
+        self.need(*(ExactJoin(source) for source, _ in sites if not self.joins_exactly(source)))
         self.need(*heap.pooling(clobber.objects))
         self.need(KeptIdentities())
         causes = (*(cause for _, each in sites for cause in each), *clobber.trips, *self._trips())
