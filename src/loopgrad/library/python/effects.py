@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import operator
 import pathlib
 import random
 import re
@@ -18,9 +19,10 @@ from loopgrad.staging.calls_out import handles
 from loopgrad.staging.calls_out.handles import Handle
 from loopgrad.staging.calls_out.performing import NOTHING, Expected, call_out, notify
 from loopgrad.staging.calls_out.results import NumberOf
+from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.objects.strings import Text
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import kind_of, register_kind
+from loopgrad.staging.protocol.kinds import Operator, is_known, kind_of, register_kind, serves
 from loopgrad.staging.protocol.models import Model, model, model_finder, register_model
 from loopgrad.staging.values.scalars import number
 
@@ -29,7 +31,7 @@ _EFFECTS = re.compile(
     r"(time|shutil|tempfile|subprocess|gc|_?csv|matplotlib\.pyplot)\.[a-zA-Z_]+|(gzip|bz2|lzma)\.open|_io\.\w+IO"
     r"|(json|_pickle|yaml)\.(safe_)?dump|pprint\.pp(rint)?|os\.makedirs|numpy\.save(z|z_compressed|txt)?"
 )
-_TEXTS = frozenset(("json.dumps", "pprint.pformat"))
+_TEXTS = frozenset(("json.dumps", "pprint.pformat", "posixpath.join", "ntpath.join"))
 # The packages whose objects are there for their effect.
 _SINKS = frozenset(("_csv", "tempfile", "tqdm", "matplotlib"))
 
@@ -66,6 +68,26 @@ def _find(function: Any) -> Any:
     if isinstance(owner, random.Random) and type(function) is types.BuiltinMethodType:
         return _DRAWS.get(function.__name__) and effect(function, _DRAWS[function.__name__])
     return effect(function, handles.sink()) if _EFFECTS.fullmatch(name) else None
+
+
+@model(pathlib.Path)
+def _path(cx: Context, *parts: Any) -> Any:
+    if all(map(is_known, parts)):
+        return cx.evaluated(pathlib.Path, *parts)
+    return call_out(cx, "pathlib.Path", handles.sink(pathlib.Path), pathlib.Path, *parts)
+
+
+@serves(pathlib.PurePath)
+class PathKind(RealKind):
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        if op is operator.truediv and not cx.can_read(left, right):
+            return call_out(cx, "/", handles.sink(pathlib.PurePath), op, left, right)
+        return super().binary(cx, op, left, right)
+
+
+@model(random.Random)
+def _generator(cx: Context, seed: Any = None) -> Any:
+    return handles.run(cx, "random.Random", False, random.Random, seed)
 
 
 # All else in `random` is written in Python, on top of these.

@@ -57,7 +57,7 @@ def is_key(key: Any) -> bool:
     if type(key) is TaggedUnion:
         return all(map(is_key, key.options))
     if is_number(key):
-        return not issubclass(class_of(key), complex) and (type(key) is not int or abs(key) < 2**63)
+        return abs(key) < 2**63 if type(key) is int else as_scalar(key).dtype.kind != "c"
     return _is_symbol(key)
 
 
@@ -65,7 +65,7 @@ def require_hashable(cx: Context, key: Any) -> None:
     if isinstance(key, tuple):
         for part in key:
             require_hashable(cx, part)
-    elif type(key) is not TaggedUnion and class_of(key).__hash__ is None:
+    elif type(key) not in (Scalar, TaggedUnion) and class_of(key).__hash__ is None:
         cx.throw(TypeError, (f"unhashable type: '{type_name(key)}'",))
 
 
