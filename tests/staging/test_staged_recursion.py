@@ -1,5 +1,6 @@
 """Recursion whose depth depends on the data, against CPython and finite differences."""
 
+import functools
 import math
 
 import numpy as np
@@ -317,3 +318,29 @@ def test_a_recursion_without_end_is_a_recursion_error():
     with pytest.raises(RecursionError):
         compiled(-1.0)
     assert compiled(1.0) == 0.0
+
+
+@functools.cache
+def routes(east, north):
+    return 1 if east == 0 or north == 0 else routes(east - 1, north) + routes(east, north - 1)
+
+
+@same((np.array([20, 18]),), (np.array([0, 3]),))
+def test_a_cached_recursion_does_not_repeat_its_work(corner):
+    return routes(int(corner[0]), int(corner[1]))
+
+
+def option_value(rise, steps):
+    @functools.lru_cache(maxsize=None)  # noqa: UP033
+    def value(step, ups):
+        if step == steps:
+            return max(rise ** (2 * ups - steps) - 1.01, 0.0)
+        return 0.5 * (value(step + 1, ups + 1) + value(step + 1, ups))
+
+    return value(0, 0)
+
+
+def test_a_cache_that_is_made_inside_differentiates():
+    value, slope = lg.value_and_grad(option_value)(1.05, 40)
+    assert value == pytest.approx(option_value(1.05, 40))
+    assert slope == pytest.approx((option_value(1.05 + 1e-6, 40) - option_value(1.05 - 1e-6, 40)) / 2e-6)

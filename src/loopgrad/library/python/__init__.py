@@ -2,6 +2,7 @@
 
 from loopgrad.library.python import (  # noqa: F401
     builtin_functions,
+    caches,
     copying,
     dates,
     deques,

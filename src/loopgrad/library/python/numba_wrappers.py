@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from loopgrad import cfg
-from loopgrad.library.python.wrappers import DECORATOR
 from loopgrad.staging.origins import register_prelude
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.models import Model, model_finder
@@ -26,7 +25,7 @@ def _inside_numba(function: Any) -> Any:
     if function is numba.prange:
         return range
     if function is numba.njit or function is numba.jit:
-        return DECORATOR
+        return Model(_decorator)
     if isinstance(function, numba.core.dispatcher.Dispatcher):
         return function.py_func
     if isinstance(function, numba.np.ufunc.dufunc.DUFunc):
@@ -37,6 +36,15 @@ def _inside_numba(function: Any) -> Any:
     if isinstance(function, numba.stencils.stencil.StencilFunc):
         return Partial(Model(_call_stencil), (function,))
     return None
+
+
+def _unchanged(cx: Context, function: Any, /) -> Any:
+    return function
+
+
+def _decorator(cx: Context, /, *args: Any, **options: Any) -> Any:
+    """`@wrapper` or `@wrapper(...)`, in compiled code."""
+    return args[0] if args and cx.call(callable, args[0]) else Model(_unchanged)
 
 
 def _elementwise(function: Callable[..., Any], *args: Any) -> Any:

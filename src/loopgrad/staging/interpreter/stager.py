@@ -70,6 +70,8 @@ class Stager(State):
         # How often each function has been inlined within itself, and the recursion whose functions are being staged.
         self.reentries: Counter[Code] = Counter()
         self.recursion: Recursion | None = None
+        # The tables of the caches whose recursions are being staged.
+        self.memos: dict[Any, Any] = {}
         # For each function, by context, the callers and the size of its large calls.
         self.large_calls: dict[Code, dict[Any, Any]] = {}
         # What the open `try` statements catch, and the exceptions whose handlers are being staged.
@@ -256,10 +258,10 @@ class Stager(State):
 
     def isolated(self, code: Callable[[], Any]) -> Any:
         paths, outer, since = self.paths, self.paths.current, tick()
-        region, saved = ir.current_region(), (self._outer_handlers, self.consumers, self.recursion)
+        region, saved = ir.current_region(), (self._outer_handlers, self.consumers, self.recursion, self.memos)
         assert region is not None
         pools, self.heap.pools = self.heap.pools, Pools()
-        self._outer_handlers, self.consumers, self.recursion = len(self.catching), [], None
+        self._outer_handlers, self.consumers, self.recursion, self.memos = len(self.catching), [], None, {}
         try:
             root = paths.descend(region)
             paths.run(code)
@@ -279,7 +281,7 @@ class Stager(State):
         finally:
             paths.goto(outer)
             self.heap.pools = pools
-            cursor.region, (self._outer_handlers, self.consumers, self.recursion) = region, saved
+            cursor.region, (self._outer_handlers, self.consumers, self.recursion, self.memos) = region, saved
 
     def is_isolated_from_handlers(self, kind: type[BaseException]) -> bool:
         return not any(issubclass(kind, caught) for caught in self.catching[self._outer_handlers :])
