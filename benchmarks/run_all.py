@@ -14,6 +14,7 @@ import chart
 HERE = Path(__file__).resolve().parent
 TOPICS = (
     "latency",
+    "everyday",
     "derivatives",
     "ode_gradients",
     "tensorflow_models",

@@ -33,3 +33,10 @@ def test_a_workload_gives_cpythons_value(backend, name):
     workload = corpora.modules("workloads")[name]
     compiled = lg.jit(workload.run, backend=backend)
     corpora.assert_same(compiled(*workload.inputs("small")), workload.run(*workload.inputs("small")), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["argon_cell_lists", "barnes_hut", "microgrid_dispatch"])
+def test_an_everyday_program_gives_cpythons_value(name):
+    program = corpora.modules("everyday")[name]
+    compiled = lg.jit(program.run, backend="reference")
+    corpora.assert_same(compiled(*program.inputs("small")), program.run(*program.inputs("small")), rtol=1e-6)

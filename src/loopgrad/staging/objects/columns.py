@@ -7,6 +7,7 @@ views of the columns, and at run time, as Python objects.
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -234,9 +235,13 @@ class Unions(Layout):
         others = tuple(other.renamed(rename) for other in self.others)
         return Unions(tuple(map(rename, self.constants)), tuple(map(rename, self.pools)), others)
 
+    @functools.cached_property
+    def _tags_of_constants(self) -> dict[Hashable, int]:
+        return {key: tag for tag, key in enumerate(self.keys)}
+
     def _tags(self, options: Sequence[Any]) -> list[int]:
         """An option that has no place here is one that the path has ruled out."""
-        constants = {key: tag for tag, key in enumerate(self.keys)}
+        constants = self._tags_of_constants
         layouts = list(enumerate((*map(References, self.pools), *self.others), len(self.keys)))
         found = (constants.get(constant_key(option)) for option in options)
         return [
