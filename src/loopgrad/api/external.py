@@ -207,7 +207,7 @@ class External(Wrapper):
         name, examples = origins.qualified_name(self.function).removeprefix("__main__."), list[Any]()
         like = 0.0 if self.like is None else cx.call(self.like, *args, **kwargs)
         template = _template(cx, like, examples)
-        types = [
+        types: list[Any] = [
             ir.Type(each.dtype, each.shape) if type(each) is Array else as_scalar(each).value.type for each in examples
         ]
         invocation, values = Invocation.of(cx, name, self.function, args, kwargs)

@@ -57,9 +57,9 @@ class Custom(Wrapper):
         except ValueError:
             return _stage_rule(cx, type(self), cx.held(self._rule).value, args, kwargs)
         bound = cx.evaluated(signature.bind, *args, **kwargs)
-        for name in () if isinstance(self.function, np.ufunc) else signature.parameters.keys() - bound.arguments.keys():
-            if (default := signature.parameters[name].default) is not inspect.Parameter.empty:
-                bound.arguments[name] = cx.held(default)
+        for name, each in () if isinstance(inspect.unwrap(self.function), np.ufunc) else signature.parameters.items():
+            if name not in bound.arguments and each.default is not each.empty and each.kind is not each.KEYWORD_ONLY:
+                bound.arguments[name] = cx.held(each.default)
         return _stage_rule(cx, type(self), cx.held(self._rule).value, bound.args, bound.kwargs)
 
 

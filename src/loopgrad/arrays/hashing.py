@@ -73,7 +73,7 @@ class Chains(NamedTuple):
     @staticmethod
     def of(hashes: Value, size: Dim, mask: Dim) -> Chains:
         def link(position: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
-            return True, Chains(hashes, *carry, mask).linked(position)[1:3]  # type: ignore[call-arg,return-value]
+            return True, Chains(hashes, *carry, mask).linked(position)[1:3]  # type: ignore[call-arg]
 
         start = [ops.full((size,), ir.constant(NOWHERE)), ops.zeros(hashes.shape, ir.INDEX)]
         buckets, chain = start if hashes.shape[0] == 0 else ir.loop(link, start, count=hashes.shape[0]).final
@@ -145,7 +145,7 @@ class HashIndex(NamedTuple):
             size = ir.as_dim(ops.maximum(doubling.final[0], FEWEST_BUCKETS))
         nodes = ops.iota(count + 1)
         before, after = _put(nodes - 1, 0, count), _put(nodes + 1, count, 0)
-        return HashIndex(*Chains.of(hashes, size, size - 1)[:3], before, after, ir.constant(0))  # type: ignore[call-arg]
+        return HashIndex(*Chains.of(hashes, size, size - 1)[:3], before, after, ir.constant(0))
 
     @property
     def length(self) -> Dim:

@@ -212,7 +212,7 @@ class NamesKind(RecordKind):
         return sequences.Items(cx, value.names)
 
 
-_METHODS = {"to_numpy": _to_numpy, "itertuples": _itertuples, "iterrows": _iterrows}
+_METHODS: dict[str, Any] = {"to_numpy": _to_numpy, "itertuples": _itertuples, "iterrows": _iterrows}
 
 
 @serves(Frame)

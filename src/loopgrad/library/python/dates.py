@@ -250,7 +250,7 @@ class _TimesKind(Kind):
 
     def members(self, value: Any) -> Members | None:
         time = _as_time(value)
-        return time and Members(time.form, time.parts())
+        return None if time is None else Members(time.form, time.parts())
 
     def layout(self, cx: Context, value: Any) -> Any:
         return ContainerKind.layout(self, cx, value)  # type: ignore[arg-type]

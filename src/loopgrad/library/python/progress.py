@@ -32,7 +32,7 @@ class BarKind(HandleKind):
         plain = Handle(value.number, value.known_class, is_sink=True)
         return super().flatten(snapshot, value if snapshot.for_copy else plain)
 
-    def iterated(self, cx: Context, value: Bar) -> Any:
+    def iterated(self, cx: Context, value: Any) -> Any:
         return cx.call(prelude.reporting, value.items, Partial(Model(_report), (value,)))
 
 

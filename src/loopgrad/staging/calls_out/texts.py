@@ -37,7 +37,7 @@ class ExaminedTextKind(TextKind):
     def length(self, cx: Context, value: Text) -> Any:
         return operations.length(cx, _made(cx, value))
 
-    def truth(self, cx: Context, value: Text) -> Flag:  # type: ignore[override]
+    def truth(self, cx: Context, value: Text) -> Flag:
         return cx.truth(_made(cx, value))
 
     def getitem(self, cx: Context, owner: Text, key: Any) -> Any:

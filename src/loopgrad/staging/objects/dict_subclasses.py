@@ -113,7 +113,7 @@ class DictInstanceKind(DictKind):
         classes = owner.python_type.__mro__
         return lookup.special(cx, owner, name, classes[: classes.index(dict)])
 
-    def attribute(self, cx: Context, owner: DictInstance, name: str) -> Any:
+    def attribute(self, cx: Context, owner: Any, name: str) -> Any:
         def inherited() -> Any:
             found = lookup.from_class(cx, classes, owner, name)
             if found is not UNBOUND or not (hook := self.special(cx, owner, "__getattr__")):

@@ -103,7 +103,7 @@ def _copy_entry(cx: Context, holder: Keyed, table: Table, position: Any) -> None
 def can_hold(cx: Context, contents: Entries | Table, *pairs: tuple[Any, Any]) -> bool:
     """Whether one table can hold these entries and some more."""
     if not isinstance(contents, Table):
-        contents, pairs = ListTable.of(cx, List(()), List(())), (*contents.items(), *pairs)
+        pairs, contents = (*contents.items(), *pairs), ListTable.of(cx, List(()), List(()))
     more_keys, more_values = (tuple(pair[k] for pair in pairs) for k in range(2))
     return keys.is_key(more_keys) and contents.can_hold(cx, more_keys, more_values)
 

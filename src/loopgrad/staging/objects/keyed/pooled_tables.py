@@ -51,7 +51,7 @@ def _set(cx: Context, pool: Pool, address: ir.Dim, **values: ir.Dim) -> None:
 def new_table(cx: Context, pool: Pool, fields: Mapping[str, Stored]) -> PooledTable:
     """An empty one, whose header has some more fields."""
     rows = storing.pool_for(cx, Site((pool.key, _Row)), _Row)
-    header = {"owner": size(pool.count), "first": NOWHERE, "last": NOWHERE, "length": 0, "edits": 0}
+    header: dict[str, Any] = {"owner": size(pool.count), "first": NOWHERE, "last": NOWHERE, "length": 0, "edits": 0}
     # Through this field a snapshot finds the rows.
     link = {"rows": Stored(rows.at(ir.constant(0)), References(rows))}
     return PooledTable(
@@ -124,7 +124,12 @@ class PooledTable(Table):
 
     def inserted(self, cx: Context, key: Any, value: Any) -> tuple[Table, ir.Dim]:
         rows = storing.alone(cx, self._rows)
-        links = {"owner": self._own("owner"), "hash": self._hash(key), "before": NOWHERE, "after": NOWHERE}
+        links: dict[str, Any] = {
+            "owner": self._own("owner"),
+            "hash": self._hash(key),
+            "before": NOWHERE,
+            "after": NOWHERE,
+        }
         fields = {name: integer(each) for name, each in (links | {"bucket": NOWHERE, "chain": NOWHERE}).items()}
         length, fields["key"] = self.length, storing.stored(cx, key)
         fields["value"] = storing.stored(cx, value, rows.field("value").value.layout)

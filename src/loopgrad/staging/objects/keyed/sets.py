@@ -22,7 +22,7 @@ from loopgrad.staging.objects.keyed import bases, entries, prelude
 from loopgrad.staging.objects.keyed.entries import Entry, Keyed
 from loopgrad.staging.objects.keyed.tables import Table
 from loopgrad.staging.objects.keyed.views import KnownWalk, TableWalk, View
-from loopgrad.staging.objects.layouts import Layout, List
+from loopgrad.staging.objects.layouts import Layout, List, Stack
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.indexed import IndexedIterator
@@ -231,7 +231,7 @@ def _insist_on_order(cx: Context, members: Set, is_known: Any) -> None:
 
 def _in_order(cx: Context, table: Table, is_as_given: dims.Flag) -> ir.Value | None:
     own, count = table.order(), table.length
-    if is_as_given is True or not (stack := table.keys_at(cx, own)):
+    if is_as_given is True or not isinstance(stack := table.keys_at(cx, own), Stack):
         return own
     why = "The order of a set of objects follows where they lie in memory, which is not reproduced."
     host.insist(not stack.layout.referents() or count < 2, why, UNORDERED[1])

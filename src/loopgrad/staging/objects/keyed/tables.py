@@ -125,7 +125,7 @@ class ListTable(Table):
         return self.index.edits
 
     @functools.cached_property
-    def found(self) -> Found:  # type: ignore[override]
+    def found(self) -> Found:
         return {}
 
     def search(self, cx: Context, key: Any) -> ir.Value:

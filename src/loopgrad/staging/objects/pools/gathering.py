@@ -94,7 +94,7 @@ class Gathered:
                     objects[key].append(value)
                     if kind is np.ndarray:
                         addresses[id(value)] = self._rows[key]
-                        self._rows[key] += len(value) if key[2] else value.size  # type: ignore[index]
+                        self._rows[key] += len(value) if key[2] else value.size
                     elif kind is list and (surveys or key in links):
                         pending.append((value, (key, ITEMS)))
                     elif kind is not list:
