@@ -233,3 +233,23 @@ def test_a_class_statement(x):
         pass
 
     return x
+
+
+class Doubled:
+    def __init__(self, x):
+        self.x, self.reads = x, 0
+
+    def __getattribute__(self, name):
+        if name != "reads":
+            self.reads += 1
+        found = super().__getattribute__(name)
+        return 2 * found if name == "x" else found
+
+    def __getattr__(self, name):
+        return len(name)
+
+
+@same((1.5,))
+def test_a_class_decides_every_attribute(x):
+    thing = Doubled(x)
+    return thing.x, thing.other, object.__getattribute__(thing, "x"), thing.reads

@@ -25,9 +25,9 @@ from loopgrad.staging.values.scalars import number
 Argnums = int | tuple[int, ...]
 
 
-def _traced(cx: Context, function: Any, *call: Any) -> Traced:
+def _traced(cx: Context, function: Any, *call: Any, may_change: bool = True) -> Traced:
     with autodiff.pending():
-        return trace_call(cx, function, *call)
+        return trace_call(cx, function, *call, may_change=may_change)  # type: ignore[misc]
 
 
 def _selected(argnums: Argnums, parts: tuple[Any, ...]) -> Any:
@@ -58,6 +58,7 @@ class Gradient(Intrinsic):
         slopes = pullback([ir.constant(1, results[position].dtype) for position in traced.outputs])
         gradient = _selected(self.argnums, trees.derivative_like(cx, tuple(args[at] for at in positions), slopes))
         result = traced.result(cx, results)
+        traced.make_changes(results)
         if self.with_value:
             return result, gradient
         return (gradient, result[1]) if self.has_aux else gradient
@@ -106,6 +107,7 @@ class Jvp(Intrinsic):
         traced = _traced(cx, f, args, {}, range(len(args)))
         results, outputs = autodiff.jvp(traced.region, traced.inputs, changes)
         value = traced.result(cx, results)
+        traced.make_changes(results)
         return value, trees.derivative_like(cx, value, outputs[: traced.count])
 
 
@@ -145,6 +147,7 @@ class Vjp(Intrinsic):
         results, pullback = autodiff.vjp(traced.region, traced.inputs, of=traced.outputs)
         types = [results[position].type for position in traced.outputs]
         region, residuals = closed(passes.prepare(ir.trace(lambda *cotangents: pullback(cotangents), types)))
+        traced.make_changes(results)
         held = tuple(Array.new(each) if each.shape else number(each, python=False) for each in residuals)
         return (
             traced.result(cx, results),
@@ -160,7 +163,7 @@ class Pulled(Intrinsic):
     positions: tuple[int, ...]
 
     def stage(self, cx: Context, function: Any, cotangent: Any, /, *args: Any) -> Any:
-        traced = _traced(cx, function, args, {}, self.positions)
+        traced = _traced(cx, function, args, {}, self.positions, may_change=False)
         results, pullback = autodiff.vjp(quiet(traced.region), traced.inputs, of=traced.outputs)
         slopes = pullback(trees.matching(cx, traced.result(cx, results), cotangent, "cotangent"))
         return trees.derivative_like(cx, tuple(args[position] for position in self.positions), slopes)
@@ -175,10 +178,8 @@ class Jacobian(Intrinsic):
     def stage(self, cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         positions = chosen_positions(cx, self.argnums, args)
         args = tuple(trees.regular(cx, arg, "jacobian") if at in positions else arg for at, arg in enumerate(args))
+        traced = _traced(cx, function, args, kwargs, positions, lambda each: whole(trees.regular(cx, each, "jacobian")))
         with autodiff.pending():
-            traced = trace_call(
-                cx, function, args, kwargs, positions, lambda each: whole(trees.regular(cx, each, "jacobian"))
-            )
             region = traced.differentiated()
         if not self.is_of_slopes:
             _warn_of_conditions(cx, function, args, positions, traced)
@@ -186,6 +187,7 @@ class Jacobian(Intrinsic):
             cx.throw(TypeError, ("a Jacobian is that of real results in real arguments: use `jvp` or `vjp`",))
         chosen = tuple(args[position] for position in positions)
         rows = [_filled(cx, chosen, blocks) for blocks in autodiff.jacobian(region, traced.inputs)]
+        traced.make_changes(ir.Copier().inline(quiet(traced.region), traced.inputs) if traced.escapes.values else ())
         return _filled(cx, traced.model(cx), [_selected(self.argnums, row) for row in rows])
 
 

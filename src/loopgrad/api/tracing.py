@@ -13,6 +13,7 @@ from loopgrad.api.copies import call_on_copies
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Structure
+from loopgrad.staging.control.escapes import Escapes
 from loopgrad.staging.control.paths import PathEnded
 
 # Given a function's result, the part to differentiate and all that is to be kept.
@@ -26,12 +27,13 @@ def whole(result: Any) -> tuple[Any, Any]:
 @dataclass(frozen=True)
 class Traced:
     """The region's first `count` results are the inexact leaves of the function's result, or of its differentiated
-    part. The rest make the whole result again."""
+    part. The rest make the whole result again, and then the changes to older objects."""
 
     region: Region
     inputs: Sequence[Value]
     count: int
     structure: Structure
+    escapes: Escapes
 
     @property
     def outputs(self) -> range:
@@ -49,6 +51,9 @@ class Traced:
     def result(self, cx: Context, results: Sequence[Value]) -> Any:
         return cx.unflatten(self.structure, list(results[self.count :]))
 
+    def make_changes(self, results: Sequence[Value]) -> None:
+        self.escapes.make(results[len(results) - len(self.escapes.values) :])
+
 
 def inexact_leaves(cx: Context, tree: Any) -> list[Value]:
     return [leaf for leaf in trees.leaves(cx, tree) if is_inexact(leaf)]
@@ -61,9 +66,17 @@ def with_inexact_leaves(cx: Context, tree: Any, inexact: Sequence[Value]) -> Any
 
 def staged_region(cx: Context, code: Callable[[Sequence[Value]], Any], like: Sequence[Value]) -> tuple[Region, Any]:
     """A region, still without results, that holds `code(parameters)`, and what that gave."""
+    region, result, escapes = _with_escapes(cx, code, like)
+    escapes.forbid()
+    return region, result
+
+
+def _with_escapes(
+    cx: Context, code: Callable[[Sequence[Value]], Any], like: Sequence[Value]
+) -> tuple[Region, Any, Escapes]:
     with contextlib.suppress(PathEnded), ir.inside(ir.new_region()) as region:
         params = [ir.parameter(each.dtype, each.shape, each.name) for each in like]
-        return region, cx.isolated(lambda: code(params))
+        return region, *cx.isolated(lambda: code(params))
     # It always raises, so there is nothing to transform. Staged in place, it raises as the plain function would.
     code(like)
     raise AssertionError("code that always raised has returned")
@@ -76,8 +89,12 @@ def trace_call(
     kwargs: Mapping[str, Any],
     positions: Sequence[int],
     split: Split = whole,
+    may_change: bool = False,
 ) -> Traced:
-    """The region's parameters stand for the arguments at `positions`. The function gets copies of all of them."""
+    """The region's parameters stand for the arguments at `positions`. The function gets copies of all of them.
+
+    If it `may_change` older objects, the caller has to `make_changes`.
+    """
     chosen = tuple(args[position] for position in positions)
     inputs = inexact_leaves(cx, chosen)
 
@@ -95,12 +112,14 @@ def trace_call(
         )
         return split(result)
 
-    region, (part, kept) = staged_region(cx, call, inputs)
+    region, (part, kept), escapes = _with_escapes(cx, call, inputs)
+    if not may_change:
+        escapes.forbid()
     with ir.inside(region):
         outputs = inexact_leaves(cx, part)
         rest, structure = cx.flatten(kept)
-        region.results = (*outputs, *rest)
-    return Traced(region, inputs, len(outputs), structure)
+        region.results = (*outputs, *rest, *escapes.values)
+    return Traced(region, inputs, len(outputs), structure, escapes)
 
 
 def require_inexact(cx: Context, tree: Any, what: str) -> None:

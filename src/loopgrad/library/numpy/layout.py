@@ -24,7 +24,7 @@ from loopgrad.staging.values.host import insist, refuse
 from loopgrad.staging.values.scalars import as_index, known_flag, number
 
 UNKNOWN = ("How this array lies in memory is not known to compiled code.", "Pass it through `np.ascontiguousarray`.")
-FLAG_LETTERS = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
+FLAG_LETTERS = {"A": "aligned", "C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
 
 
 def is_unshared(array: Array) -> bool:
@@ -76,6 +76,7 @@ class FlagsKind(Kind):
             **dict.fromkeys(("f_contiguous", "fortran"), in_fortran),
             "forc": lambda: dims.any_of(in_c(), in_fortran()),
             "fnc": lambda: dims.all_of(in_fortran(), dims.negated(in_c())),
+            "aligned": lambda: True,
             "writeable": lambda: owner.array.writable,
         }
         return number(answers[name]()) if name in answers else super().attribute(cx, owner, name)

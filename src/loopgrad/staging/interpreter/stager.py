@@ -16,6 +16,7 @@ from loopgrad.staging.boundary.border import Boundary
 from loopgrad.staging.boundary.recorder import Recorder
 from loopgrad.staging.calls_out import handles
 from loopgrad.staging.control import branches, obstacles
+from loopgrad.staging.control.escapes import Escapes
 from loopgrad.staging.control.loops import LoopFacts
 from loopgrad.staging.control.paths import Exit, Path, PathEnded
 from loopgrad.staging.control.phis import Edge
@@ -33,8 +34,8 @@ from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Rebuilding, Structure
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
-from loopgrad.staging.values.frames import Code, Frame, Live, is_dead
-from loopgrad.staging.values.heap import Box, Clobbered, Pools, tick
+from loopgrad.staging.values.frames import Code, Frame, Live
+from loopgrad.staging.values.heap import Box, Pools, tick
 from loopgrad.staging.values.objects import TaggedUnion
 from loopgrad.staging.values.requests import ReadAtRunTime, Site
 
@@ -256,10 +257,10 @@ class Stager(State):
         snapshot = Snapshot(self, for_copy=True)
         return self.unflatten(snapshot.of(value), snapshot.leaves)
 
-    def isolated(self, code: Callable[[], Any]) -> Any:
+    def isolated(self, code: Callable[[], Any]) -> tuple[Any, Escapes]:
         paths, outer, since = self.paths, self.paths.current, tick()
         region, saved = ir.current_region(), (self._outer_handlers, self.consumers, self.recursion, self.memos)
-        assert region is not None
+        assert region is not None and region.parent is not None
         pools, self.heap.pools = self.heap.pools, Pools()
         self._outer_handlers, self.consumers, self.recursion, self.memos = len(self.catching), [], None, {}
         try:
@@ -267,17 +268,7 @@ class Stager(State):
             paths.run(code)
             result = self.copy(branches.conclude(self, root))
             paths.goto(outer)
-            for location in Edge(paths, root).writes:
-                if (
-                    self.heap.born(location) < since
-                    and not is_dead(location, {})
-                    and type(root.after[location]) is not Clobbered
-                ):
-                    self.refuse(
-                        "A function that is transformed here changes an object that it was not given as an argument.",
-                        "Pass the object as an argument, or change a copy of it.",
-                    )
-            return result
+            return result, Escapes(self, Edge(paths, root), region.parent, since)
         finally:
             paths.goto(outer)
             self.heap.pools = pools

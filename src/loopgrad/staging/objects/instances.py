@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import types
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,7 @@ from loopgrad.staging.origins import own_attribute
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Call, Kind, Members, kind_of, serves
-from loopgrad.staging.protocol.models import Intrinsic, Model, find_model, register_model
+from loopgrad.staging.protocol.models import Intrinsic, Model, find_model, model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values import dims, host
@@ -100,19 +100,24 @@ class _ClassBehaviour(Kind):
         raise NotImplementedError
 
     def attribute(self, cx: Context, owner: Any, name: str) -> Any:
+        if not isinstance(owner.python_type.__getattribute__, types.FunctionType):
+            return self.found(cx, owner, name, lambda: self.special(cx, owner, "__getattr__"))
+        get, hook = (self.special(cx, owner, each) for each in ("__getattribute__", "__getattr__"))
+        return cx.call(prelude.with_fallback, get, name, hook, name) if hook else cx.call(get, name)
+
+    def found(self, cx: Context, owner: Any, name: str, find_hook: Callable[[], Any]) -> Any:
+        """What `object.__getattribute__` finds, or else what the hook gives, if there is one."""
         classes = owner.python_type.__mro__
-        if isinstance(owner.python_type.__getattribute__, types.FunctionType):
-            cx.refuse("`__getattribute__` is not supported.", "Use `__getattr__`.")
         if name == "__dict__" and owner.python_type.__dictoffset__:
             return Attributes(owner)
         if lookup.overrides_instances(lookup.declared_in(cx, classes, name)[1]):
-            return lookup.described(cx, owner, name)
+            return lookup.described(cx, owner, name, find_hook())
 
         def or_inherited(own: Any) -> Any:
             found = lookup.from_class(cx, classes, owner, name) if own is UNBOUND else own
             if found is UNBOUND and _is_ours(owner):
                 cx.refuse(f"`{self.type_name(owner).lower()}.{name}` is not supported.", "Use a list.")
-            hook = found is UNBOUND and self.special(cx, owner, "__getattr__")
+            hook = found is UNBOUND and find_hook()
             return cx.call(hook, name) if hook else found
 
         own = cx.usable(self.own(owner, name))
@@ -259,6 +264,16 @@ def _set_plainly(cx: Context, instance: Instance, name: str, value: Any) -> None
         cx.throw(AttributeError, (f"'{kind.__name__}' object has no attribute '{name}'",))
     else:
         cx.set_field(instance, name, value)
+
+
+@model(object.__getattribute__)
+def _get_plainly(cx: Context, owner: Any, name: Any, /) -> Any:
+    kind = kind_of(owner)
+    name = operations.known(cx, name, "An attribute's name has to be known at compile time.", "Use a constant string.")
+    if not isinstance(kind, _ClassBehaviour) or name == "__class__":
+        return operations.attribute(cx, owner, name)
+    missing = f"'{kind.type_name(owner)}' object has no attribute '{name}'"
+    return operations.bound(cx, kind.found(cx, owner, name, lambda: None), AttributeError, missing)
 
 
 register_model(object.__setattr__, Model(_set_plainly))

@@ -25,6 +25,7 @@ _TUPLE_FIELD = type(collections.namedtuple("Model", "field").field)  # type: ign
 # What instances get from `object`, and tuples from `tuple` and `namedtuple`.
 INHERITED_METHODS: dict[str, Any] = {
     "__init__": Model(lambda cx, instance: None),
+    "__getattribute__": object.__getattribute__,
     "__setattr__": object.__setattr__,
     "index": prelude.index,
     "count": prelude.count,
@@ -93,12 +94,12 @@ def overrides_instances(declared: Any) -> bool:
     return isinstance(declared, property) or isinstance(getattr(type(declared), "__set__", None), types.FunctionType)
 
 
-def described(cx: Context, owner: Any, name: str) -> Any:
-    """An attribute that `overrides_instances`. If that raises an `AttributeError`, `__getattr__` has its turn."""
+def described(cx: Context, owner: Any, name: str, hook: Any) -> Any:
+    """An attribute that `overrides_instances`. If that raises an `AttributeError`, the hook has its turn."""
     classes = class_of(owner).__mro__
     if not hasattr(type(declared_in(cx, classes, name)[1]), "__get__"):
         cx.refuse(f"The descriptor `{name}` has no `__get__`.", "Give it one, or use a `property`.")
-    if hook := special(cx, owner, "__getattr__"):
+    if hook:
         return cx.call(
             prelude.with_fallback, Model(lambda cx, owner: from_class(cx, classes, owner, name)), owner, hook, name
         )

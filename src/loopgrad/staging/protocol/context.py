@@ -113,8 +113,8 @@ class Context(Host, Protocol):
     def copy(self, value: Any) -> Any:
         """A deep copy. Known numbers stay known."""
 
-    def isolated(self, code: Callable[[], Any]) -> Any:
-        """Stage code in a region that the caller has opened, and give a copy of its result.
+    def isolated(self, code: Callable[[], Any]) -> tuple[Any, Any]:
+        """Stage code in a region that the caller has opened, and give a copy of its result, and its `Escapes`.
 
-        The code may read what exists already, but not change it. If it always raises, so does this: `PathEnded`.
+        What it changes of older objects is undone until those are made. If it always raises, so does this: `PathEnded`.
         """
