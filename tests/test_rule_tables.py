@@ -17,7 +17,7 @@ SCIPY_LOOPS = {name for name in ir.graph.PRIMITIVES if name.startswith(special.P
 NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY - TRANSPOSED_AWAY - SCIPY_LOOPS
 # What builds the graph deals with these itself.
 STRUCTURE = {"cond", "while"}
-ONLY_IN_LAPACK = {"eig", "robust_eigh", "schur"}
+ONLY_IN_LIBRARIES = {"random_draw", "eig", "robust_eigh", "schur"}
 CALLS_TO_PYTHON = {"callback", "host_call", "host_effect"}
 
 
@@ -38,11 +38,11 @@ def test_native_scalars():
 
 
 def test_tensorflow():
-    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON | ONLY_IN_LAPACK
+    assert NAMES - exported(tf_nodes) - set(tf_nodes.COMPLEX) == CALLS_TO_PYTHON | ONLY_IN_LIBRARIES
 
 
 def test_onnx():
-    assert NAMES - exported(onnx_nodes) - {"check"} == CALLS_TO_PYTHON | ONLY_IN_LAPACK | {"conj", "qr", "svd"}
+    assert NAMES - exported(onnx_nodes) - {"check"} == CALLS_TO_PYTHON | ONLY_IN_LIBRARIES | {"conj", "qr", "svd"}
 
 
 def test_xla():
@@ -50,7 +50,7 @@ def test_xla():
     from loopgrad.codegen.xla import program, tracing  # noqa: F401  # The first registers the rules.
 
     missing = NAMES - {primitive.name for primitive in tracing.RULES} - {"dim"}
-    assert missing == {"host_call", "host_effect", *ONLY_IN_LAPACK}
+    assert missing == {"host_call", "host_effect", *ONLY_IN_LIBRARIES}
 
 
 def test_xla_refuses_a_primitive_without_a_rule(monkeypatch):

@@ -11,11 +11,13 @@ from loopgrad import ir
 from loopgrad.staging import Context
 from loopgrad.staging.objects import stacks
 from loopgrad.staging.protocol.kinds import kind_of
-from loopgrad.staging.values.arrays import Buffer
-from loopgrad.staging.values.heap import OUTSIDE, tick
+from loopgrad.staging.values.arrays import Array, Buffer
+from loopgrad.staging.values.heap import OUTSIDE, SHARED_GENERATOR, tick
 
 
-def call_on_copies(cx: Context, function: Any, originals: Any, copies: Any, call: Callable[[], Any]) -> Any:
+def call_on_copies(
+    cx: Context, function: Any, originals: Any, copies: Any, call: Callable[[], Any], may_draw: bool = False
+) -> Any:
     """`call()` of a function, in which a change to a copy is refused if another name would show it."""
     heap, since = cx.heap, tick()
     pairs = dict(zip(_parts(copies), _parts(originals), strict=False))
@@ -40,7 +42,22 @@ def call_on_copies(cx: Context, function: Any, originals: Any, copies: Any, call
             heap.last_written[own] = source
             if heap.born(original) == OUTSIDE:
                 heap.written_in_copy[own] = source
+    if may_draw:
+        _advance_generators(cx, pairs)
+    elif not heap.drawn_from.keys().isdisjoint(_parts(copies)):
+        cx.refuse(*SHARED_GENERATOR)
     return result
+
+
+def _advance_generators(cx: Context, pairs: dict[Any, Any]) -> None:
+    """To draw from a generator is the one change that the caller sees. Its state may be a row of a table."""
+    states = {copy: Array(original) for copy, original in pairs.items() if copy in cx.heap.drawn_from}
+    for copy, original in pairs.items() if states else ():
+        for name, box in _locations(copy).items():
+            if type(box.value) is Array and box.value.buffer in states:
+                states[box.value.buffer] = kind_of(original).field(original, name).value
+    for copy, state in states.items():
+        cx.heap.advance(state, Array(copy).read())
 
 
 def _parts(groups: Any) -> list[Any]:

@@ -38,7 +38,7 @@ from loopgrad.codegen.plan.statements import (
     ReadAhead,
     Statement,
 )
-from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site, linalg
+from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site, linalg, random
 
 # A check that passes more values than this keeps them in the function's ledger.
 MOST_PASSED_AFRESH = 16
@@ -139,6 +139,9 @@ def _copy(copy: Copy, function: Function) -> None:
 @write.register
 def _call(call: Call, function: Function) -> None:
     code = function.code
+    if call.routine.startswith("draw."):
+        (_, bits, name), (state, count, out, *params) = call.routine.split("."), map(function.value, call.operands)
+        return random.fill(code, bits, name, state, count, out, params)
     routine = linalg.routine(code.fn.module, call.routine, call.dtype)
     status = code.call(routine, function.context, *map(function.value, call.operands))
     function.propagate((status == NOT_FACTORISED).select(OK, status))

@@ -16,6 +16,7 @@ from loopgrad.analysis import costs
 from loopgrad.analysis.flow import Flow, reachable
 from loopgrad.analysis.loops import SMALL_ARRAY, is_small
 from loopgrad.ir import Op, Region, Value
+from loopgrad.ops.random import draw
 from loopgrad.passes.scalarization.expansions import Elements, expand, has_known_positions, scalar_cost, takes_a_part
 from loopgrad.passes.splitting import Splitter
 from loopgrad.target import Target
@@ -78,7 +79,10 @@ def _deciding_arrays(op: Op) -> Sequence[Value]:
 
 def _indexed_at_run_time(flow: Flow, limit: int) -> set[Value]:
     indexers = (op for op in flow.ops if takes_a_part(op) and is_small(op.args[0], limit))
-    return reachable((op.args[0] for op in indexers if not has_known_positions(op)), flow.shares_memory())
+    indexed = (op.args[0] for op in indexers if not has_known_positions(op))
+    # A generator's state is advanced where it lies.
+    states = (each for op in flow.ops if op.primitive is draw for each in (op.args[0], op.results[0]))
+    return reachable((*indexed, *states), flow.shares_memory())
 
 
 def _better_as_vectors(flow: Flow, small_ops: Sequence[Op], target: Target) -> set[Value]:

@@ -27,7 +27,7 @@ def call_out(cx: Context, function: Any, args: tuple[Any, ...], kwargs: dict[str
         cx.refuse(f"{why}.", way_out)
     name, owner = origins.qualified_name(function), getattr(function, "__self__", None)
     if "numpy.random" in f"{name} {type(owner)}":
-        cx.refuse(f"`{name}` draws random numbers, which compiled code does not.", "Draw them first and pass them in.")
+        cx.refuse(f"`{name}` is not supported for this generator.", "Use one of NumPy's own, or draw outside.")
     if any(function is each for each in _INTROSPECTIVE) or origins.is_python_class(_class_of(function)):
         cx.refuse(f"`{name}` is not supported.", "Call it through `lg.external`, or outside the compiled function.")
     given, is_pure = (*args, *kwargs.values()), origins.is_pure(function)

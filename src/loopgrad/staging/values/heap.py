@@ -16,12 +16,16 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from loopgrad import ir
-from loopgrad.staging.values.arrays import Buffer
+from loopgrad.staging.values.arrays import Array, Buffer
 from loopgrad.staging.values.requests import Pooled, Site
 
 # The birth of what existed before the call.
 OUTSIDE = -1
 tick = itertools.count().__next__
+SHARED_GENERATOR = (
+    "A function that is mapped, or has a rule of its own, draws from a generator from outside.",
+    "Pass it a seed and make the generator inside, or draw first and pass the numbers.",
+)
 
 
 class Unbound:
@@ -102,6 +106,8 @@ class Heap:
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}
+        # The buffers that hold the states of random generators, and when each was last advanced.
+        self.drawn_from: dict[Buffer, int] = {}
         self.compared_identities = False
         # Values that have to stay one object when their line is staged again.
         self.interned: dict[Any, Any] = {}
@@ -111,6 +117,11 @@ class Heap:
 
     def register(self, buffer: Buffer, born: int | None = None) -> None:
         self._births[buffer] = tick() if born is None else born
+
+    def advance(self, state: Array, words: ir.Value) -> None:
+        """Write a random generator's state."""
+        state.write(words)
+        self.drawn_from.update(dict.fromkeys((state.buffer, *self.aliases(state.buffer)), tick()))
 
     def born(self, thing: Any) -> int:
         return self._births[thing] if type(thing) is Buffer else thing.born

@@ -13,6 +13,7 @@ from loopgrad.codegen.plan.indices import Int, Symbol
 from loopgrad.codegen.plan.regions import plan_region, rule
 from loopgrad.codegen.plan.statements import Branch, Phi
 from loopgrad.ir import Op, Region, Value
+from loopgrad.ops.random import draw
 
 
 def _passes_on(primitive: ir.Primitive) -> bool:
@@ -30,7 +31,7 @@ def consumed(region: Region) -> set[Value]:
             found.update(value for inner in op.regions for value in consumed(inner))
         elif _passes_on(op.primitive) and op.result not in found:
             continue
-        elif op.primitive.in_place or _passes_on(op.primitive):
+        elif op.primitive.in_place or op.primitive is draw or _passes_on(op.primitive):
             found.add(op.operands[0])
     return found
 
