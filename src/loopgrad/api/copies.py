@@ -12,7 +12,7 @@ from loopgrad.staging import Context
 from loopgrad.staging.objects import stacks
 from loopgrad.staging.protocol.kinds import kind_of
 from loopgrad.staging.values.arrays import Array, Buffer
-from loopgrad.staging.values.heap import OUTSIDE, SHARED_GENERATOR, tick
+from loopgrad.staging.values.heap import OUTSIDE, tick
 
 
 def call_on_copies(
@@ -44,8 +44,11 @@ def call_on_copies(
                 heap.written_in_copy[own] = source
     if may_draw:
         _advance_generators(cx, pairs)
-    elif not heap.drawn_from.keys().isdisjoint(_parts(copies)):
-        cx.refuse(*SHARED_GENERATOR)
+    elif not heap.drawn_from.isdisjoint(_parts(copies)):
+        cx.refuse(
+            "A function that is mapped, or has a rule of its own, draws from a generator from outside.",
+            "Pass it a seed and make the generator inside, or draw first and pass the numbers.",
+        )
     return result
 
 

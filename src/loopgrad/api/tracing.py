@@ -109,6 +109,7 @@ def trace_call(
             (chosen, tuple(others.values()), tuple(kwargs.values())),
             (moved, fixed, keywords),
             lambda: cx.call(function, *map(given.get, range(len(args))), **dict(zip(kwargs, keywords, strict=True))),
+            may_change,
         )
         return split(result)
 

@@ -116,7 +116,10 @@ class _ClassBehaviour(Kind):
         def or_inherited(own: Any) -> Any:
             found = lookup.from_class(cx, classes, owner, name) if own is UNBOUND else own
             if found is UNBOUND and _is_ours(owner):
-                cx.refuse(f"`{self.type_name(owner).lower()}.{name}` is not supported.", "Use a list.")
+                if (real := getattr(owner.python_type, "stands_for", None)) and not hasattr(real, name):
+                    return UNBOUND
+                shown = real.__name__ if real else self.type_name(owner).lower()
+                cx.refuse(f"`{shown}.{name}` is not supported.", "Use it outside the compiled function.")
             hook = found is UNBOUND and find_hook()
             return cx.call(hook, name) if hook else found
 

@@ -22,10 +22,6 @@ from loopgrad.staging.values.requests import Pooled, Site
 # The birth of what existed before the call.
 OUTSIDE = -1
 tick = itertools.count().__next__
-SHARED_GENERATOR = (
-    "A function that is mapped, or has a rule of its own, draws from a generator from outside.",
-    "Pass it a seed and make the generator inside, or draw first and pass the numbers.",
-)
 
 
 class Unbound:
@@ -106,8 +102,8 @@ class Heap:
         self.read_outside: set[Buffer] = set()
         self.written_outside: dict[Location, ir.Source | None] = {}
         self.written_in_copy: dict[Location, ir.Source | None] = {}
-        # The buffers that hold the states of random generators, and when each was last advanced.
-        self.drawn_from: dict[Buffer, int] = {}
+        # The buffers that hold the states of random generators that have been advanced.
+        self.drawn_from: set[Buffer] = set()
         self.compared_identities = False
         # Values that have to stay one object when their line is staged again.
         self.interned: dict[Any, Any] = {}
@@ -121,7 +117,7 @@ class Heap:
     def advance(self, state: Array, words: ir.Value) -> None:
         """Write a random generator's state."""
         state.write(words)
-        self.drawn_from.update(dict.fromkeys((state.buffer, *self.aliases(state.buffer)), tick()))
+        self.drawn_from.update((state.buffer, *self.aliases(state.buffer)))
 
     def born(self, thing: Any) -> int:
         return self._births[thing] if type(thing) is Buffer else thing.born
