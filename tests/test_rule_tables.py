@@ -34,7 +34,8 @@ def test_native():
 def test_native_scalars():
     tables = reals.BOOLEAN, reals.SIGNED, reals.FLOAT, complexes.COMPLEX
     elementwise = {name for name, each in ir.graph.PRIMITIVES.items() if isinstance(each, ops.Elementwise)}
-    assert elementwise - SCIPY_LOOPS - set().union(*tables) == {"select", "convert", "complex"}
+    missing = {name for name in elementwise.difference(*tables) if not name.startswith(special.PREFIX)}
+    assert missing == {"select", "convert", "complex"}
 
 
 def test_tensorflow():

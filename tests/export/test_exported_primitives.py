@@ -15,7 +15,11 @@ ELEMENTWISE = [each for each in vars(ops).values() if type(each) is ops.Elementw
 BINARY = """add sub mul div scale floordiv mod fmod power copysign maximum minimum hypot arctan2 and or xor
     shift_left shift_right eq ne lt le gt ge add_overflows sub_overflows mul_overflows"""
 FLOATS = [0, -0.0, 1e-9, 0.1, -0.3, 0.5, 0.75, 1, -1, 2.5, -3.25, 8, 20, 1000, -1e18, np.inf, -np.inf, np.nan]
-rng = np.random.default_rng(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 def samples(dtype):
@@ -57,7 +61,7 @@ def test_elementwise(runtime, dtype, tmp_path):
         compare(runtime, function, pairs, tmp_path)
 
 
-def test_functions_keep_their_relative_accuracy(runtime, tmp_path):
+def test_functions_keep_their_relative_accuracy(runtime, rng, tmp_path):
     small = [ops.log1p, ops.expm1, ops.sinh, ops.arctan, ops.arcsin, ops.arcsinh, ops.arctanh, ops.erf, ops.tan]
     x = np.geomspace(1e-30, 0.99, 300) * rng.choice([-1, 1], 300)
     graph = ir.trace_graph(lambda x: [*(each(x) for each in small), ops.erfc(20 * x)], [ir.Type(x.dtype, x.shape)])
@@ -73,7 +77,7 @@ def test_a_logarithm_is_exact_at_powers_of_its_base(runtime, tmp_path):
 
 @pytest.mark.parametrize("free_axes", [False, True])
 @pytest.mark.parametrize("dtype", ["?", "i2", "i8", "f8"])
-def test_indexing(runtime, dtype, free_axes, tmp_path):
+def test_indexing(runtime, rng, dtype, free_axes, tmp_path):
     def function(x, i, step, positions):
         indices = [
             [i],
@@ -101,7 +105,7 @@ def test_indexing(runtime, dtype, free_axes, tmp_path):
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "u8", "i4", "i8", "f4", "f8"])
-def test_reductions(runtime, dtype, tmp_path):
+def test_reductions(runtime, rng, dtype, tmp_path):
     def function(x, empty):
         kinds = ["max", "min"] + ["sum", "prod"] * (dtype != "?")
         results = [ops.reduce(y, kind, axes) for kind in kinds for y in (x, empty) for axes in (None, [0], [1])]
@@ -119,7 +123,7 @@ def test_reductions(runtime, dtype, tmp_path):
 
 
 @pytest.mark.parametrize("n", [1, 2, 7])
-def test_linear_algebra(runtime, n, tmp_path):
+def test_linear_algebra(runtime, rng, n, tmp_path):
     def function(a, b):
         a = ops.reshape(a, [a.shape[0]] * 2)
         definite = a @ ops.transpose(a) + ops.convert(ops.eq(a, a), a.dtype)
@@ -132,7 +136,7 @@ def test_linear_algebra(runtime, n, tmp_path):
     compare(runtime, function, [rng.standard_normal((n, n)), rng.standard_normal((n, 2))], tmp_path)
 
 
-def test_what_only_tensorflow_has(runtime, tmp_path):
+def test_what_only_tensorflow_has(runtime, rng, tmp_path):
     def function(a):
         u, s, vh, _ = ops.svd(a, False)
         return [*ops.qr(a, True), u * u, s, vh * vh]
@@ -145,7 +149,7 @@ def test_what_only_tensorflow_has(runtime, tmp_path):
 
 
 @pytest.mark.parametrize("n", [8, 7])
-def test_complex_numbers_between_real_ends(runtime, n, tmp_path):
+def test_complex_numbers_between_real_ends(runtime, rng, n, tmp_path):
     def function(a, b):
         z, spectrum = ops.make_complex(a, b), ops.fft(ops.make_complex(a, 1), False)
 
@@ -168,7 +172,7 @@ def test_arrays_that_are_known_to_be_empty(runtime, tmp_path):
     compare(runtime, function, [np.ones(3), np.ones(0)], tmp_path, free_axes=False)
 
 
-def test_a_product_is_scaled_in_full_precision(runtime, tmp_path):
+def test_a_product_is_scaled_in_full_precision(runtime, rng, tmp_path):
     compare(runtime, lambda a: [(a * 0.1) @ a, (a @ a) / 3], [rng.standard_normal((3, 3))], tmp_path, free_axes=False)
 
 

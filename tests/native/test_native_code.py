@@ -180,7 +180,7 @@ class Body:
 
 
 def push(bodies, impulse):
-    for body in bodies:
+    for body in bodies.values():
         body.speed += impulse / body.mass
 
 
@@ -196,7 +196,7 @@ def test_checks_that_hand_over_many_changes_take_code_in_proportion(monkeypatch)
     for count in (30, 60):
         bodies = [Body(float(count - 2 - k), 1.0) for k in range(count)]
         with pytest.raises(ZeroDivisionError):
-            lg.jit(push)(bodies, 2.0)
+            lg.jit(push)({f"body {k}": body for k, body in enumerate(bodies)}, 2.0)
         assert [body.speed for body in bodies] == [*(1 + 2 / body.mass for body in bodies[:-2]), 1.0, 1.0]
     assert lengths[1] < 2.2 * lengths[0]
 

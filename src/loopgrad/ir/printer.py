@@ -40,6 +40,7 @@ class Printer:
         self.names: dict[Value, str] = {}
         self.taken: Counter[str] = Counter()
         self.source: Source | None = None
+        self.tags: dict[int, int] = {}
 
     def name(self, value: Value) -> str:
         if value.is_const:
@@ -104,6 +105,8 @@ class Printer:
         text += " (" + ", ".join(f"{self.name(carried)} = {self.name(first)}" for carried, first in pairs) + ")"
         for field in dataclasses.fields(LoopOptions):
             if (setting := getattr(loop.options, field.name)) != field.default:
+                if field.name in ("tag", "reverses"):
+                    setting = self.tags.setdefault(setting, len(self.tags))
                 text += f" {field.name}={setting}"
         return text
 
