@@ -35,6 +35,9 @@ VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
 
+# Full effort takes about a second for each 3,000 lines, and a module of so many has little of its time in any one loop.
+_EFFORTS_BY_LENGTH = ((60_000, PLAIN), (30_000, Effort(1, False, False, False, 1)), (0, Effort()))
+
 # The register allocator's search for where to split a live range is quadratic, so in a long module it is cut short.
 LONG_LINES, LONG_SPLIT_BUDGET, USUAL_SPLIT_BUDGET = 6000, 200, 10_000
 # Of the elementary functions on scalars, each of which adds a branch.
@@ -120,7 +123,8 @@ def _emit(module: Any, machine: Any, is_long: bool) -> bytes:
 
 
 def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
-    text, effort = module.text(), effort or Effort()
+    text = module.text()
+    effort = effort or next(each for lines, each in _EFFORTS_BY_LENGTH if text.count("\n") >= lines)
     key = _key(module.target, text, repr(effort))
     image = cache.fetch(key)
     if image is None:
