@@ -39,7 +39,7 @@ _STATELESS = frozenset(
     | {"fractions", "decimal", "statistics", "typing", "collections", "numpy", "scipy"}
 )
 _STATEFUL_NAME = re.compile(
-    r"random|\.(io|datasets|testing)\.|printoptions|seterr|bufsize|[._]set_|_backend$|_workers$"
+    r"random|rvs$|\.(io|datasets|testing)\.|printoptions|seterr|bufsize|[._]set_|_backend$|_workers$"
     r"|^(open|input|print|exec|eval|id|vars|dir|breakpoint|__import__)$|\.(now|utcnow|today|fromfile|loadtxt)$"
 )
 _STATEFUL_PARAMETERS = frozenset(("rng", "seed", "random_state", "file", "fname", "file_name", "filename"))

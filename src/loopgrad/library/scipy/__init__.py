@@ -11,4 +11,5 @@ from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the r
     special,
     spectra,
     splines,
+    stats,
 )

@@ -1,4 +1,4 @@
-"""`scipy.special`, and the normal distribution.
+"""`scipy.special`.
 
 The commonest functions of real numbers are written in the primitives, so they vectorise and run on every backend. Any
 other ufunc calls SciPy's own loop.
@@ -111,29 +111,3 @@ def softmax(x: Any, axis: Any = None) -> Value:
 def log_softmax(x: Any, axis: Any = None) -> Value:
     values, axes = _real(inexact(x), axis)
     return special.log_softmax(values, axes, special.finite_peak(values, axes))
-
-
-def _doubles(*given: Any) -> list[Value]:
-    return operands.broadcast(*(operands.value_of(each, ir.FLOAT) for each in given))
-
-
-def _register_normal(name: str, kernel: Kernel) -> None:
-    """A function of the standard score and the deviation."""
-
-    @implements(f"scipy.stats.norm.{name}")
-    def staged(x: Any, loc: Any = 0, scale: Any = 1) -> Value:
-        point, mean, deviation = _doubles(x, loc, scale)
-        return ops.select(deviation > 0, kernel((point - mean) / deviation, deviation), math.nan)
-
-
-_register_normal("pdf", lambda z, deviation: ops.exp(-0.5 * z * z) / (deviation * math.sqrt(2 * math.pi)))
-_register_normal("logpdf", lambda z, deviation: -0.5 * z * z - ops.log(deviation * math.sqrt(2 * math.pi)))
-_register_normal("cdf", lambda z, _: special.ndtr(z))
-_register_normal("logcdf", lambda z, _: special.log_ndtr(z))
-_register_normal("sf", lambda z, _: special.ndtr(-z))
-
-
-@implements("scipy.stats.norm.ppf")
-def normal_quantile(q: Any, loc: Any = 0, scale: Any = 1) -> Value:
-    share, mean, deviation = _doubles(q, loc, scale)
-    return ops.select(deviation > 0, mean + deviation * special.ndtri(share), math.nan)

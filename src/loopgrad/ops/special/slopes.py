@@ -217,6 +217,49 @@ def _distributions(f: Call) -> Table:
     return table | {inverse: _inverse(table[name]) for inverse, name in inverses.items()}
 
 
+def _of_stats(f: Call) -> Table:
+    """The private functions that `scipy.stats` calls. A count has no slope, and nor has a discrete quantile."""
+    beta = _distributions(f)["betainc"]
+
+    def flat(*args: Value) -> float:
+        return 0.0
+
+    def moved(slope: Call) -> Call:
+        return lambda y, x, a, b: slope(y, a, b, x)
+
+    def binomial(k: Value, n: Value, p: Value) -> Value:
+        return select((k >= 0) & (k <= n), f("_binom_pmf", k, n, p), 0)
+
+    def in_beta_shape(y: Value, logarithm: Value, own: Value, other: Value) -> Value:
+        return _by(y, logarithm - f("psi", own) + f("psi", own + other))
+
+    binomial_tail = [flat, flat, lambda y, k, n, p: -n * binomial(k, n - 1, p)]
+    negative_tail = [flat, *(lambda y, k, n, p, slope=slope: slope(y, n, k + 1, p) for slope in beta[::2])]
+    in_a, in_b, in_share = _inverse(beta)
+    cauchy = [lambda x, q, loc, scale: math.pi * (scale + (x - loc) * (x - loc) / scale), None, None]
+    return {
+        "_binom_pmf": [flat, flat, lambda y, k, n, p: n * (binomial(k - 1, n - 1, p) - binomial(k, n - 1, p))],
+        "_binom_cdf": binomial_tail,
+        "_binom_sf": _negated(binomial_tail),
+        "_nbinom_pmf": [
+            flat,
+            lambda y, k, n, p: in_beta_shape(y, log(p), n, k),
+            lambda y, k, n, p: n * y / p - select(k > 0, (n + k - 1) * f("_nbinom_pmf", maximum(k - 1, 0), n, p), 0),
+        ],
+        "_nbinom_cdf": negative_tail,
+        "_nbinom_sf": _negated(negative_tail),
+        **{f"_{kind}_{name}": [flat] * 3 for kind in ("binom", "nbinom") for name in ("ppf", "isf")},
+        "_beta_pdf": [
+            lambda y, x, a, b: y * (_by(a - 1, 1 / x) - _by(b - 1, 1 / (1 - x))),
+            lambda y, x, a, b: in_beta_shape(y, log(x), a, b),
+            lambda y, x, a, b: in_beta_shape(y, log1p(-x), b, a),
+        ],
+        "_beta_ppf": [moved(slope) for slope in (in_share, in_a, in_b) if slope],
+        "_cauchy_ppf": cauchy,
+        "_cauchy_isf": _negated(cauchy),
+    }
+
+
 def _polynomials(f: Call) -> Table:
     """The slope of each is a multiple of one of a lower degree. Some take a negative degree for a reflected one."""
 
@@ -383,7 +426,7 @@ def _elementary(f: Call) -> Table:
 
 @functools.cache
 def table(f: Call) -> Table:
-    families = (_bessel, _airy, _elliptic, _distributions, _polynomials, _integrals, _gammas, _elementary)
+    families = (_bessel, _airy, _elliptic, _distributions, _of_stats, _polynomials, _integrals, _gammas, _elementary)
     return {name: slopes for family in families for name, slopes in family(f).items()}
 
 

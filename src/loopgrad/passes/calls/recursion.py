@@ -36,7 +36,8 @@ class Recursion:
             for place, block in blocks.at.items()
             if isinstance(place, Op)
         } | {each: registers.of(blocks.at[each].given) for each in functions}
-        self.registers = list(dict.fromkeys(register for each in self.arriving.values() for register in each))
+        groups = *self.arriving.values(), self.returned[entry]
+        self.registers = list(dict.fromkeys(register for each in groups for register in each))
         saved = (value.dtype for call in blocks.calls for value in blocks.at[call].live)
         self.dtypes = list(dict.fromkeys((ir.INDEX, *saved)))
 

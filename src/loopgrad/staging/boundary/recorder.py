@@ -27,6 +27,8 @@ from loopgrad.staging.values.requests import NeedsConstant
 
 # What a read may have looked into is searched so far for objects that the function has changed.
 MOST_REFERENTS = 20_000
+# These reads look at an object's class or at the names of its attributes, and not into what it holds.
+SHALLOW: list[Any] = [isinstance]
 _PROGRAM_TEXT = (type, types.ModuleType, types.FunctionType, types.CodeType)
 
 
@@ -74,7 +76,7 @@ class Recorder:
         if code not in self._reads:
             key = f"{name}({', '.join(each.key for each in operands)})"
             self._reads[code] = self._record(function, operands, Place(code, key, name.rpartition(".")[2], True))
-        self._require_unchanged([getattr(function, "__self__", None), *reals], name)
+        self._require_unchanged([getattr(function, "__self__", None), *reals], name, function in SHALLOW)
         return self._reads[code]()
 
     def _record(self, function: Any, operands: list[_Operand], place: Place) -> Callable[[], Any]:
@@ -137,13 +139,13 @@ class Recorder:
         real = np.array(contents.const)
         return _Operand(real, self.guards.name(real), "array")
 
-    def _require_unchanged(self, operands: list[Any], name: str) -> None:
+    def _require_unchanged(self, operands: list[Any], name: str, is_shallow: bool) -> None:
         """CPython sees an object as it was before the call, so a read must not look into one that has changed since."""
         boundary, heap = self.boundary, self.cx.heap
         written = (boundary.targets.get(location) for location in heap.written_outside)
         changed = {id(owner) for each in written if each for owner in _with_bases(boundary.objects[each.position])}
         changed |= heap.exposed.keys()
-        if changed and not changed.isdisjoint(self._looked_into(operands)):
+        if changed and not changed.isdisjoint(map(id, operands) if is_shallow else self._looked_into(operands)):
             self.cx.refuse(
                 f"`{name}` is worked out before the call, but it may look into an object that the function changes.",
                 "Use the changed object directly, or keep what is needed of it in a variable.",

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.staging import origins
+from loopgrad.staging.boundary.recorder import SHALLOW
 from loopgrad.staging.objects import lookup, sequences
 from loopgrad.staging.objects.columns import Unions
 from loopgrad.staging.protocol import operations
@@ -223,6 +224,9 @@ def _attributes(owner: Any) -> abc.Mapping[str, Any]:
 
 def _has_own(owner: Any, name: str) -> bool:
     return name in vars(owner)
+
+
+SHALLOW.append(_has_own)
 
 
 def _is_hidden(cx: Context, owner: Any, name: str) -> bool:
