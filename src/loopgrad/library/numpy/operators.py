@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.library.numpy import kernels, operands, products, python_numbers, ufuncs
+from loopgrad.library.numpy import kernels, operands, products, python_numbers, recipes, ufuncs
 from loopgrad.library.numpy.operands import SEQUENCES, adopted
 from loopgrad.library.numpy.python_numbers import Operator
 from loopgrad.staging.values import host, scalars
@@ -42,6 +42,7 @@ UFUNCS: dict[Operator, np.ufunc] = {
     operator.invert: np.invert,
     operator.abs: np.absolute,
 }
+KEEP_INTEGERS = operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.pow
 
 
 def _is_numpys(x: Any) -> bool:
@@ -79,7 +80,18 @@ def binary(op: Operator, a: Any, b: Any) -> Any:
         return operands.result(products.matmul(a, b), _product_order(pair))
     if is_number(a) and is_number(b):
         return _of_numbers(op, a, b)
+    x, array = (a, b) if isinstance(a, Scalar) else (b, a)
+    if op in KEEP_INTEGERS and isinstance(x, Scalar) and x.widened is not False and _holds_integers(array):
+        # Whether the number is an int decides the result's dtype.
+        def given(widened: bool) -> Any:
+            return binary(op, *(number(x.value, x.python, widened) if each is x else each for each in (a, b)))
+
+        return recipes.either(x.widened, lambda: given(True), lambda: given(False))
     return operands.result(ufuncs.apply(UFUNCS[op], a, b), operands.common_order(pair))
+
+
+def _holds_integers(x: Any) -> bool:
+    return isinstance(x, Array) and x.dtype.kind in "biu"
 
 
 def _compared_with_none(op: Operator, a: Any, b: Any) -> Any:
