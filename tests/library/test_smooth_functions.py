@@ -78,7 +78,9 @@ def test_values_at_the_edges(line):
     actual, expected = np.array(lg.jit(row.function, backend="reference")(*args)), np.array(outcome(row.function, args))
     # At its poles the beta function has no one limit.
     is_far = ~(np.abs(args) < 1e19).all(0) | ~np.isfinite(expected)
-    is_open = ("special.beta" in line) & (np.fmin(*args[:2]).real <= 0) & is_far
+    # Where both arguments are huge, SciPy's series overflows.
+    least = np.fmin.reduce(np.real(args[:2]))
+    is_open = ("special.beta" in line) & (((least <= 0) & is_far) | ((least > 1e19) & np.isnan(expected)))
     wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-11, atol=1e-305, equal_nan=True) & ~is_open)
     assert [(grid[at[-1]], actual[*at], expected[*at]) for at in wrong] == []
 

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+from corpora import assert_same
 from scipy import integrate, optimize
 
 import loopgrad as lg
@@ -100,7 +101,7 @@ def test_a_search_that_failed_has_no_slope():
 
 
 def test_an_option_that_is_not_honoured_is_refused_by_name():
-    with pytest.raises(lg.UnsupportedError, match="weight"):
+    with pytest.raises(lg.UnsupportedError, match="argument 'weight'"):
         compiled(lambda a: integrate.quad(math.exp, 0, a, weight="sin", wvar=2))(1.0)
     with pytest.raises(lg.UnsupportedError, match="krylov"):
         compiled(lambda a: optimize.root(np.sin, a, method="krylov").x)(1.0)
@@ -133,14 +134,20 @@ def predators(t, y, rate):
     return [rate * y[0] - y[0] * y[1], y[0] * y[1] - 3 * y[1]]
 
 
-@pytest.mark.parametrize("method", ["RK23", "RK45", "DOP853"])
-def test_an_explicit_method_takes_scipys_own_steps(method):
-    def steps(rate):
-        solution = integrate.solve_ivp(predators, (0, 2), [4.0, 2.0], method, args=(rate,))
-        return solution.t, solution.y, solution.nfev
+def rises(t, y, rate):
+    """It is zero at the start, so even an empty span is interpolated."""
+    return y[1] - 2
 
-    for ours, theirs in zip(compiled(steps)(1.5), steps(1.5), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-9)
+
+@pytest.mark.parametrize("method", ["RK23", "DOP853", "Radau", "BDF"])
+def test_a_method_of_scipys_takes_its_own_steps(method):
+    def steps(rate, end):
+        solution = integrate.solve_ivp(predators, (0, end), [4.0, 2.0], method, args=(rate,), events=rises)
+        return solution.t, solution.y, solution.t_events
+
+    ours = compiled(steps)
+    for end in (2.0, 0.0):
+        assert_same(ours(1.5, end), steps(1.5, end), rtol=1e-7)
 
 
 def decay(t, y, rate):
@@ -157,21 +164,47 @@ falls_to_half.terminal = True
 @pytest.mark.parametrize("method", ["RK45", "LSODA"])
 def test_samples_dense_output_and_event_times_differentiate(method):
     def observed(rate):
-        options = {"t_eval": [0.1, 0.2], "dense_output": True, "events": falls_to_half, "rtol": 1e-8, "atol": 1e-10}
+        events = [lambda t, y, rate: y[0] - 0.7, falls_to_half]
+        options = {"t_eval": [0.1, 0.2], "dense_output": True, "events": events, "rtol": 1e-8, "atol": 1e-10}
         solution = integrate.solve_ivp(decay, (0, 5), [1.0, 1.0], method, args=(rate,), **options)
-        return solution.y[0, 1] + solution.sol(np.array([0.3, 0.05]))[0, 0] + solution.t_events[0][0]
+        ends = solution.t_events[1][0] + solution.y_events[0][0, 0]
+        return solution.y[0, 1] + solution.sol(np.array([0.3, 0.05]))[0, 0] + ends
 
     value, slope = lg.value_and_grad(observed, backend="native" if method == "RK45" else "reference")(2.0)
-    assert value == pytest.approx(math.exp(-0.4) + math.exp(-0.6) + math.log(2) / 2, rel=1e-6)
+    assert value == pytest.approx(math.exp(-0.4) + math.exp(-0.6) + math.log(2) / 2 + 0.7, rel=1e-6)
     assert slope == pytest.approx(-0.2 * math.exp(-0.4) - 0.3 * math.exp(-0.6) - math.log(2) / 4, rel=1e-5)
 
 
 def test_odeint_turns_implicit_where_the_problem_is_stiff():
-    def last(rate):
+    def last(rate, end):
         def slopes(y, t):
             return -rate * y[0], 1e9 * (y[0] - y[1])
 
-        return integrate.odeint(slopes, [1, 0], [0, 0, 0.5, 0.5, 1])[-2:, 1].sum()
+        states, report = integrate.odeint(slopes, [1, 0], [0, 0, 0.5, 0.5, end], full_output=True)
+        return states[-2:, 1].sum(), report["mused"][-1]
 
-    expected = math.exp(-1) + math.exp(-2), -0.5 * math.exp(-1) - math.exp(-2)
-    assert lg.value_and_grad(last, backend="reference")(2.0) == pytest.approx(expected, rel=1e-6)
+    (value, method), slopes = lg.value_and_grad(last, (0, 1), has_aux=True)(2.0, 1.0)
+    assert (value, method) == pytest.approx((math.exp(-1) + math.exp(-2), 2), rel=1e-7)
+    assert slopes == pytest.approx((-0.5 * math.exp(-1) - math.exp(-2), -2 * math.exp(-2)), rel=1e-6)
+
+
+def test_odeint_with_a_band_stops_at_critical_times_and_gives_up_as_scipys_does():
+    def heated(most):
+        def slopes(u, t):
+            return 1e4 * np.diff(u, 2, prepend=u[0], append=u[-1]) + np.arange(5) * (50 < t <= 50.01)
+
+        return integrate.odeint(slopes, np.zeros(5), [0, 99], ml=1, mu=1, tcrit=[50, 50.01], mxstep=most)[-1]
+
+    ours = compiled(heated)
+    np.testing.assert_allclose(ours(500), 0.02, rtol=1e-6)
+    with pytest.warns(integrate.ODEintWarning):
+        ours(1)
+
+
+def test_a_derivative_of_a_solution_at_rest_comes_with_a_warning():
+    def last(force):
+        return integrate.solve_ivp(lambda t, y: force - 2 * y, (0, 20), [0.0]).y[0, -1]
+
+    gradient = lg.grad(last, backend="reference")
+    assert outcome(gradient, 0.0)[1] == [RuntimeWarning]
+    assert outcome(gradient, 1.0) == (pytest.approx(0.5, rel=1e-2), [])

@@ -24,6 +24,8 @@ from loopgrad.staging.values.host import refuse, throw
 from loopgrad.staging.values.views import Order
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# The source of what we list from these would only be refused further in, where the argument has no name.
+ENDS_IN_COMPILED_CODE = ("scipy.integrate.quad", "scipy.integrate.odeint", "scipy.optimize.", "scipy.linalg.")
 
 
 class NotHonoured(Exception):
@@ -49,7 +51,7 @@ class Implementation:
                 raise NotHonoured(complaint)
             found = self.function(*args, **named)
         except NotHonoured as error:
-            if _with_source(original):
+            if _with_source(original) and not self.name.startswith(ENDS_IN_COMPILED_CODE):
                 return call_source(original, *given[0], **given[1])
             refuse(f"`{self.name}` is not supported with these arguments: {error}.", "Leave the argument out.")
         if out is not None:
