@@ -57,7 +57,8 @@ def test_an_inner_loop_has_its_own_entry():
     loops = report(lg.grad(roots), np.arange(1.0, 30.0))
     assert (loops[2]["trips"], loops[2]["stores"]) == ("independent", "nothing")
     assert (loops[4]["trips"], loops[4]["allocates"]) == ("in order", "nothing")
-    assert "x: f64" in loops[4]["stores"]
+    assert loops[4]["stores"] == "nothing"
+    assert "x: f64" in report(lg.grad(roots, backend="reference"), np.arange(1.0, 30.0))[4]["stores"]
 
 
 def test_an_allocation_is_told_by_its_line():

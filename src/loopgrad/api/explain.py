@@ -25,9 +25,11 @@ class Explanation(str):
         return str(self)
 
 
-def explain(graph: ir.Graph, donated: Collection[int] = (), choices: Iterable[Choice] = ()) -> Explanation:
+def explain(
+    graph: ir.Graph, donated: Collection[int] = (), choices: Iterable[Choice] = (), is_gradient: bool = False
+) -> Explanation:
     graph = passes.prune(passes.finalize(graph))
-    lines = list(_Report(graph, donated).region(graph.body, 0))
+    lines = list(_Report(graph, donated, is_gradient).region(graph.body, 0))
     for choice in (*_calls_out(graph), *choices):
         lines += [_heading(choice.source), f"    {choice.what:<11}{choice.why}"]
     return Explanation("\n".join(lines or [f"{graph.name} has no loops."]))
@@ -39,12 +41,12 @@ def _calls_out(graph: ir.Graph) -> Iterable[Choice]:
 
 
 class _Report:
-    def __init__(self, graph: ir.Graph, donated: Collection[int]) -> None:
+    def __init__(self, graph: ir.Graph, donated: Collection[int], is_gradient: bool) -> None:
         loops = [op for op in passes.optimize(graph).body.walk() if op.primitive is ir.loop_op]
         self.independent = {op.source for op in loops if independence(op) is not None}
         flow = Flow(graph.body)
         self.tapes = reachable((op.result for op in flow.ops if _is_store(op)), flow.shares_memory())
-        self.has_gradient = any(Loop.of(op).options.reverses is not None for op in loops)
+        self.has_gradient = is_gradient or any(Loop.of(op).options.reverses is not None for op in loops)
         # By kind of event and innermost loop, the lines at which it happens.
         self.events: dict[tuple[str, Source | None], dict[str, None]] = defaultdict(dict)
         for kind, source, around in cpu.memory_events(graph, donated):

@@ -57,6 +57,12 @@ class CompiledGradient(Compiled):
                 self._hasty = None
         return super().__call__(*args, **kwargs)
 
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        from loopgrad.api.explain import explain
+
+        call = (self._hasty or self).stage_call(*args, **kwargs)
+        return explain(call.graph, call.program.donated, call.program.choices, is_gradient=True)
+
 
 def _remembered(make: Function, *key: Any) -> Any:
     try:

@@ -201,7 +201,7 @@ class Linearization:
         return op.primitive is ops.reshape and self.shape(op.args[0]) == op.args[1]
 
 
-class _Transposable(Linearizer):
+class Transposable(Linearizer):
     """Tangents whose lengths are their values', so that no tangent is needed to tell a shape."""
 
     def __init__(self, region: Region, wrt: Sequence[int], of: Sequence[int]) -> None:
@@ -218,9 +218,11 @@ class _Transposable(Linearizer):
         self.origins[new] = old, active
 
 
-def linearize(region: Region, wrt: Sequence[int], of: Sequence[int]) -> Linearization:
+def linearize(
+    region: Region, wrt: Sequence[int], of: Sequence[int], kind: type[Transposable] = Transposable
+) -> Linearization:
     """The linearization, within the open region, of the results at the positions `of` in the parameters at `wrt`."""
-    linearizer = _Transposable(region, wrt, of)
+    linearizer = kind(region, wrt, of)
     both = ir.verified(linearizer.record(), "linearization")
     inputs, flow = both.params[len(region.params) :], Flow(both)
     results, outputs = both.results[: len(region.results)], both.results[len(region.results) :]

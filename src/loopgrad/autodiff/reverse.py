@@ -8,8 +8,9 @@ from functools import partial
 from loopgrad import ir, ops, passes
 from loopgrad.arrays.solving import with_shared_factors
 from loopgrad.autodiff.journals import journalled
-from loopgrad.autodiff.linearize import linearize
+from loopgrad.autodiff.linearize import Transposable, linearize
 from loopgrad.autodiff.strategies import checkpoints, trips
+from loopgrad.autodiff.strategies.sensitivities import Preaccumulator
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
 from loopgrad.autodiff.sweeps.backward import Backward
 from loopgrad.autodiff.sweeps.forward import Forward, Sweep
@@ -18,7 +19,7 @@ from loopgrad.autodiff.sweeps.plan import Plan, store_every_trip
 from loopgrad.autodiff.sweeps.products import Careful, Plain
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.ops.given import apply_rule
+from loopgrad.ops.given import apply_rule, attach
 from loopgrad.passes.calls import without_calls
 
 # A failed run must have had no effect, and a given rule may hide a NaN.
@@ -46,7 +47,12 @@ def vjp(
     of = range(len(region.results)) if of is None else of
     region = region if memory_limit is None else journalled(region)
     prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(with_shared_factors(region))
-    linearization = linearize(prepared, wrt, of)
+    is_sure_to_be_plain = on_nan is not None and not any(
+        op.primitive in (attach, *_NEED_CARE) for op in prepared.walk()
+    )
+    linearization = linearize(
+        prepared, wrt, of, Preaccumulator if is_sure_to_be_plain and not debug_nans else Transposable
+    )
     root = linearization.region
     is_plain = on_nan is not None and not any(op.primitive in _NEED_CARE for op in root.walk())
     products = Plain() if is_plain else Careful()
