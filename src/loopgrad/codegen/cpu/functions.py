@@ -11,7 +11,7 @@ from loopgrad.codegen.llvm.terms import Code, Term
 from loopgrad.codegen.llvm.writer import Module
 from loopgrad.codegen.plan.indices import Int
 from loopgrad.codegen.plan.scheduling.statements import PATIENCE
-from loopgrad.codegen.plan.statements import Name
+from loopgrad.codegen.plan.statements import Name, Statement
 from loopgrad.codegen.runtime import OK, RAISED, Site
 
 # Room for any scalar.
@@ -19,8 +19,8 @@ CELL = "i128"
 
 
 class Function(Frame):
-    def __init__(self, module: Module, name: str, params: list[str], sites: list[Site]) -> None:
-        super().__init__(Code(module.function(name, I32, [PTR, *params])))
+    def __init__(self, module: Module, name: str, params: list[str], sites: list[Site], attributes: str = "") -> None:
+        super().__init__(Code(module.function(name, I32, [PTR, *params], attributes)))
         self.context, *self.params = map(self.code.term, [PTR, *params], self.code.fn.params)
         # The places at which the program calls Python.
         self.sites = sites
@@ -28,6 +28,10 @@ class Function(Frame):
         self._budget = self.code.variable(PATIENCE)
         self._exits: dict[int, str] = {}
         self._records: dict[int, Any] = {}
+
+    def takes_over(self, statement: Statement) -> bool:
+        """Whether it has written this statement in a way of its own, as a function for another machine may."""
+        return False
 
     def finish(self) -> None:
         fn = self.code.fn

@@ -46,7 +46,8 @@ MOST_PASSED_AFRESH = 16
 
 def write_block(function: Function, block: Block) -> None:
     for statement in block.statements:
-        write(statement, function)
+        if not function.takes_over(statement):
+            write(statement, function)
 
 
 @functools.singledispatch

@@ -87,6 +87,8 @@ class Complex(Term):
 def from_libm(name: str, *args: Term) -> Any:
     """A function of the C library's on doubles or complex doubles."""
     first: Any = args[0]
+    if own := first.code.fn.module.own_libm:
+        return own(name, *args)
     if isinstance(first, Complex):
         wide = [arg.with_parts(F64) for arg in args if isinstance(arg, Complex)]
         return systems.current.call_complex(first.code, name, *wide).with_parts(first.part)

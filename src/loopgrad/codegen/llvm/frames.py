@@ -36,6 +36,9 @@ def type_of(name: Name) -> str:
 class Frame:
     """A formula is written where it is first needed, and is known from there to the end of the `nested` block."""
 
+    # Whether an array's bytes lie side by side, for the C library to copy.
+    moves_bytes = True
+
     def __init__(self, code: Code) -> None:
         self.code = code
         self._known: dict[object, Any] = {}
@@ -103,6 +106,13 @@ class Frame:
         symbol = Symbol()
         self.bind(symbol, term)
         return symbol
+
+    def load(self, address: Any, buffer: Buffer) -> Any:
+        """One element."""
+        return address.load(facts=self.facts_of(buffer))
+
+    def store(self, address: Any, term: Term, buffer: Buffer) -> None:
+        address.store(term, facts=self.facts_of(buffer))
 
     def facts_of(self, buffer: Buffer) -> str:
         """What tells LLVM the family of a load or a store, as if each family were a type of its own."""

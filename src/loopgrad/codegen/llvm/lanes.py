@@ -130,8 +130,7 @@ class Lanes:
 
     def _load(self, node: Stored | Gathered) -> Any:
         if self.width == 1:
-            address, buffer = self._located(node)
-            loaded = address.load(facts=self.frame.facts_of(buffer))
+            loaded = self.frame.load(*self._located(node))
             return loaded != 0 if node.dtype == ir.BOOL else loaded
         address, lanes, mask, buffer = self._window(node)
         if mask is None:
@@ -152,7 +151,7 @@ class Lanes:
         term = term.to(I8) if target.dtype == ir.BOOL else term
         if self.width == 1:
             address, buffer = self._located(target)
-            return address.store(term, facts=self.frame.facts_of(buffer))
+            return self.frame.store(address, term, buffer)
         address, lanes, mask, buffer = self._window(target)
         if target.dtype.kind == "c":
             term = term.real.shuffle([lane + place % 2 * self.width for place, lane in enumerate(lanes)], term.imag)

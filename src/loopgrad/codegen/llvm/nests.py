@@ -82,7 +82,7 @@ class _Writer:
         ]
         if len(kernel.shape) > 1:
             self._rows(kernel, totals)
-        elif not _moved_as_bytes(frame, kernel):
+        elif not (frame.moves_bytes and _moved_as_bytes(frame, kernel)):
             self._row(kernel, totals)
         for total in totals:
             if total and total not in outer:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -72,6 +73,9 @@ class Function:
 
 class Module:
     """`imports` are the symbols that it uses and does not define. A `library` defines its own, and exports them."""
+
+    # For a machine with no C library: writes a call of our own function of this name.
+    own_libm: Callable[..., Any] | None = None
 
     def __init__(self, library: str | None = None, target: Target | None = None) -> None:
         self.library, self.target = library, target or host()

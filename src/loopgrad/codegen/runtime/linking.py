@@ -156,6 +156,7 @@ def link(
     bound: Sequence[np.ndarray] = (),
     brief: bool = False,
     advice: str | None = None,
+    host: Callable[..., Host] = Host,
 ) -> Callable[..., tuple[Any, ...]]:
     """A function around `i32 @main(ptr ctx, ptr in, ptr out)`. A `brief` one may keep the GIL.
 
@@ -169,5 +170,5 @@ def link(
     slots = _first_slots(inputs)[-1], _first_slots(outputs)[-1]
     header = [loaded["main"], len(inputs), len(outputs), len(bound), *slots, keeps_gil]
     words = [*header, *_ports(inputs), *_ports(outputs), *(array.ctypes.data for array in bound)]
-    program = np.array(words, np.uint64).tobytes(), Host(inputs, tuple(sites), (loaded, bound), advice)
+    program = np.array(words, np.uint64).tobytes(), host(inputs, tuple(sites), (loaded, bound), advice)
     return _new_builtin(ctypes.addressof(_definition()), program, None)

@@ -38,13 +38,13 @@ def fma(a: Term, b: Any, c: Any) -> Any:
     return a.intrinsic("fma", b, c)
 
 
-def _polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
+def polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
     """From the constant term up, by Estrin's scheme, whose chain of dependent steps is short."""
     if len(coefficients) == 1:
         return coefficients[0]
     pairs = [coefficients[n : n + 2] for n in range(0, len(coefficients), 2)]
     folded = [fma(x, pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
-    return _polynomial(x * x, folded) if len(folded) > 1 else folded[0]
+    return polynomial(x * x, folded) if len(folded) > 1 else folded[0]
 
 
 def _double(bits: Term) -> Any:
@@ -86,7 +86,7 @@ def _reduce_exponent(x: Term) -> tuple[Any, Any, Any]:
 
 def _exp_curve(r: Term) -> Any:
     """(exp(r) - 1 - r) / r**2"""
-    return _polynomial(r, [1 / math.factorial(n) for n in range(2, 6)])
+    return polynomial(r, [1 / math.factorial(n) for n in range(2, 6)])
 
 
 def _finish_exp(scale: Term, error: Term, r: Term) -> Any:
@@ -127,7 +127,7 @@ def _tanh(x: Term) -> Outcome:
     return fma(lost, fma(ratio, -0.5, 0.5), ratio).intrinsic("copysign", x), None
 
 
-def _reduce_logarithm(x: Term) -> tuple[Any, Any, Any]:
+def reduce_logarithm(x: Term) -> tuple[Any, Any, Any]:
     """`(high, low, r)` with `log(x) = high + low + (log1p(r) - r)` and a small `r`."""
     offset = x.bits() - tables.LOG_START
     mantissa = _double(x.bits() - (offset & -1 << 52))
@@ -142,8 +142,8 @@ def _reduce_logarithm(x: Term) -> tuple[Any, Any, Any]:
     return high, (coarse - high + r) + fma(exponent, ln2_low, log_low), r
 
 
-def _add_log_curve(r: Term, low: Term, degree: int = 7) -> Any:
-    return fma(r * r, _polynomial(r, [(-1) ** (n + 1) / n for n in range(2, degree + 1)]), low)
+def add_log_curve(r: Term, low: Term, degree: int = 7) -> Any:
+    return fma(r * r, polynomial(r, [(-1) ** (n + 1) / n for n in range(2, degree + 1)]), low)
 
 
 def _is_positive_normal(x: Term) -> Any:
@@ -153,27 +153,27 @@ def _is_positive_normal(x: Term) -> Any:
 
 @_method
 def _log(x: Term) -> Outcome:
-    high, low, r = _reduce_logarithm(x)
-    return high + _add_log_curve(r, low), _is_positive_normal(x)
+    high, low, r = reduce_logarithm(x)
+    return high + add_log_curve(r, low), _is_positive_normal(x)
 
 
 @_method
 def _log1p(x: Term) -> Outcome:
     rounded = x + 1
-    high, low, r = _reduce_logarithm(rounded)
-    result = high + _add_log_curve(r, low + (x - (rounded - 1)) / rounded)
+    high, low, r = reduce_logarithm(rounded)
+    result = high + add_log_curve(r, low + (x - (rounded - 1)) / rounded)
     return result.intrinsic("copysign", x), _is_positive_normal(rounded)
 
 
 @_method
 def _pow(x: Term, y: Term) -> Outcome:
     """exp(y log x). The exponential's row is chosen from a rough logarithm, while the exact one is still under way."""
-    high, low, r = _reduce_logarithm(x)
+    high, low, r = reduce_logarithm(x)
     rough = fma(r * r, -0.5, high)
     rounded = fma(rough, y * EXP_STEPS_PER_UNIT, ROUNDER)
     steps = rounded - ROUNDER
     step_high, step_low = split(LN2 >> EXP_BITS, grid=LOG_GRID)
-    rest = fma(y, _add_log_curve(r, low), fma(steps, -step_low, fma(y, high, steps * -step_high)))
+    rest = fma(y, add_log_curve(r, low), fma(steps, -step_low, fma(y, high, steps * -step_high)))
     # The logarithm's error grows with the product, and stays under a quarter of an ulp up to here.
     return _finish_exp(*_power_of_two(rounded), rest), _is_positive_normal(x) & (abs(steps) < 48 * EXP_STEPS_PER_UNIT)
 
@@ -190,8 +190,8 @@ def _sine(x: Term, quarter_turns: int) -> Outcome:
     sine, sine_low = _look_up(tables.sines, row & steps_round - 1)
     cosine, cosine_low = _look_up(tables.sines, row + steps_round // 4 & steps_round - 1)
     square = r * r
-    odd = fma(r * square, _polynomial(square, [-1 / 6, 1 / 120, -1 / 5040]), r_low)
-    even = square * _polynomial(square, [-1 / 2, 1 / 24, -1 / 720])
+    odd = fma(r * square, polynomial(square, [-1 / 6, 1 / 120, -1 / 5040]), r_low)
+    even = square * polynomial(square, [-1 / 2, 1 / 24, -1 / 720])
     high = fma(cosine, r, sine)
     low = fma(cosine, r, sine - high) + fma(cosine_low, r, sine_low)
     return high + fma(sine, even, fma(cosine, odd, low)), abs(x) < 1e9
@@ -218,8 +218,8 @@ def _erf(x: Term) -> Outcome:
     point = rounded - rounder
     d = size - point
     u, v = point * d, d * d
-    without_v = u * _polynomial(u, [-1, 2 / 3, -1 / 3, 2 / 15, -2 / 45])
-    with_v = fma(v, fma(v, -1 / 42, fma(u, -1 / 6, 1 / 10)), _polynomial(u, [-1 / 3, 1 / 2, -2 / 5, 2 / 9]))
+    without_v = u * polynomial(u, [-1, 2 / 3, -1 / 3, 2 / 15, -2 / 45])
+    with_v = fma(v, fma(v, -1 / 42, fma(u, -1 / 6, 1 / 10)), polynomial(u, [-1 / 3, 1 / 2, -2 / 5, 2 / 9]))
     return fma(slope, fma(d, fma(v, with_v, without_v), d), value).intrinsic("copysign", x), None
 
 

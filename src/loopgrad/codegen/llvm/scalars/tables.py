@@ -25,6 +25,8 @@ LOG_START = 0x3FE6A00000000000 - (1 << 51 - LOG_BITS)
 RECIPROCAL_BITS = 21
 # A logarithm's leading part is a multiple of 2**-LOG_GRID, so that adding a multiple of ln 2 to it is exact.
 LOG_GRID = 42
+# What gives each table, by its symbol.
+CONTENTS: dict[str, Callable[[], np.ndarray]] = {}
 
 
 def bits_of(number: float) -> int:
@@ -74,6 +76,7 @@ def _table(rows: Callable[[], Iterable[Iterable[float]]]) -> str:
     def contents() -> np.ndarray:
         return np.array([list(row) for row in rows()])
 
+    CONTENTS[f"lg_{rows.__name__}"] = contents
     return external(f"lg_{rows.__name__}", None, read_only=True, locate=lambda: contents().ctypes.data)
 
 

@@ -25,6 +25,10 @@ def schedule(plan: Plan, target: Target) -> Plan:
     return replace(plan, body=_scheduled(Place(target), plan.body))
 
 
+def on_one_thread(block: Block, target: Target) -> Block:
+    return _scheduled(Place(target, in_chunk=True), block)
+
+
 def _scheduled(place: Place, block: Block) -> Block:
     outer = place.op
     for statement in block.statements:
