@@ -141,9 +141,9 @@ class Simplifier(LiveCopier):
             uses = (value for op in region.ops for value in op.uses)
             self._use_counts[region] = Counter([*uses, *region.results])
         within = Counter(value for op in group for value in op.uses)
-        used = (x for x in results if self._use_counts[region][x] > within[x] or x in self._origins)
-        # A length comes with its array.
-        return list(dict.fromkeys((x.made_by(ir.dim_op) or (x,))[0] for x in used))
+        used = dict.fromkeys(x for x in results if self._use_counts[region][x] > within[x] or x in self._origins)
+        # A length comes with its array, if that is wanted too. It may have been written to since.
+        return [x for x in used if (x.made_by(ir.dim_op) or (None,))[0] not in used]
 
     def enter_branch(self, pred: Value, holds: bool) -> None:
         self.hoister.branches.add(ir.current_region())
