@@ -81,7 +81,8 @@ def _shapes(item: Any) -> Any:
         if isinstance(contents, Stack):
             return contents.length, *{_shapes(_any_item(contents))}
         return len(contents), *{_shapes(each) for each in contents}
-    return tuple(map(_shapes, parts_of(item)))
+    found = kind_of(item).stored_members(item)
+    return tuple(map(_shapes, found.parts if found else ()))
 
 
 def _ragged(layout: Layout) -> Layout:
