@@ -17,7 +17,7 @@ SCIPY_LOOPS = {name for name in ir.graph.PRIMITIVES if name.startswith(special.P
 NAMES = set(ir.graph.PRIMITIVES) - FINALIZED_AWAY - TRANSPOSED_AWAY - SCIPY_LOOPS
 # What builds the graph deals with these itself.
 STRUCTURE = {"cond", "while"}
-ONLY_IN_LIBRARIES = {"random_draw", "eig", "robust_eigh", "schur"}
+ONLY_IN_LIBRARIES = {"random_draw", "eig", "robust_eigh", "schur", *(each.name for each in ops.sparse.PRIMITIVES)}
 CALLS_TO_PYTHON = {"callback", "host_call", "host_effect"}
 
 

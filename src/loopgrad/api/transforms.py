@@ -14,6 +14,7 @@ from loopgrad.api import differentiation, given
 from loopgrad.api.compiled import Compiled, jit
 from loopgrad.api.external import External
 from loopgrad.api.mapping import Vmap
+from loopgrad.api.sparse_derivatives import SparseJacobian
 from loopgrad.staging import Context, Intrinsic
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.kinds import kind_of
@@ -147,17 +148,22 @@ def value_and_grad(
     return transformed(_gradient(argnums, has_aux, True, memory_limit, debug_nans), f, backend)
 
 
-def jacobian(f: Function, argnums: int | Sequence[int] = 0) -> Compiled:
+def jacobian(f: Function, argnums: int | Sequence[int] = 0, *, sparse: bool = False) -> Compiled:
     """A compiled function that gives the slope of each element of `f`'s result in each of the arguments at `argnums`.
 
     The result's axes come first. It runs forwards if the result has at least as many elements, and otherwise backwards.
+    With `sparse` it gives a SciPy `csr_array`, with a row for each element of the result, in a few passes.
     """
-    return transformed(differentiation.Jacobian(_positions(argnums)), f)
+    return transformed((SparseJacobian if sparse else differentiation.Jacobian)(_positions(argnums)), f)
 
 
-def hessian(f: Function, argnums: int | Sequence[int] = 0) -> Compiled:
-    """A compiled function that gives the second derivatives of `f` in the arguments at `argnums`."""
-    return transformed(differentiation.Hessian(_positions(argnums)), f)
+def hessian(f: Function, argnums: int | Sequence[int] = 0, *, sparse: bool = False) -> Compiled:
+    """A compiled function that gives the second derivatives of `f` in the arguments at `argnums`.
+
+    With `sparse` it gives a SciPy `csr_array`.
+    """
+    positions = _positions(argnums)
+    return transformed(SparseJacobian(positions, True) if sparse else differentiation.Hessian(positions), f)
 
 
 def vmap(f: Function, in_axes: Any = 0) -> Compiled:

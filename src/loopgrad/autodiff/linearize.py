@@ -161,6 +161,28 @@ def jvp(
     return results, tuple(ops.reshape(change, result.shape) for change, result in zip(changes, results, strict=True))
 
 
+class _PlainProducts(ir.Copier):
+    def __init__(self, tangents: set[Value]) -> None:
+        super().__init__()
+        self.tangents = tangents
+
+    def emit(self, op: Op) -> Sequence[Value]:
+        is_careful = op.primitive is ops.scale and op.result in self.tangents
+        return (ops.mul(*self.values(op.args)),) if is_careful else super().emit(op)
+
+
+def hasty_jvps(region: Region, x: Value, tangents: Sequence[Value]) -> tuple[Value, ...]:
+    """Several tangents of the one result of a function of one argument, which share their run of it.
+
+    They use plain products, so where one has a NaN, `jvp` may have none.
+    """
+    region = without_calls(region)
+    for _ in tangents:
+        region = ir.verified(_Evaluator(region, [0], [0]).record(), "forward mode")
+    result, *changes = _PlainProducts(Flow(region).varied(region.params[1:])).inline(region, [x, *tangents])
+    return tuple(ops.reshape(change, result.shape) for change in changes)
+
+
 @dataclass
 class Linearization:
     """A region with its tangents, which is never run."""

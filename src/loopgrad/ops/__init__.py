@@ -1,5 +1,6 @@
 """The primitive set, one file for each family. Each primitive's type rule, meaning and derivative stand together."""
 
+from loopgrad.ops import sparse
 from loopgrad.ops.derivatives import Accumulator, Differentiable
 from loopgrad.ops.effects import Failure, callback, check, stop_gradient
 from loopgrad.ops.eigenproblems import eig, robust_eigh, schur
@@ -228,6 +229,7 @@ __all__ = [
     "size",
     "slogdet",
     "solve",
+    "sparse",
     "sqrt",
     "stop_gradient",
     "sub",

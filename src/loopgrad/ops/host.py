@@ -53,8 +53,11 @@ CALLS_OF_PYTHON = (callback, host_call, host_effect)
 
 
 def conformed(results: Sequence[Any], kinds: Kinds) -> list[np.ndarray]:
-    """Copies in C order, which native code can trust."""
-    arrays = [np.array(result, order="C") for result in results]
+    """Copies in C order, which native code can trust. An array that nothing can write to needs none."""
+    frozen = [type(each) is np.ndarray and each.flags.owndata and not each.flags.writeable for each in results]
+    arrays = [
+        np.array(each, order="C", copy=None if kept else True) for each, kept in zip(results, frozen, strict=True)
+    ]
     found = [(array.dtype, array.ndim) for array in arrays]
     if found != list(kinds):
         raise TypeError(f"a call of Python should give the dtypes and ranks {list(kinds)}, and gave {found}")

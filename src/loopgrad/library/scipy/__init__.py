@@ -8,6 +8,7 @@ from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the r
     odes,
     quadrature,
     roots,
+    sparse,
     special,
     spectra,
     splines,

@@ -16,6 +16,7 @@ from loopgrad.analysis import costs
 from loopgrad.analysis.facts import Facts, gap
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Dim, Loop, Op, Region, Value
+from loopgrad.ops import sparse
 from loopgrad.ops.indexing import Span
 
 # An op on arrays of at most so many elements costs about as much as a mispredicted branch or two.
@@ -46,6 +47,8 @@ class Hoister:
     def home(self, op: Op, args: tuple[Any, ...]) -> Region | None:
         """The region to record this op in, on these new arguments, if it is not the open one."""
         is_check = op.primitive is ops.check
+        if _is_checked_ahead(op.primitive, args):
+            return self._outside_sure_loops(ir.values_in(args))
         if (op.primitive.effect and not is_check) or op.primitive.in_place or op.regions:
             return None
         for region in reversed(list(self._outside_loops(op, ir.values_in(args)))):
@@ -53,6 +56,16 @@ class Hoister:
                 if is_check or is_safe(op.primitive, args, self.facts):
                     return region
         return None
+
+    def _outside_sure_loops(self, operands: list[Value]) -> Region | None:
+        """As far out as loops are sure to make a trip, and have no invariant check so far."""
+        needed = max((operand.region.depth for operand in operands if operand.region is not None), default=0)
+        region, home = ir.current_region(), None
+        while region is not None and region.depth > needed and region in self.bodies:
+            if not (self.bodies[region].has_trips and _tests_vary(region)):
+                break
+            region = home = region.parent
+        return home
 
     def _outside_loops(self, op: Op, operands: list[Value]) -> Iterator[Region]:
         needed = max((operand.region.depth for operand in operands if operand.region is not None), default=0)
@@ -71,8 +84,19 @@ def _may_leave(op: Op, body: Region, entry: Entry) -> bool:
         return entry.has_trips and not any(each.has_effect or each.regions for each in body.ops)
     if not _is_heavy(op) or entry.is_reverse:
         return True
-    tests = (each.operands[0] for each in body.ops if each.has_effect and each.operands)
-    return entry.has_trips and (not _expands(op) or all(map(body.encloses, tests)))
+    return entry.has_trips and (not _expands(op) or _tests_vary(body))
+
+
+def _tests_vary(body: Region) -> bool:
+    return all(body.encloses(each.operands[0]) for each in body.ops if each.has_effect and each.operands)
+
+
+def _is_checked_ahead(primitive: ir.Primitive, args: tuple[Any, ...]) -> bool:
+    """Whether it goes by arrays of positions. Only a check of those, as invariant as they are, can make that safe."""
+    if primitive is ops.scatter_add:
+        return args[0].is_const or args[0].made_by(ops.broadcast) is not None
+    is_analysis = primitive is ops.host_call and getattr(args[0], "is_total", False)
+    return is_analysis or primitive is ops.gather or primitive in sparse.PRIMITIVES
 
 
 def _is_heavy(op: Op) -> bool:

@@ -42,6 +42,9 @@ class DictInstance(Dict):
 def _is_subclass(kind: Any) -> bool:
     if not (isinstance(kind, type) and issubclass(kind, dict)) or issubclass(kind, dicts.CLASSES[1:]) or kind is dict:
         return False
+    # SciPy's `dok` classes derive from `dict`, but keep their entries elsewhere.
+    if kind.__module__.startswith("scipy.sparse"):
+        return False
     return kind.__new__ is dict.__new__ and all(
         each in (dict, object) or origins.is_python_class(each) for each in kind.__mro__
     )

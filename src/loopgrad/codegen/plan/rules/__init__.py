@@ -11,6 +11,7 @@ from loopgrad.codegen.plan.rules import (
     linalg,
     loops,
     reductions,
+    sparse,
     views,
     writes,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "loops",
     "plan_region",
     "reductions",
+    "sparse",
     "views",
     "writes",
 ]

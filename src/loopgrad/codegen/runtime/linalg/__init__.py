@@ -19,6 +19,8 @@ _HOMES = {
     **dict.fromkeys(("eigh", "robust_eigh", "eig", "schur", "qr", "svd"), "orthogonal"),
     "fft": "fourier",
     "argsort": "sorting",
+    **dict.fromkeys(("compress", "sparse_dot", "sampled_dot"), "sparse"),
+    **dict.fromkeys(("sparse_lu", "sparse_substitute"), "supernodal"),
 }
 
 
