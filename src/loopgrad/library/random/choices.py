@@ -81,11 +81,31 @@ def _chances(p: Any, count: int) -> Any:
     return chances
 
 
+def _guided(edges: Any, u: Any) -> Any:
+    """`searchsorted` for many uniform numbers, each from where its cell of the unit interval starts (Chen and Asau)."""
+    cells, starts = 1, np.zeros(2 * len(edges) + 1, np.int64)
+    # A power of two, so that no product is rounded.
+    while cells <= len(edges):
+        cells *= 2
+    for edge in edges:
+        starts[np.int64(np.ceil(edge * cells))] += 1
+    starts, chosen = np.cumsum(starts), np.empty(len(u), np.int64)
+    for k in range(len(u)):
+        at = starts[np.int64(u[k] * cells)]
+        at += edges[at] <= u[k]
+        while edges[at] <= u[k]:
+            at += 1
+        chosen[k] = at
+    return chosen
+
+
 def _weighted(rng: Any, chances: Any, size: Any) -> Any:
     totals = np.cumsum(chances)
     edges, u = totals / totals[-1], rng.random(size)
     if size is None and len(edges) <= FEW:
         return np.sum(edges[:-1] <= u)
+    if size is not None and 4 * u.size >= len(edges):
+        return _guided(edges, u.ravel()).reshape(u.shape)
     return np.searchsorted(edges, u, side="right")
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,11 @@ from loopgrad.codegen.llvm.terms import Code, Field, Pointer, Record, Term, llvm
 from loopgrad.codegen.runtime.random import ziggurats
 from loopgrad.codegen.runtime.random.bits import INLINE, WORDS, outputs, right
 from loopgrad.ops.random import ROUTINES
-from loopgrad.ops.random.states import GAUSS, HAS_GAUSS
+from loopgrad.ops.random.states import CORE, GAUSS, HAS_GAUSS, SIZES
 
 # Room for a `binomial_t`, which has 17 words. The first says whether the others have been filled in.
 BINOMIAL_WORDS = 32
+MOST_IN_REGISTERS = 8
 
 
 class Source(Record):
@@ -86,6 +88,25 @@ def _source(c: Code, bits: str, state: Pointer) -> Source:
     return source
 
 
+@contextmanager
+def _working_copy(c: Code, bits: str, state: Pointer, is_wanted: bool = True) -> Iterator[Pointer]:
+    """A small state stays in registers only if NumPy never sees its address, and no draw might be stored over it."""
+    length = CORE + SIZES[bits]
+    if length > MOST_IN_REGISTERS or not is_wanted:
+        yield state
+        return
+    copy = c.array(I64, length)
+    _move(c, copy, state, length)
+    yield copy
+    _move(c, state, copy, length)
+
+
+def _move(c: Code, target: Pointer, source: Pointer, length: int) -> None:
+    """Each word passes through a register of its own, or LLVM would keep them all in a vector."""
+    for k in range(length):
+        target[k] = c.emit(I64, f'call i64 asm "", "=r,0"({source[k]}) nounwind memory(none)')
+
+
 @functools.cache
 def _ziggurat(bits: str, name: str) -> str:
     fields = ziggurats.FIELDS[name]
@@ -102,7 +123,9 @@ def _ziggurat(bits: str, name: str) -> str:
         rectangle = c.address(_RECTANGLES[name], WORDS) + 2 * (right(word, fields.layer) & ziggurats.LAYERS - 1)
         magnitude = right(word, fields.magnitude) & 2**fields.digits - 1
         with c.when(magnitude >= rectangle[1], rarely=True):
-            c.ret(c.call(outside, state, word))
+            with _working_copy(c, bits, state) as copy:
+                found = c.call(outside, copy, word)
+            c.ret(found)
         width = rectangle[0] if fields.sign is None else rectangle[0] | right(word, fields.sign) << 63
         return magnitude.to(F64) * width.cast("bitcast", F64)
 
@@ -142,11 +165,12 @@ def _our_own(bits: str, name: str) -> str | None:
 def fill(c: Code, bits: str, name: str, state: Pointer, count: Term, out: Pointer, params: Sequence[Term]) -> None:
     """Each parameter is a number, or the address of one for each draw."""
     own = _our_own(bits, name)
-    first = state if own else _source(c, bits, state)
-    if name == "binomial":
-        setup = c.array(I64, BINOMIAL_WORDS)
-        setup[0] = 0
-    for k in [0] if count.known == 1 else c.range(0, count, plain=True):
-        args = [x[k] if isinstance(x, Pointer) else x for x in params]
-        args = [*args[::-1], setup] if name == "binomial" else [0, *args, 0, 0] if name == "bounded" else args
-        out[k] = c.call(own or _NUMPYS[name], first, *args)
+    with _working_copy(c, bits, state, bool(own) and count.known != 1) as copy:
+        first = copy if own else _source(c, bits, copy)
+        if name == "binomial":
+            setup = c.array(I64, BINOMIAL_WORDS)
+            setup[0] = 0
+        for k in [0] if count.known == 1 else c.range(0, count, plain=True):
+            args = [x[k] if isinstance(x, Pointer) else x for x in params]
+            args = [*args[::-1], setup] if name == "binomial" else [0, *args, 0, 0] if name == "bounded" else args
+            out[k] = c.call(own or _NUMPYS[name], first, *args)
