@@ -63,6 +63,10 @@ def test_distributions(make):
     check(distributions, make(1), 2.5, None, backend="reference")
 
 
+def test_a_random_states_binomial_in_each_part_of_its_envelope():
+    check(lambda rng: rng.binomial([70, 900, 40_000], [0.5, 0.8, 0.01], (100_000, 3)), random.RandomState(0))
+
+
 def choices(rng, x, n):
     p, shuffled, items, table = x / x.sum(), x.copy(), [1, 2, 3, 4], np.arange(12.0).reshape(4, 3)
     for each in (shuffled, items, table):
@@ -160,6 +164,28 @@ def test_agents():
     rng = random.default_rng(0)
     check(lambda n, rng: market([Trader(rng) for _ in range(n)], rng), 30, rng)
     check(lambda n, rng: market([Trader(each) for each in rng.spawn(n)], rng), 30, rng)
+    check(market, [Trader(rng) for _ in range(50)], rng, backend="reference")
+
+
+def test_choices_among_objects_and_strings():
+    def run(rng):
+        first, second = rng.choice([Trader(None) for _ in range(5)], 2, replace=False)
+        first.wealth += 1
+        tosses = rng.choice(["heads", "tails"], 9, p=[0.3, 0.7])
+        return first.wealth, second.wealth, tosses == "heads", tosses
+
+    check(run, random.default_rng(0), backend="reference")
+
+
+def test_lists_from_the_caller():
+    def run(rngs, sequences, other):
+        drawn = [rng.normal() for rng in rngs], [random.default_rng(each.spawn(1)[0]).random() for each in sequences]
+        return drawn, other.random()
+
+    rngs, sequences = random.default_rng(0).spawn(9), random.SeedSequence(1).spawn(9)
+    for other in (random.default_rng(1), rngs[3]):
+        check(run, rngs, sequences, other, backend="reference")
+    assert lg.jit(lambda rngs: rngs[2], backend="reference")(rngs) is rngs[2]
 
 
 @pytest.mark.parametrize(
@@ -244,20 +270,21 @@ def test_a_gradient_within_compiled_code_advances_one_of_a_list():
 @pytest.mark.parametrize(
     "generators",
     [
-        lambda rng, n: rng.spawn(n),
-        lambda rng, n: (random.default_rng([1, k]) for k in range(n)),
-        lambda rng, n: [random.default_rng(each) for each in random.SeedSequence(1).spawn(n)],
+        lambda given, n: given,
+        lambda given, n: random.default_rng(0).spawn(n),
+        lambda given, n: (random.default_rng([1, k]) for k in range(n)),
+        lambda given, n: [random.default_rng(each) for each in random.SeedSequence(1).spawn(n)],
     ],
 )
 def test_trips_with_a_generator_each_run_on_threads(generators):
-    def run(rate, rng, n):
-        return np.mean([walk(rate, each) for each in generators(rng, n)])
+    def run(rate, given, n):
+        return np.mean([walk(rate, each) for each in generators(given, n)])
 
-    machine, graph = target.host(), lg.trace(run, 1.0, random.default_rng(0), 64)
-    scheduled = plan.schedule(plan.plan_of(passes.scalarize(graph, machine), machine), machine)
+    machine, args = target.host(), (1.0, random.default_rng(0).spawn(40), 40)
+    scheduled = plan.schedule(plan.plan_of(passes.scalarize(lg.trace(run, *args), machine), machine), machine)
     shared = [each for each in scheduled.body.walk() if isinstance(each, Chunks)]
     assert any("standard_normal" in getattr(each, "routine", "") for chunks in shared for each in chunks.body.walk())
-    check(run, 1.0, random.default_rng(0), 64)
+    check(run, *args)
 
 
 def test_refusals(tmp_path):
@@ -266,6 +293,8 @@ def test_refusals(tmp_path):
         lg.vmap(lambda x, rng: x + rng.random(), (0, None))(X, rng)
     with pytest.raises(lg.UnsupportedError, match="derivative of a draw from `vonmises`"):
         lg.grad(lambda kappa: rng.vonmises(0.0, kappa))(1.0)
+    with pytest.raises(lg.UnsupportedError, match="a copy of this generator"):
+        lg.jit(lambda: lg.external(walk)(1.0, rng))()
     with pytest.raises(lg.UnsupportedError, match=r"Generator\.bytes"):
         lg.jit(lambda: rng.bytes(3))()
     with pytest.raises(lg.UnsupportedError, match="random"):

@@ -24,6 +24,7 @@ from loopgrad.staging.calls_out.performing import (
     described,
     perform,
 )
+from loopgrad.staging.objects import stacks
 from loopgrad.staging.protocol.kinds import class_of, members, type_name
 from loopgrad.staging.protocol.structure import TreeDef
 from loopgrad.staging.values import dims, host
@@ -205,6 +206,11 @@ class External(Wrapper):
 
     def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
         name, examples = origins.qualified_name(self.function).removeprefix("__main__."), list[Any]()
+        for part in stacks.mutable_parts((args, tuple(kwargs.values()))):
+            if getattr(getattr(part, "python_type", None), "__module__", "").startswith("loopgrad.library.random"):
+                cx.refuse(
+                    f"`{name}` would draw from a copy of this generator.", "Pass it a seed, drawn with `integers`."
+                )
         like = 0.0 if self.like is None else cx.call(self.like, *args, **kwargs)
         template = _template(cx, like, examples)
         types: list[Any] = [

@@ -114,6 +114,7 @@ class BitGenerator:
 
     stands_for: ClassVar[Any]
     is_legacy = False
+    _seed_seq: Any = None
 
     def __init__(self, seed: Any = None) -> None:
         sequence: Any = seed if isinstance(seed, np.random.SeedSequence) else SeedSequence(seed)

@@ -1,7 +1,7 @@
 """Choosing and shuffling, in plain Python that is staged. Each uses up the numbers that NumPy's does."""
 
 import operator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -164,11 +164,44 @@ def _positions(rng: Any, population: int, size: Any, replace: bool, p: Any, shuf
     return chosen[0] if size is None else chosen.reshape(size).copy()
 
 
+class Chosen:
+    """An array of strings or of objects, as positions in a list."""
+
+    stands_for: ClassVar[type] = np.ndarray
+
+    def __init__(self, items: list[Any], positions: Any) -> None:
+        self.items, self.positions = items, positions
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, key: Any) -> Any:
+        found = self.positions[key]
+        return Chosen(self.items, found) if found.ndim else self.items[found]
+
+    def __iter__(self) -> Any:
+        return iter(self.tolist())
+
+    def __eq__(self, other: object) -> Any:
+        return np.array([item == other for item in self.items])[self.positions]
+
+    def __ne__(self, other: object) -> Any:
+        return ~(self == other)
+
+    def tolist(self) -> list[Any]:
+        return [self[k] for k in range(len(self))]
+
+    def realized(self) -> Any:
+        return np.array(self.items)[self.positions]
+
+
 def choice(
     rng: Any, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
 ) -> Any:
-    if size is None and isinstance(a, (list, tuple)) and len(a) > 0 and not isinstance(a[0], NUMERIC):
-        return a[_positions(rng, len(a), size, replace, p, shuffle)]
+    is_text = isinstance(a, np.ndarray) and a.dtype.kind == "U" and a.ndim == 1
+    if is_text or (isinstance(a, (list, tuple)) and len(a) > 0 and not isinstance(a[0], NUMERIC)):
+        chosen = _positions(rng, len(a), size, replace, p, shuffle)
+        return a[chosen] if size is None else Chosen(list(a), chosen)
     items = np.asarray(a)
     if items.ndim == 0:
         if items.dtype.kind not in "iu":

@@ -263,7 +263,8 @@ def distributed(cx: Context, rng: Any, name: str, /, *args: Any, **kwargs: Any) 
 
 @intrinsic
 def integers(cx: Context, rng: Any, low: Any, high: Any, size: Any, dtype: Any, endpoint: Any) -> Any:
-    kind, is_closed = operands.as_dtype(dtype), known_flag(endpoint, "`endpoint`")
+    kind = LONG if dtype is int and rng.python_type.is_legacy else operands.as_dtype(dtype)
+    is_closed = known_flag(endpoint, "`endpoint`")
     require(kind.kind in "biu", TypeError, f"Unsupported dtype {kind!r} for integers")
     low, high = (0, low) if high is None else (low, high)
     wide, (least, most) = kind if kind == np.uint64 else ir.INDEX, ir.builder.dtype_bounds(kind)

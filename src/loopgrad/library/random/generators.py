@@ -86,7 +86,7 @@ class RandomState(_Draws):
         self.state = self._bit_generator.words
 
     def seed(self, seed: Any = None) -> None:
-        if type(self._bit_generator) is not MT19937:
+        if type(self._bit_generator).__name__ != "MT19937":
             raise TypeError("can only re-seed a MT19937 BitGenerator")
         advance(self._bit_generator.words, MT19937().words if seed is None else seeds.legacy_seeded(seed))
 

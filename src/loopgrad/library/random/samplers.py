@@ -101,11 +101,67 @@ def negative_binomial(rng: Any, n: Any, p: Any) -> Any:
     return rng.poisson((1 - p) / p * standard_gamma(rng, n))
 
 
-def binomial(rng: Any, n: Any, p: Any) -> Any:
+def _stirling_rest(x: Any) -> Any:
+    """The first term should be 13860, but a `RandomState` keeps the numbers that it has always given."""
+    square = x * x
+    return (13680 - (462 - (132 - (99 - 140 / square) / square) / square) / square) / x / 166320
+
+
+def _is_under_binomial(height: Any, y: Any, mode: Any, n: Any, p: Any) -> Any:
+    """Whether a height is below the chance of `y`, where that of the mode is 1."""
+    q, away = 1 - p, abs(y - mode)
+    variance = n * p * q
+    if not 20 < away < variance / 2 - 1:
+        ratio = np.float64(1.0)
+        for k in range(int(min(y, mode)) + 1, int(max(y, mode)) + 1):
+            ratio *= p / q * (n + 1 - k) / k
+        return height <= (ratio if y > mode else 1 / ratio)
+    excess = np.log(height) + away * away / (2 * variance)
+    if abs(excess) > away / variance * ((away * (away / 3 + 0.625) + 1 / 6) / variance + 0.5):
+        return excess < 0
+    a, b, c, d = mode + 1, n - mode + 1, y + 1, n - y + 1
+    bound = (a - 0.5) * np.log(a / c) + (b - 0.5) * np.log(b / d) + (y - mode) * np.log(d * p / (c * q))
+    return np.log(height) <= bound + _stirling_rest(a) + _stirling_rest(b) + _stirling_rest(c) + _stirling_rest(d)
+
+
+def _btpe(rng: Any, n: Any, p: Any) -> Any:
+    """Kachitvichyanukul and Schmeiser (1988): a triangle, parallelograms beside it, and two exponential tails.
+
+    It has the paper's signs, which NumPy 2.5 corrects in the code that it exports.
+    """
+    peak = n * p + p
+    mode, radius = np.floor(peak), np.floor(2.195 * np.sqrt(n * p * (1 - p)) - 4.6 * (1 - p)) + 0.5
+    left, right, rim = mode + 0.5 - radius, mode + 0.5 + radius, 0.134 + 20.5 / (15.3 + mode)
+    a, b = (peak - left) / (peak - left * p), (right - peak) / (right * (1 - p))
+    left_rate, right_rate, body = a * (1 + a / 2), b * (1 + b / 2), radius * (1 + 2 * rim)
+    with_left = body + rim / left_rate
+    while True:
+        u, v = rng.random() * (with_left + rim / right_rate), rng.random()
+        if u <= radius:
+            return np.floor(mode + 0.5 - radius * v + u)
+        if u <= body:
+            x = left + (u - radius) / rim
+            height = v * rim + 1 - abs(mode - x + 0.5) / radius
+        elif u <= with_left:
+            x, height = left + np.log(v) / left_rate, v * (u - body) * left_rate
+        else:
+            x, height = right - np.log(v) / right_rate, v * (u - with_left) * right_rate
+        if 0 <= x < n + 1 and height <= 1 and _is_under_binomial(height, np.floor(x), mode, n, p):
+            return np.floor(x)
+
+
+def successes(rng: Any, n: Any, p: Any) -> int:
+    if not (rng.is_legacy and n * min(p, 1 - p) > 30):
+        return drawn(rng, "binomial", None, n, p)
+    rarer = int(_btpe(rng, np.float64(n), min(p, 1 - p)))
+    return int(n) - rarer if p > 0.5 else rarer
+
+
+def binomial(rng: Any, n: Any, p: Any) -> int:
     """A `RandomState` uses up a number even where the outcome is certain."""
     if n == 0 or p == 0:
         rng.random()
-    return drawn(rng, "binomial", None, n, p)
+    return successes(rng, n, p)
 
 
 def geometric(rng: Any, p: Any) -> Any:

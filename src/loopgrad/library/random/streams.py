@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from loopgrad import ir, ops
 from loopgrad.ir import Shape, Value
 from loopgrad.library.numpy import operands
 from loopgrad.ops.random import ByNumPy, draw
+from loopgrad.ops.random.draws import dtype_of
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.models import Model
@@ -18,6 +17,9 @@ from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import require
 from loopgrad.staging.values.scalars import number
+
+# The integers of a `RandomState`, which have 32 bits on Windows.
+LONG = dtype_of("l")
 
 
 def intrinsic(stage: Any) -> Any:
@@ -103,6 +105,3 @@ def shape_of(cx: Context, size: Any) -> tuple[Any, ...]:
 @intrinsic
 def refuse(cx: Context, why: str, way_out: str) -> None:
     cx.refuse(why, way_out)
-
-
-LONG = np.dtype(np.dtype("l").name)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.library.random.streams import LONG, by_numpy, drawn, refuse, shape_of
+from loopgrad.library.random.samplers import successes
+from loopgrad.library.random.streams import LONG, by_numpy, refuse, shape_of
 from loopgrad.staging.origins import register_prelude
 
 register_prelude(__name__)
@@ -66,7 +67,7 @@ def multinomial(rng: Any, n: Any, pvals: Any, size: Any = None) -> Any:
     for k in range(len(rows)):
         left, share, j = totals[k], np.float64(1.0), 0
         while j < kinds - 1 and left > 0:
-            counts[k, j] = count = drawn(rng, "binomial", None, left, np.fmax(np.fmin(rows[k, j] / share, 1.0), 0.0))
+            counts[k, j] = count = successes(rng, left, np.fmax(np.fmin(rows[k, j] / share, 1.0), 0.0))
             left, share, j = left - count, share - rows[k, j], j + 1
         counts[k, -1] = left
     return counts.reshape(*shape, kinds)

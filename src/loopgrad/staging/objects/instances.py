@@ -90,6 +90,11 @@ def _is_ours(instance: Instance) -> bool:
     return instance.python_type.__module__ in origins.PRELUDES
 
 
+def _real_class(instance: Instance) -> type:
+    kind = instance.python_type
+    return getattr(kind, "stands_for", kind) if _is_ours(instance) else kind
+
+
 class _ClassBehaviour(Kind):
     """What follows from an instance's class, wherever its attributes are kept."""
 
@@ -127,9 +132,11 @@ class _ClassBehaviour(Kind):
         may_be_absent = type(own) is TaggedUnion and any(option is UNBOUND for option in own.options)
         return cx.split(own, or_inherited) if may_be_absent else or_inherited(own)
 
+    def seen_class(self, cx: Context, value: Any) -> Any:
+        return _real_class(value)
+
     def instance_of(self, value: Any, classes: Any) -> Any:
-        kind = value.python_type
-        return issubclass(getattr(kind, "stands_for", kind) if _is_ours(value) else kind, classes)
+        return issubclass(_real_class(value), classes)
 
     def has_attribute(self, cx: Context, owner: Any, name: str) -> Flag:
         return dims.negated(operations.identical(cx, operations.find_attribute(cx, owner, name), UNBOUND))

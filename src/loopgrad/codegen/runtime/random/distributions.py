@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.codegen.llvm.complex_terms import from_libm
 from loopgrad.codegen.llvm.symbols import F64, I32, I64, PTR, external, find
 from loopgrad.codegen.llvm.terms import Code, Field, Pointer, Record, Term, llvm_type, routine
 from loopgrad.codegen.runtime.random import ziggurats
@@ -147,7 +148,7 @@ def _polar_normal(bits: str) -> str:
             x, y = (2.0 * c.call(outputs(bits).double, state) - 1.0 for _ in range(2))
             square = x * x + y * y
             with c.when((square < 1.0) & (square != 0.0)):
-                stretch = (-2.0 * c.call(external("log", F64, F64), square) / square).intrinsic("sqrt")
+                stretch = (-2.0 * from_libm("log", square) / square).intrinsic("sqrt")
                 state[HAS_GAUSS], kept[0] = 1, stretch * x
                 c.ret(stretch * y)
 

@@ -96,7 +96,8 @@ class PoolKind(MutableKind):
 
     def flatten(self, snapshot: Snapshot, value: Pool) -> Structure:
         if value.python_type.__module__ in PRELUDES and not snapshot.for_copy:
-            snapshot.cx.refuse("A deque or an iterator that a linked object holds cannot leave it.", "Use a list.")
+            why = "A deque, an iterator or a random generator that a linked object holds cannot leave compiled code."
+            snapshot.cx.refuse(why, "Use a list, or make the generator outside.")
         if value not in snapshot.images:
             given, width = self.given(snapshot, value), value.width.value if value.python_type is list else None
             image = snapshot.images[value] = Image(value.python_type, width, given)

@@ -83,6 +83,11 @@ def is_instance(thing: Any) -> bool:
     return getattr(loader_of(thing), "has_pools", False)
 
 
+def _is_named(thing: Any) -> bool:
+    """Whether linked objects may share this one, which is loaded on its own and guarded by its identity."""
+    return getattr(loader_of(thing), "is_named_by_pools", False)
+
+
 def _count(key: Hashable, gathered: Gathered) -> int:
     return len(gathered.objects[key])
 
@@ -98,8 +103,11 @@ class Intake(Passable):
     def __init__(self, boundary: Boundary) -> None:
         self.boundary, self.cx, self.name = boundary, boundary.cx, "gathered"
         self.known: dict[Slot, Layout | None] = boundary.inputs.hints.layouts
+        # Those of earlier calls would pile up.
+        for slot in [slot for slot, layout in self.known.items() if any(map(_is_named, _constants_of(layout)))]:
+            del self.known[slot]
         shared = functools.partial(storing.shared_key, self.cx)
-        self.plan = Plan(is_instance, lambda each: are_constants(each) or callable(each), shared)
+        self.plan = Plan(is_instance, lambda each: are_constants(each) or callable(each) or _is_named(each), shared)
         self.roots: dict[Slot, tuple[str, Sequence[Any]]] = {}
         self.pools: dict[Hashable, Any] = {}
         # The attributes of each class that is loaded whole, and what each location came with.
@@ -154,7 +162,11 @@ class Intake(Passable):
             return None, ()
         columns = self.inputs(lambda gathered: gathered.columns(slot), layout.types(), slot[0])
         constants = {id(each) for each in _constants_of(layout)}
-        return layout.renamed(lambda each: each if id(each) in constants else self._pool(each)), columns
+
+        def staged(each: Any) -> Any:
+            return self._pool(each) if id(each) not in constants else self.cx.held(each) if _is_named(each) else each
+
+        return layout.renamed(staged), columns
 
     def _pool(self, key: Any) -> Any:
         if key not in self.pools and isinstance(key, tuple) and key[0] is np.ndarray:
