@@ -41,6 +41,10 @@ CASES = {
     "interpolating": (lambda x, y, q: interpolate.make_interp_spline(x, y, k=5)(q), AROUND),
     "clamped": (lambda x, y, q: interpolate.make_interp_spline(x, y, bc_type="clamped").derivative()(q), INSIDE),
     "b-spline's integral": (lambda x, y, q: interpolate.make_interp_spline(x, y, 2).integrate(q[0], q[1]), INSIDE),
+    "roots": (lambda x, y, q: interpolate.CubicSpline(x, y).solve(q[0]), INSIDE),
+    "fitpack": (lambda x, y, q: interpolate.UnivariateSpline(x, y, k=4, s=0, ext="const").derivative()(q), AROUND),
+    "its roots": (lambda x, y, q: interpolate.InterpolatedUnivariateSpline(x, y - q[0]).roots(), INSIDE),
+    "surface": (lambda x, y, q: interpolate.RectBivariateSpline(x, x[:5], table(x, y), ky=2)(*q, dx=1), AROUND),
     "grid": (lambda x, y, q: interpolate.RegularGridInterpolator((x, x[:5]), table(x, y))(pairs(q)), INSIDE),
     "outside a grid": (
         lambda x, y, q: interpolate.interpn((x,), y, q[..., None], bounds_error=False, fill_value=None),
@@ -68,6 +72,7 @@ MADE_OUTSIDE = {
     "b-spline": interpolate.make_interp_spline(KNOTS, VALUES),
     "smoothing": interpolate.UnivariateSpline(KNOTS, VALUES, s=0.01),
     "tck": lambda q, tck=interpolate.splrep(KNOTS, VALUES): interpolate.splev(q, tck),  # noqa: B008
+    "cubic grid": lambda q, on=interpolate.RegularGridInterpolator((KNOTS,), VALUES, "cubic"): on([q])[0],  # noqa: B008
     "grid": lambda q, on=interpolate.RegularGridInterpolator((KNOTS, KNOTS[:5]), table(KNOTS, VALUES)): on((q, 0.3)),  # noqa: B008
 }
 
@@ -79,7 +84,7 @@ def test_an_interpolator_from_outside_is_called_in_a_loop(name):
     def total(points):
         return sum(curve(point) * point for point in points)
 
-    value, slopes = lg.value_and_grad(total)(np.tile(INSIDE, 3))
+    value, slopes = lg.value_and_grad(total, backend="native" if name == "cubic" else "reference")(np.tile(INSIDE, 3))
     assert value == pytest.approx(3 * total(INSIDE))
     assert slopes[:4].sum() == pytest.approx((total(INSIDE + 1e-6) - total(INSIDE - 1e-6)) / 2e-6, rel=1e-6)
 

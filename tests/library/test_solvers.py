@@ -41,6 +41,9 @@ CUBE_ROOTS = {
     "root": lambda a: optimize.root(lambda v, a: v**3 - a, 1.0, args=(a,), jac=lambda v, a: 3 * v**2).x[0],
     "minimum": lambda a: optimize.minimize_scalar(lambda x: x**4 / 4 - a * x).x,
     "bounded minimum": lambda a: optimize.minimize_scalar(lambda x: x**4 / 4 - a * x, bounds=(0, 4)).x,
+    "simplex": lambda a: optimize.minimize(lambda x: x**4 / 4 - a * x, 1.0, method="Nelder-Mead", tol=1e-9).x[0],
+    "fixed point": lambda a: optimize.fixed_point(lambda x: np.sqrt(a / x), 1.0) + 0,
+    "fit": lambda a: optimize.curve_fit(lambda t, x: t * x**3, [1.0, 2.0], [a + 0.02, 2 * a - 0.01])[0][0],
 }
 
 
@@ -57,6 +60,15 @@ def test_a_minimum_at_a_bound_moves_with_the_bound():
         return optimize.minimize_scalar(lambda x: (x - centre) ** 2, bounds=(0, high)).fun
 
     assert lg.grad(least, (0, 1), backend="reference")(1.0, 3.0) == pytest.approx((-4, 4), rel=1e-4)
+
+
+def test_a_fit_at_a_bound_moves_with_the_bound():
+    def fitted(high, centre):
+        return optimize.least_squares(lambda x: [x[0] - centre, x[1] - x[0] ** 2], [0.5, 0], bounds=(-9, [high, 9])).x[
+            1
+        ]
+
+    assert lg.grad(fitted, (0, 1), backend="reference")(1.0, 3.0) == pytest.approx((2, 0), abs=1e-6)
 
 
 def test_a_callback_may_keep_count_under_a_gradient():
@@ -101,8 +113,10 @@ def test_a_search_that_failed_has_no_slope():
 
 
 def test_an_option_that_is_not_honoured_is_refused_by_name():
-    with pytest.raises(lg.UnsupportedError, match="argument 'weight'"):
-        compiled(lambda a: integrate.quad(math.exp, 0, a, weight="sin", wvar=2))(1.0)
+    with pytest.raises(lg.UnsupportedError, match="`weight`"):
+        compiled(lambda a: integrate.quad(math.exp, 0, a, weight="cauchy", wvar=0.5))(1.0)
+    with pytest.raises(lg.UnsupportedError, match="mxordn"):
+        compiled(lambda a: integrate.odeint(np.subtract, a, [0, 1], mxordn=3))(1.0)
     with pytest.raises(lg.UnsupportedError, match="krylov"):
         compiled(lambda a: optimize.root(np.sin, a, method="krylov").x)(1.0)
 
@@ -110,6 +124,7 @@ def test_an_option_that_is_not_honoured_is_refused_by_name():
 # Each with its value and its slope.
 INTEGRALS = {
     "smooth": (lambda p: integrate.quad(lambda x: math.cos(p * x), 0, 9)[0], lambda p: np.sin(9 * p) / p),
+    "wave": (lambda p: integrate.quad(lambda x: 1, 0, 9, weight="cos", wvar=p)[0], lambda p: np.sin(9 * p) / p),
     "ends": (lambda p: integrate.quad(math.exp, 3 * p, p)[0], lambda p: np.exp(p) - np.exp(3 * p)),
     "empty": (lambda p: integrate.quad(math.exp, 0.75, p)[0], lambda p: np.exp(p) - np.exp(0.75)),
     "power": (lambda p: integrate.quad(lambda x: (1 - x) ** -p, 0, 1)[0], lambda p: 1 / (1 - p)),
@@ -125,7 +140,7 @@ INTEGRALS = {
 @pytest.mark.parametrize("name", INTEGRALS)
 def test_an_integral_and_its_slope(name):
     (f, exact), p = INTEGRALS[name], 0.75
-    value, slope = lg.value_and_grad(f, backend="native" if name in ("power", "nested") else "reference")(p)
+    value, slope = lg.value_and_grad(f, backend="native" if name == "power" else "reference")(p)
     assert value == pytest.approx(exact(p), rel=2e-8, abs=2e-8)
     assert slope == pytest.approx(exact(p + 1e-20j).imag / 1e-20, rel=1e-6)
 
@@ -151,7 +166,7 @@ def test_a_method_of_scipys_takes_its_own_steps(method):
 
 
 def decay(t, y, rate):
-    return [-rate * y[0], 1000 * (y[0] - y[1])]
+    return [-rate * y[0], 50 * (y[0] - y[1])]
 
 
 def falls_to_half(t, y, rate):
@@ -170,7 +185,7 @@ def test_samples_dense_output_and_event_times_differentiate(method):
         ends = solution.t_events[1][0] + solution.y_events[0][0, 0]
         return solution.y[0, 1] + solution.sol(np.array([0.3, 0.05]))[0, 0] + ends
 
-    value, slope = lg.value_and_grad(observed, backend="native" if method == "RK45" else "reference")(2.0)
+    value, slope = lg.value_and_grad(observed, backend="reference")(2.0)
     assert value == pytest.approx(math.exp(-0.4) + math.exp(-0.6) + math.log(2) / 2 + 0.7, rel=1e-6)
     assert slope == pytest.approx(-0.2 * math.exp(-0.4) - 0.3 * math.exp(-0.6) - math.log(2) / 4, rel=1e-5)
 

@@ -36,14 +36,14 @@ def slope(function: Region, x: Value, rest: Sequence[Value] = (), along: Value |
     return jvp(function, (x, *rest), (direction, *[None] * len(rest)))[1][0]
 
 
-def square_jacobian(function: Region, x: Value, rest: Sequence[Value] = ()) -> Value:
-    """That of a function from a vector to one like it."""
+def jacobian(function: Region, x: Value, shape: tuple[ir.Dim, ...], rest: Sequence[Value] = ()) -> Value:
+    """That of a function from a vector to a number or a vector of this shape."""
 
     def column(k: Value) -> list[Value]:
         unit = ops.convert(ops.eq(ops.iota(x.shape[0]), k), x.dtype)
-        return [ops.reshape(slope(function, x, rest, unit), x.shape)]
+        return [ops.reshape(slope(function, x, rest, unit), shape)]
 
-    return ops.transpose(stacked(x.shape[0], column, [x.type])[0])
+    return ops.transpose(stacked(x.shape[0], column, [ir.Type(x.dtype, shape)])[0])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +74,7 @@ class _Root:
         change, undefined = ops.reshape(change, x.shape), ir.constant(np.nan, x.dtype)
         if not self.is_separable:
             column = ops.reshape(change, (*x.shape, 1))
-            step, is_regular = ops.solve(square_jacobian(self.residual, x, residuals), column)
+            step, is_regular = ops.solve(jacobian(self.residual, x, x.shape, residuals), column)
             return ops.reshape(step, x.shape) * ops.select(is_regular, ir.constant(-1, x.dtype), undefined)
         slopes = ops.reshape(slope(self.residual, x, residuals), x.shape)
         if x.shape:

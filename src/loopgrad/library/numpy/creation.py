@@ -341,7 +341,7 @@ def points_of(key: slice) -> Value:
 def _grid(grid: Any, key: Any) -> Any:
     if isinstance(key, slice):
         return operands.result(points_of(key))
-    made = grids(operands.promoted(*map(points_of, key)), grid.sparse)
+    made = grids(operands.promoted(*map(points_of, operands.items_of(key))), grid.sparse)
     return operands.result(tuple(made) if grid.sparse else ops.pack(made))
 
 

@@ -3,9 +3,12 @@
 from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the registry.
     equations,
     filters,
+    fitpack,
     grids,
     linalg,
+    minima,
     odes,
+    peaks,
     quadrature,
     roots,
     sparse,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from loopgrad import autodiff, ir, ops
@@ -27,13 +28,14 @@ def _like(x: Any, value: ir.Value) -> Any:
     return Scalar(value, as_scalar(x).python) if is_number(x) else Array.new(value)
 
 
-def _traced(stager: Stager, function: Any, x: Any) -> tuple[ir.Region, ir.Value]:
-    """The function as a region, whose parameter and result are of the type of `x`, and the value of `x`."""
+def _traced(stager: Stager, function: Any, x: Any, shape: Any = None) -> tuple[ir.Region, ir.Value]:
+    """The function as a region, whose parameter and by default result are of the type of `x`, and the value of `x`."""
     point = operands.inexact(x)
+    shape = point.shape if shape is None else shape
 
     def call(parameter: ir.Value) -> ir.Value:
         result = stager.call(function, _like(x, parameter))
-        return stager.split(result, lambda each: ops.reshape(operands.value_of(each, point.dtype), point.shape))
+        return stager.split(result, lambda each: ops.reshape(operands.value_of(each, point.dtype), shape))
 
     with autodiff.pending(), ir.inside(ir.new_region()) as region:
         parameter = ir.parameter(*point.type)
@@ -48,9 +50,10 @@ def slope(stager: Stager, function: Any, x: Any) -> Any:
 
 
 @_intrinsic
-def jacobian(stager: Stager, function: Any, x: Any) -> Array:
-    """That of a function from a vector to one like it."""
-    return Array.new(roots.square_jacobian(*_traced(stager, function, x)))
+def jacobian(stager: Stager, function: Any, x: Any, like: Any = None) -> Array:
+    """That of a function from a vector to one like it, or to a number or a vector `like` this."""
+    shape = operands.inexact(x if like is None else like).shape
+    return Array.new(roots.jacobian(*_traced(stager, function, x, shape), shape))
 
 
 @_intrinsic
@@ -59,6 +62,21 @@ def implicit(stager: Stager, function: Any, x: Any, is_separable: bool = True) -
     if not autodiff.is_pending():
         return x
     return stager.split(x, lambda each: _like(each, roots.root(*_traced(stager, function, each), is_separable)))
+
+
+@dataclass(frozen=True)
+class _Unpacking:
+    function: Callable[..., Any]
+
+    def __call__(self, given: tuple[Any, ...]) -> Any:
+        return self.function(*given)
+
+
+@_intrinsic
+def by_scipy(stager: Stager, function: Any, dtypes: Any, *given: Any) -> tuple[Array, ...]:
+    """The vectors that CPython finds when the program runs. They have no derivative, until `implicit` gives one."""
+    values = [ops.stop_gradient(operands.value_of(each)) for each in given]
+    return tuple(map(Array.new, ops.host_call(_Unpacking(function), values, [(dtype, 1) for dtype in dtypes])))
 
 
 @_intrinsic

@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad.library.numpy.recipes import only_if
 from loopgrad.library.numpy.registry import recipe
+from loopgrad.library.scipy.callbacks import from_source
 
 # How `np.pad` spells each of `ndimage`'s codes for what lies beyond an edge.
 PADDINGS: tuple[Any, ...] = ("edge", "wrap", "symmetric", "reflect", "constant", "wrap", "constant")
@@ -94,6 +95,40 @@ def convolve2d(image: Any, weights: Any, flips: int, mode: int, boundary: int, f
     return _correlated(padded, weights[::-1, ::-1] if flips else weights)
 
 
+@recipe("scipy.signal._sigtools._correlateND")
+def correlate_any_rank(x: Any, weights: Any, out: Any, mode: int, /) -> Any:
+    """Unless the mode is valid, `x` comes with zeros at its ends, but not at its starts."""
+    padded = np.pad(x, [((0, width // 2, width - 1)[mode], 0) for width in weights.shape])
+    return _window(_correlated(padded, np.conj(weights)), (0,) * x.ndim, out.shape).copy()
+
+
+@recipe("scipy.signal._sigtools._medfilt2d")
+def medfilt2d(image: Any, widths: Any, /) -> Any:
+    out, footprint = np.empty_like(image), np.ones((widths[0], widths[1]), bool)
+    rank_filter(image, footprint.size // 2, footprint, out, PADDINGS.index("constant"), 0.0, (0, 0))
+    return out
+
+
+@recipe("scipy.signal._upfirdn_apply._apply")
+def upfirdn(x: Any, taps: Any, out: Any, up: int, down: int, axis: int, mode: int, cval: Any, /) -> None:
+    """`taps` holds those of each phase in turn, backwards. The first mode is a constant beyond the ends."""
+    only_if(mode == 0, "`upfirdn` is supported only with `mode='constant'`.")
+    phases, results = taps.reshape(up, -1), np.moveaxis(out, axis, -1)
+    width = phases.shape[1]
+    padded = np.pad(np.moveaxis(x, axis, -1), [*[(0, 0)] * (x.ndim - 1), (width - 1, width)], constant_values=cval)
+    for k in range(results.shape[-1]):
+        start, phase = divmod(k * down, up)
+        results[..., k] = padded[..., start : start + width] @ phases[phase]
+
+
+@recipe("scipy.signal.ShortTimeFFT.__init__")
+def _short_time_transform(self: Any, win: Any, *args: Any, **options: Any) -> None:
+    """It makes its window read-only, which compiled code cannot do to an array that has other names."""
+    from scipy.signal import ShortTimeFFT
+
+    from_source(ShortTimeFFT.__init__, self, np.broadcast_to(win, win.shape), *args, **options)
+
+
 def _around(x: Any, widths: Any, mode: int, cval: float, origins: Any) -> Any:
     margins = [(width // 2 + origin, (width - 1) // 2 - origin) for width, origin in zip(widths, origins, strict=True)]
     return _padded(x.astype(float), margins, PADDINGS[mode], cval)
@@ -123,9 +158,16 @@ def uniform_filter1d(x: Any, size: int, axis: int, output: Any, mode: int, cval:
 
 @recipe("scipy.ndimage._nd_image.rank_filter")
 def rank_filter(x: Any, rank: int, footprint: Any, output: Any, mode: int, cval: float, origins: Any, /) -> None:
+    generic_filter(x, lambda values: np.sort(values)[rank], footprint, output, mode, cval, origins, (), {})
+
+
+@recipe("scipy.ndimage._nd_image.generic_filter")
+def generic_filter(
+    x: Any, function: Any, footprint: Any, output: Any, mode: int, cval: float, origins: Any, args: Any, named: Any, /
+) -> None:
     padded = _around(x, footprint.shape, mode, cval, origins)
     for corner in np.ndindex(x.shape):
-        output[corner] = np.sort(_window(padded, corner, footprint.shape)[footprint != 0])[rank]
+        output[corner] = function(_window(padded, corner, footprint.shape)[footprint != 0], *args, **named)
 
 
 @recipe("scipy.ndimage._rank_filter_1d.rank_filter")

@@ -1,12 +1,15 @@
 """Interpolation on a rectilinear grid, in plain Python that is staged."""
 
+import types
 from typing import Any
 
 import numpy as np
 
 from loopgrad.library.numpy.registry import recipe
 from loopgrad.library.scipy.callbacks import refuse
-from loopgrad.library.scipy.splines import against, span_of
+from loopgrad.library.scipy.splines import against, span_of, surface_through, surface_value
+
+DEGREES = {"slinear": 1, "cubic": 3, "quintic": 5}
 
 
 @recipe("scipy.interpolate._rgi._check_points")
@@ -47,13 +50,21 @@ def _blend(values: Any, corner: tuple[Any, ...], cells: list[tuple[Any, Any, Any
     return low * against(1 - fraction, extra) + high * against(fraction, extra)
 
 
+@recipe("scipy.interpolate.RegularGridInterpolator._construct_spline")
+def _spline_on_grid(self: Any, method: str, solver: Any = None) -> Any:
+    """The solver only chooses among ways to the one solution."""
+    knots, c = surface_through(self.grid, self.values, (DEGREES[method],) * len(self.grid))
+    return types.SimpleNamespace(t=knots, c=c)
+
+
 @recipe("scipy.interpolate.RegularGridInterpolator.__call__")
 def _grid_value(self: Any, xi: Any, method: str | None = None) -> Any:
     method, values, cells = method or self.method, self.values, []
-    if method not in ("linear", "nearest"):
-        refuse(f"`RegularGridInterpolator` is not supported with the method {method!r}.", "Use 'linear' or 'nearest'.")
+    if method not in ("linear", "nearest", *DEGREES):
+        refuse(f"`RegularGridInterpolator` is not supported with the method {method!r}.", "Use 'linear' or 'cubic'.")
     is_outside, is_nan, extra = False, False, values.ndim - len(self.grid)
-    for axis, (knots, x) in enumerate(zip(self.grid, _coordinates(xi, len(self.grid)), strict=True)):
+    point = _coordinates(xi, len(self.grid))
+    for axis, (knots, x) in enumerate(zip(self.grid, point, strict=True)):
         if self.bounds_error and not np.all((knots[0] <= x) & (x <= knots[-1])):
             raise ValueError(f"One of the requested xi is out of bounds in dimension {axis}")
         is_outside, is_nan = is_outside | (x < knots[0]) | (x > knots[-1]), is_nan | np.isnan(x)
@@ -64,6 +75,9 @@ def _grid_value(self: Any, xi: Any, method: str | None = None) -> Any:
             cells.append((below, below + 1, (x - knots[below]) / (knots[below + 1] - knots[below])))
     if method == "linear":
         result = _blend(values, (), cells, extra)
+    elif method in DEGREES:
+        spline = self._spline if method == self.method else _spline_on_grid(self, method)
+        result = surface_value(spline.t, spline.c, (DEGREES[method],) * len(point), point, (0,) * len(point))
     else:
         result = values[tuple(np.where(fraction <= 0.5, below, above) for below, above, fraction in cells)]
     if not self.bounds_error and self.fill_value is not None:

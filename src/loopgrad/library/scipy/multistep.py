@@ -43,7 +43,7 @@ def _tables() -> tuple[Any, Any, Any]:
     for order in range(1, ROWS):
         earlier = math.prod((x + k for k in range(order - 1)), start=x**0)
         for method, curve in enumerate((earlier.integ(), earlier * (x + order - 1))):
-            weights[method, order, : order + 1] = curve.coef / curve.deriv()(1)
+            weights[method, order, : order + 1] = (curve / curve.deriv()(1)).coef
         terms[:, order, : order + 1] = order * earlier.integ().coef, (earlier * x).coef
         constants[:, order] = (earlier * (1 - x)).integ()(1) / math.factorial(order), 1 / (order + 1)
     return weights, terms, constants
@@ -75,6 +75,11 @@ class Piece(DenseOutput):
 
 class Multistep(OdeSolver):
     """Row `k` of `rows` is the term of degree `k` of the solution about `t_old`, with `h` as the unit of time."""
+
+    t: Any
+    y: Any
+    njev: int
+    nlu: int
 
     def __init__(
         self,

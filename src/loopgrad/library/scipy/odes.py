@@ -161,9 +161,9 @@ def odeint(
     if not (np.all(gaps >= 0) or np.all(gaps <= 0)):
         raise ValueError("The values in t must be monotonically increasing or monotonically decreasing")
     rtol, atol = (TOLERANCE if each is None else each for each in (rtol, atol))
-    band = (None if width is None or width < 0 else width for width in (ml, mu))
+    below, above = (None if width is None or width < 0 else width for width in (ml, mu))
     settings = abs(h0) or None, hmin, hmax or np.inf, rtol, atol, None if Dfun is None else jac
-    solver = Multistep(slopes, times[0], start, times[-1], *settings, *band)
+    solver = Multistep(slopes, times[0], start, times[-1], *settings, below, above)
     states, records, is_done = np.zeros((len(times), len(start))), np.zeros((len(times), 7)), True
     for k, time in enumerate(times):
         most = solver.steps + STEP_ALLOWANCE * (mxstep or 500)

@@ -151,16 +151,25 @@ def quad(
     epsrel: float = 1.49e-08,
     limit: int = 50,
     points: Any = None,
+    weight: str | None = None,
+    wvar: Any = None,
     *,
     complex_func: bool = False,
 ) -> Any:
     if full_output:
         refuse("`quad` is not supported with `full_output`.", "Leave the argument out.")
+    if weight is not None and (weight not in ("cos", "sin") or not (math.isfinite(a) and math.isfinite(b))):
+        refuse("`quad` takes a `weight` only if it is 'cos' or 'sin', on a finite range.", "Put it in the integrand.")
+
+    def integrand(x: float) -> Any:
+        value = func(x, *as_tuple(args))
+        return value if weight is None else value * (math.cos if weight == "cos" else math.sin)(wvar * x)
+
+    # QUADPACK integrates a wave exactly, where we need up to an interval for each of its halves.
+    most = limit if weight is None else limit + int(abs(wvar * (b - a)) / math.pi)
 
     def integral(part: Any) -> Any:
-        return _real_integral(
-            lambda x: part(func(x, *as_tuple(args))), float(a), float(b), epsabs, epsrel, limit, points
-        )
+        return _real_integral(lambda x: part(integrand(x)), float(a), float(b), epsabs, epsrel, most, points)
 
     if not complex_func:
         return integral(lambda value: value)

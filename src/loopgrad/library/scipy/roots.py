@@ -1,4 +1,4 @@
-"""Roots and minima of functions of one variable, in plain Python that is staged. Their derivatives are implicit."""
+"""Roots of functions of one variable, in plain Python that is staged. Their derivatives are implicit."""
 
 import math
 import operator
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.library.numpy.registry import recipe
-from loopgrad.library.scipy.callbacks import from_source, implicit, is_differentiated, refuse, slope
+from loopgrad.library.scipy.callbacks import from_source, implicit, slope
 from loopgrad.staging.markers import stop_gradient
 
 EPS = float(np.finfo(float).eps)
@@ -71,7 +71,9 @@ def _brent(f: Any, a: Any, b: Any, fa: Any, fb: Any, xtol: float, rtol: float, m
     return best, maxiter, EXHAUSTED
 
 
-def _in_bracket(search: Any, f: Any, a: Any, b: Any, args: Any, xtol: float, rtol: float, maxiter: int) -> Any:
+def _in_bracket(
+    method: str, f: Any, a: Any, b: Any, args: Any, xtol: float, rtol: float, maxiter: int
+) -> tuple[Any, int, int]:
     if xtol <= 0:
         raise ValueError(f"xtol too small ({xtol:g} <= 0)")
     if rtol < 4 * EPS:
@@ -91,7 +93,7 @@ def _in_bracket(search: Any, f: Any, a: Any, b: Any, args: Any, xtol: float, rto
     elif (fa > 0) == (fb > 0):
         raise ValueError("f(a) and f(b) must have different signs")
     else:
-        x, trips, flag = search(value, a, b, fa, fb, xtol, rtol, maxiter)
+        x, trips, flag = (_halving if method == "bisect" else _brent)(value, a, b, fa, fb, xtol, rtol, maxiter)
     return implicit(lambda x: f(x, *as_tuple(args)) * if_found(flag == CONVERGED), float(x)), trips, flag
 
 
@@ -116,36 +118,33 @@ def _reported(x: float, trips: int, flag: int, method: str, full_output: bool, d
     return (x, _results(x, trips, flag, method)) if full_output else x
 
 
-@recipe("scipy.optimize.brentq")
-def brentq(
-    f: Any,
-    a: Any,
-    b: Any,
-    args: Any = (),
-    xtol: float = 2e-12,
-    rtol: float = 4 * EPS,
-    maxiter: int = 100,
-    full_output: bool = False,
-    disp: bool = True,
-) -> Any:
-    x, trips, flag = _in_bracket(_brent, f, a, b, args, xtol, rtol, maxiter)
-    return _reported(x, trips, flag, "brentq", full_output, disp)
+def _register_search(method: str) -> None:
+    @recipe(f"scipy.optimize.{method}")
+    def search(
+        f: Any,
+        a: Any,
+        b: Any,
+        args: Any = (),
+        xtol: float = 2e-12,
+        rtol: float = 4 * EPS,
+        maxiter: int = 100,
+        full_output: bool = False,
+        disp: bool = True,
+    ) -> Any:
+        return _reported(*_in_bracket(method, f, a, b, args, xtol, rtol, maxiter), method, full_output, disp)
 
 
-@recipe("scipy.optimize.bisect")
-def bisect(
-    f: Any,
-    a: Any,
-    b: Any,
-    args: Any = (),
-    xtol: float = 2e-12,
-    rtol: float = 4 * EPS,
-    maxiter: int = 100,
-    full_output: bool = False,
-    disp: bool = True,
-) -> Any:
-    x, trips, flag = _in_bracket(_halving, f, a, b, args, xtol, rtol, maxiter)
-    return _reported(x, trips, flag, "bisect", full_output, disp)
+for _method in ("brentq", "brenth", "ridder", "bisect"):
+    _register_search(_method)
+
+
+@recipe("scipy.optimize.toms748")
+def toms748(f: Any, a: Any, b: Any, args: Any = (), *, full_output: bool = False, **options: Any) -> Any:
+    from scipy import optimize
+
+    x, results = from_source(optimize.toms748, f, a, b, args, full_output=True, **options)
+    results.root = implicit(lambda x: f(x, *as_tuple(args)) * if_found(results.converged), x)
+    return (results.root, results) if full_output else results.root
 
 
 @recipe("scipy.optimize.newton")
@@ -200,15 +199,14 @@ def root_scalar(
         raise ValueError("Unable to select a solver as neither bracket nor starting point provided.")
     by_start = "halley" if first and second else "secant" if x1 is not None and not first else "newton"
     name = (method or ("brentq" if bracket is not None else by_start)).lower()
-    if name in ("brentq", "bisect"):
+    if name in ("brentq", "brenth", "ridder", "toms748", "bisect"):
         if bracket is None:
             raise ValueError(f"Bracket needed for {name}")
         limits = 2e-12 if xtol is None else xtol, 4 * EPS if rtol is None else rtol, 100 if maxiter is None else maxiter
-        search = _brent if name == "brentq" else _halving
-        x, trips, flag = _in_bracket(search, function, bracket[0], bracket[1], args, *limits)
+        x, trips, flag = _in_bracket(name, function, bracket[0], bracket[1], args, *limits)
         return _results(x, trips, flag, name)
     if name not in ("newton", "secant", "halley"):
-        refuse(f"`root_scalar` is not supported with the method {name!r}.", "Use 'brentq', which needs the same.")
+        raise ValueError(f"Unknown solver {name}")
     if x0 is None or (name == "halley" and not (first and second)):
         raise ValueError(f"x0, and for halley fprime and fprime2, must be given for {name}")
     if name == "newton" and not first:
@@ -217,36 +215,3 @@ def root_scalar(
     given |= {"x1": x1} if name == "secant" else {"fprime": first}
     options: Any = {key: value for key, value in given.items() if value is not None}
     return newton(function, x0, args=as_tuple(args), full_output=True, disp=False, **options)[1]
-
-
-@recipe("scipy.optimize.minimize_scalar")
-def minimize_scalar(
-    fun: Any,
-    bracket: Any = None,
-    bounds: Any = None,
-    args: Any = (),
-    method: Any = None,
-    tol: float | None = None,
-    options: Any = None,
-) -> Any:
-    from scipy import optimize
-
-    result = from_source(optimize.minimize_scalar, fun, bracket, bounds, args, method, tol, options)
-    if not is_differentiated():
-        return result
-
-    def objective(x: Any) -> Any:
-        return fun(x, *as_tuple(args))
-
-    x = stop_gradient(result.x)
-    lean = stop_gradient(slope(objective, x))
-    # The search stops short of a bound by up to twice its last bracket's half-width.
-    reach = 4 * (math.sqrt(EPS) * abs(x) + (options or {}).get("xatol", tol or 1e-5) / 3)
-    if bounds is not None and lean > 0 and x - bounds[0] <= reach:
-        x += bounds[0] - stop_gradient(bounds[0])
-    elif bounds is not None and lean < 0 and bounds[1] - x <= reach:
-        x += bounds[1] - stop_gradient(bounds[1])
-    else:
-        x = implicit(lambda x: slope(objective, x) * if_found(result.success), x)
-    result.x, result.fun = x, objective(x)
-    return result

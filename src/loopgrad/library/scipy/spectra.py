@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 from loopgrad import ops
 from loopgrad.arrays import matrix_functions, schur_forms
 from loopgrad.arrays.arranging import part
+from loopgrad.arrays.mapping import map_matrices
 from loopgrad.arrays.matrices import adjoint
 from loopgrad.ir import Value
 from loopgrad.library.numpy import linalg, operands, recipes
@@ -95,7 +96,7 @@ def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: Any = True) -> tupl
 
 @implements("scipy.linalg.expm")
 def expm(A: Any) -> Value:
-    return matrix_functions.exponential(square_matrix(A, check_finite=False))
+    return map_matrices(lambda x: [matrix_functions.exponential(square_matrix(x, False))], operands.inexact(A))[0]
 
 
 def _register_function(name: str, function: Callable[[Value], tuple[Value, Value]]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad.library.numpy.registry import recipe
-from loopgrad.library.scipy.callbacks import from_source, refuse
+from loopgrad.library.scipy.callbacks import by_scipy, from_source, implicit, refuse
+from loopgrad.library.scipy.roots import if_found
 
 NAMED_ENDS = {"natural": 2, "clamped": 1}
 
@@ -94,6 +95,23 @@ def _piecewise_integral(self: Any, a: Any, b: Any, extrapolate: Any = None) -> A
     return _integral(self, a, b, self.extrapolate if extrapolate is None else extrapolate, self.x[0], self.x[-1])
 
 
+def _found_solutions(c: Any, x: Any, y: Any, discontinuity: Any, extrapolate: Any) -> Any:
+    from scipy.interpolate import PPoly
+
+    return (PPoly.construct_fast(c, x).solve(y, bool(discontinuity), bool(extrapolate)),)
+
+
+@recipe("scipy.interpolate.PPoly.solve")
+def _piecewise_solutions(self: Any, y: Any = 0.0, discontinuity: bool = True, extrapolate: Any = None) -> Any:
+    if self.c.ndim != 2 or np.iscomplexobj(self.c):
+        refuse("Roots are supported only for one real curve at a time.", "Make an interpolator for each.")
+    mode = bool(self.extrapolate if extrapolate is None else extrapolate)
+    (found,) = by_scipy(_found_solutions, (float,), self.c, self.x, y, discontinuity, mode)
+    # SciPy also lists the breakpoints at which the curve jumps over `y`.
+    is_root = np.abs(self(found, 0, True) - y) <= 1e-6 * np.abs(self(found, 1, True)) * np.ptp(self.x)
+    return implicit(lambda x: (self(x, 0, True) - y) * if_found(is_root), found)
+
+
 def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     """The first of the `k + 1` B-splines that are not zero at each point, and their derivatives of order `nu` there.
 
@@ -112,7 +130,7 @@ def _basis(t: Any, k: int, x: Any, nu: int) -> tuple[Any, list[Any]]:
     return span - k, values
 
 
-def _combination(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:
+def combination(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:
     first, values = _basis(t, k, x, nu)
     return sum(against(values[j], c.ndim - 1) * c[first + j] for j in _terms(k + 1))
 
@@ -120,7 +138,7 @@ def _combination(t: Any, c: Any, k: int, x: Any, nu: int) -> Any:
 @recipe("scipy.interpolate.BSpline.__call__")
 def _spline_value(self: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     t, k = self.t, self.k
-    return _evaluated(self, lambda x: _combination(t, self.c, k, x, nu), x, extrapolate, t[k], t[-k - 1])
+    return _evaluated(self, lambda x: combination(t, self.c, k, x, nu), x, extrapolate, t[k], t[-k - 1])
 
 
 @recipe("scipy.interpolate.BSpline.derivative")
@@ -147,28 +165,6 @@ def _spline_integral(self: Any, a: Any, b: Any, extrapolate: Any = None) -> Any:
     if not mode:
         a, b = np.clip(a, low, high), np.clip(b, low, high)
     return _integral(self, a, b, mode, low, high)
-
-
-@recipe("scipy.interpolate.splev")
-def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
-    t, c, k = tck if isinstance(tck, (tuple, list)) else tck.tck
-    if isinstance(c, list):
-        return [splev(x, (t, each, k), der, ext) for each in c]
-    if not 0 <= der <= k:
-        raise ValueError(f"0<=der={der}<=k={k} must hold")
-    if ext not in (0, 1, 2, 3):
-        raise ValueError(f"ext = {ext} not in (0, 1, 2, 3) ")
-    x, low, high = np.asarray(x, float)[()], t[k], t[-k - 1]
-    is_outside = (x < low) | (x > high)
-    if ext == 2 and np.any(is_outside):
-        raise ValueError("Found x value not in the domain")
-    values = _combination(t, c, k, np.clip(x, low, high) if ext == 3 and der == 0 else x, der)
-    return np.where(is_outside, 0.0, values) if ext == 1 else np.asarray(values)
-
-
-@recipe("scipy.interpolate.UnivariateSpline.__call__")
-def _smoothing_spline_value(self: Any, x: Any, nu: int = 0) -> Any:
-    return splev(x, self._eval_args, nu, self.ext)
 
 
 def _conditions(end: Any, like: Any) -> list[tuple[int, Any]]:
@@ -220,3 +216,25 @@ def make_interp_spline(
         sides.append(side)
     c = linalg.solve_banded((k, k), band, np.concatenate(sides).reshape(size, -1), check_finite=check_finite)
     return interpolate.BSpline.construct_fast(t, c.reshape((size, *y.shape[1:])), k, axis=axis % y.ndim)
+
+
+def surface_through(grid: Any, values: Any, degrees: Any) -> tuple[Any, Any]:
+    """The knots along each axis, and the coefficients, of a product of splines."""
+    knots = []
+    for axis in _terms(len(grid)):
+        spline = make_interp_spline(grid[axis], values, degrees[axis], axis=axis, check_finite=False)
+        values = np.moveaxis(spline.c, 0, axis)
+        knots.append(spline.t)
+    return tuple(knots), values
+
+
+def surface_value(knots: Any, c: Any, degrees: Any, point: Any, orders: Any) -> Any:
+    bases = [_basis(*each) for each in zip(knots, degrees, point, orders, strict=True)]
+
+    def along(corner: tuple[Any, ...]) -> Any:
+        if len(corner) == len(bases):
+            return c[corner]
+        first, values = bases[len(corner)]
+        return sum(against(values[j], c.ndim - len(bases)) * along((*corner, first + j)) for j in _terms(len(values)))
+
+    return along(())
