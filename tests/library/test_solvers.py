@@ -190,6 +190,18 @@ def test_samples_dense_output_and_event_times_differentiate(method):
     assert slope == pytest.approx(-0.2 * math.exp(-0.4) - 0.3 * math.exp(-0.6) - math.log(2) / 4, rel=1e-5)
 
 
+def test_a_stiff_method_keeps_to_a_sparse_pattern():
+    def cooled(rate):
+        def slopes(t, u):
+            return rate * np.diff(u, 2, prepend=0, append=0)
+
+        pattern = np.eye(6, k=-1) + np.eye(6) + np.eye(6, k=1)
+        solution = integrate.solve_ivp(slopes, (0, 0.1), np.arange(6.0), "BDF", jac_sparsity=pattern)
+        return solution.y, solution.njev
+
+    assert_same(compiled(cooled)(50.0), cooled(50.0), rtol=1e-6)
+
+
 def test_odeint_turns_implicit_where_the_problem_is_stiff():
     def last(rate, end):
         def slopes(y, t):

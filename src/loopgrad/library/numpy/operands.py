@@ -135,6 +135,7 @@ def items_of(x: Any) -> list[Any]:
     if not isinstance(x, Array) or not x.ndim:
         throw(TypeError, f"'{type_name(x)}' object is not iterable")
     if isinstance(x.shape[0], Value):
+        host.need_constant(x.shape[0])
         refuse("The number of items here has to be known at compile time.", "Write them out as a tuple.")
     return [row(x, i) for i in range(x.shape[0])]
 

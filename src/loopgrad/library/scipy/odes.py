@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.library.numpy.registry import recipe
-from loopgrad.library.scipy.callbacks import from_source, is_differentiated, jacobian, slope
+from loopgrad.library.scipy.callbacks import by_scipy, from_source, is_differentiated, jacobian, slope
 from loopgrad.staging.markers import stop_gradient
 
 IVP = "scipy.integrate._ivp"
@@ -35,8 +35,33 @@ def _blended_error(solver: Any, stages: Any, step: Any, scale: Any) -> Any:
 @recipe(f"{IVP}.common.num_jac")
 def _exact_jacobian(fun: Any, t: Any, y: Any, f: Any, threshold: Any, factor: Any, sparsity: Any = None) -> Any:
     """It only steers Newton's method, so it has no derivative, and a slope that is not finite can be left out."""
-    slopes = stop_gradient(jacobian(lambda y: fun(t, y[:, None]), y))
-    return np.where(np.isfinite(slopes), slopes, 0), factor
+    if sparsity is None:
+        return _finite(jacobian(lambda y: fun(t, y[:, None]), y)), factor
+    pattern, groups = sparsity
+    sums, columns = np.zeros((groups.max() + 1, len(y)), y.dtype), np.repeat(groups, np.diff(pattern.indptr))
+    for k in range(len(sums)):
+        sums[k] = _finite(slope(lambda move, k=k: fun(t, (y + move * (groups == k))[:, None]), 0 * y))
+    return type(pattern)((sums[columns, pattern.indices], pattern.indices, pattern.indptr), pattern.shape), factor
+
+
+def _finite(slopes: Any) -> Any:
+    return stop_gradient(np.where(np.isfinite(slopes), slopes, 0))
+
+
+def _found_groups(indices: Any, starts: Any, height: Any) -> Any:
+    from scipy import sparse
+    from scipy.optimize._numdiff import group_columns
+
+    pattern = sparse.csc_array((np.ones(len(indices)), indices, starts), (height, len(starts) - 1))
+    return (group_columns(pattern).astype(np.intp),)
+
+
+@recipe("scipy.optimize._numdiff.group_columns")
+def _groups_of_columns(A: Any) -> Any:
+    from scipy import sparse
+
+    pattern = sparse.csc_array(A)
+    return by_scipy(_found_groups, (np.intp,), pattern.indices, pattern.indptr, A.shape[0])[0].reshape(A.shape[1])
 
 
 @recipe(f"{IVP}.common.OdeSolution.__call__")
@@ -94,15 +119,15 @@ def solve_ivp(
     args: Any = None,
     **options: Any,
 ) -> Any:
-    from scipy import integrate
+    from scipy import integrate, sparse
 
     from loopgrad.library.scipy.multistep import Multistep
 
     # The first state is kept in one list with the others, so it has to be an array like them.
     start = np.array(y0, complex if np.iscomplexobj(y0) else float)
     chosen = Multistep if method in ("LSODA", integrate.LSODA) else method
-    # The pattern only spares finite differences.
-    options.pop("jac_sparsity", None)
+    if options.get("jac_sparsity") is not None:
+        options["jac_sparsity"] = sparse.csc_matrix(options["jac_sparsity"])
     given = t_eval, dense_output, events, vectorized, args
     result = from_source(integrate.solve_ivp, fun, t_span, start, chosen, *given, **options)
 
