@@ -259,6 +259,16 @@ def test_a_transform_advances_a_generator_once(transform):
     assert_same(ours, theirs)
 
 
+def test_a_gradient_that_is_compiled_again_draws_once():
+    def run(x, rng):
+        return np.where(x > 0, np.sqrt(x), x * rng.random())
+
+    ours, theirs = random.default_rng(0), random.default_rng(0)
+    assert lg.grad(run)(-1.0, ours) == theirs.random()
+    assert_same(ours, theirs)
+    assert lg.check_grad(run, -1.0, ours) < 1e-6
+
+
 def test_a_gradient_within_compiled_code_advances_one_of_a_list():
     def run(rate, n):
         rngs = random.default_rng(0).spawn(n)
