@@ -35,6 +35,8 @@ if TYPE_CHECKING:
         xla_scope,
     )
 
+__version__ = "0.1.0"
+
 drawn_in_notebooks(cfg.Graph)
 drawn_in_notebooks(ir.Graph)
 

@@ -1,6 +1,7 @@
 """Compiled functions under PyTorch's and JAX's own derivative checks, and the examples at a small size."""
 
 import runpy
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -53,6 +54,31 @@ def test_jax_jits_maps_and_differentiates(x64):
         curvature = jax.jacrev(jax.grad(lambda x: loss(x, bridged)))(points[0])
     np.testing.assert_allclose(slopes, lg.vmap(lg.grad(lambda x: loss(x, settle)))(points), rtol=1e-4)
     np.testing.assert_allclose(curvature, lg.hessian(lambda x: loss(x, settle))(points[0]), atol=1e-3)
+
+
+TABLE = np.linspace(0.0, 1.0, 2000)
+
+
+def looked_up(x, at):
+    return {"z": TABLE[at] * x, "a": (x.sum() > 0, None)}
+
+
+def test_xla_calls_the_native_code_itself():
+    jax = pytest.importorskip("jax")
+    jitted, x = jax.jit(lg.to_jax(looked_up)), np.ones((2, 3), np.float32)
+    assert "callback" not in jitted.lower(x, 7).as_text()
+    with pytest.raises(Exception, match=r"IndexError: index 2000 is out of bounds"):
+        jax.block_until_ready(jitted(x, 2000))
+    with ThreadPoolExecutor(3) as pool:
+        for at, result in enumerate(pool.map(lambda at: jitted(x, at), range(200))):
+            np.testing.assert_allclose(result["z"], TABLE[at] * x, rtol=1e-6)
+            assert result["a"] == (True, None)
+
+
+def test_jax_may_pass_a_number_that_decides_what_is_compiled():
+    jax = pytest.importorskip("jax")
+    jitted = jax.jit(lg.to_jax(lambda x, rank: np.zeros((2,) * rank).size * x))
+    assert [float(jitted(1.0, rank)) for rank in (0, 3)] == [1.0, 8.0]
 
 
 def test_jax_is_refused_a_shape_that_depends_on_the_data():

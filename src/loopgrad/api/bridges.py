@@ -112,7 +112,8 @@ class _TorchCall:
 def to_jax(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f` as a function of JAX arrays and pytrees of them, which works under `jax.jit`, `jax.grad` and `jax.vmap`.
 
-    `f` runs on the CPU, on copies. The shapes of its results have to follow from those of its arguments.
+    `f` runs on the CPU, on copies. The shapes of its results have to follow from those of its arguments. Like any
+    function that JAX traces, it sees its globals as they were when it was traced.
     """
     jax = import_extra("jax", "xla")
     function = _compiled(f)
@@ -120,16 +121,23 @@ def to_jax(f: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any) -> Any:
         examples = jax.tree.map(lambda x: np.zeros(np.shape(x), jax.numpy.result_type(x))[()], args)
+        like = _result_like(function, examples)
         types = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(np.shape(x), jax.dtypes.canonicalize_dtype(np.result_type(x))),
-            _result_like(function, examples),
+            lambda x: jax.ShapeDtypeStruct(np.shape(x), jax.dtypes.canonicalize_dtype(np.result_type(x))), like
         )
 
         def run(*arrays: Any) -> Any:
             result = function(*jax.tree.map(lambda x: np.array(x)[()], arrays))
             return jax.tree.map(lambda x, each: np.asarray(x, each.dtype), result, types)
 
-        return jax.pure_callback(run, types, *args, vmap_method="sequential")
+        through_python = functools.partial(jax.pure_callback, run, types, vmap_method="sequential")
+        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args))
+        if is_traced and function.backend == "native":
+            from loopgrad.api.foreign_calls import foreign_call
+
+            if directly := foreign_call(jax, function, examples, like):
+                return jax.lax.platform_dependent(*args, cpu=directly, default=through_python)
+        return through_python(*args)
 
     def is_inexact(x: Any) -> bool:
         return bool(jax.numpy.issubdtype(jax.numpy.result_type(x), np.inexact))

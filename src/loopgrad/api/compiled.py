@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import sys
 import threading
-import types
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
 from loopgrad import backends, staging, system
 from loopgrad.api import dispatch, programs
+from loopgrad.api.decorated import Decorated
 from loopgrad.errors import UnsupportedError
+from loopgrad.notebook import noted_if_slow
 from loopgrad.staging.boundary.guards import MISS
 from loopgrad.staging.program import parameter_names
 
@@ -31,7 +31,7 @@ class _Compiler:
 system.at_fork(after_in_child=lambda: setattr(_Compiler, "lock", threading.RLock()))
 
 
-class Compiled(staging.Intrinsic):
+class Compiled(Decorated):
     """A function that is compiled when it is called with a new kind of arguments, or after a global has changed."""
 
     def __init__(
@@ -40,7 +40,7 @@ class Compiled(staging.Intrinsic):
         backends.require_known(backend)
         if not (callable(function) or isinstance(function, staging.Intrinsic)):
             raise TypeError(f"only a function can be compiled, not {type(function).__name__} {function!r}")
-        functools.update_wrapper(self, function if like is None else like, updated=())
+        self.take_place_of(function if like is None else like)
         self.function, self.backend, self._like = function, backend, like
         self.static_argnums = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
         self.static_arguments = _static_arguments(function if like is None else like, self.static_argnums)
@@ -58,7 +58,7 @@ class Compiled(staging.Intrinsic):
     def _compile_and_call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], tried: tuple[Any, ...], tries: int = MOST_TRIES
     ) -> Any:
-        with _Compiler.lock:
+        with _Compiler.lock, noted_if_slow(f"loopgrad is still compiling {getattr(self, '__name__', 'a function')}"):
             entry = None
             if self._entries is tried:
                 request = staging.Request(self, args, kwargs, self.static_arguments, keeps_identities=True)
@@ -95,16 +95,9 @@ class Compiled(staging.Intrinsic):
         call = self.stage_call(*args, **kwargs)
         return explain(call.graph, call.program.donated, call.program.choices)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name, if it has taken its function's place in a module. What has been compiled is left behind."""
-        name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if found is self else (type(self), (self.function, self.backend, self.static_argnums, self._like))
+    def by_value(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+        """What has been compiled is left behind."""
+        return type(self), (self.function, self.backend, self.static_argnums, self._like), {}
 
     def __repr__(self) -> str:
         return f"<compiled function {getattr(self, '__qualname__', self.function)}, backend {self.backend!r}>"

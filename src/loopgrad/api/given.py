@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-import sys
-import types
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +11,7 @@ import numpy as np
 
 from loopgrad import autodiff, ir, ops
 from loopgrad.api import trees
+from loopgrad.api.decorated import Decorated
 from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with_inexact_leaves
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Intrinsic
@@ -21,25 +19,20 @@ from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values.arrays import Array
 
 
-class Wrapper(Intrinsic):
+class Wrapper(Decorated):
     """Called from Python, it is just its function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not (callable(function) or isinstance(function, Intrinsic)):
             raise TypeError(f"expected a function, not {type(function).__name__} {function!r}")
-        functools.update_wrapper(self, function, updated=())
+        self.take_place_of(function)
         self.function = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
-
-    def __reduce__(self) -> Any:
-        """By name, if it has taken its function's place in a module."""
-        name = getattr(self, "__qualname__", "")
-        return name if getattr(sys.modules.get(self.__module__), name, None) is self else super().__reduce__()
+    def by_value(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
+        return object.__new__, (type(self),), {name: each for name, each in vars(self).items() if name != "_carriers"}
 
 
 class Custom(Wrapper):

@@ -32,7 +32,7 @@ class Effort(NamedTuple):
 # A first call waits for its libraries, so each gets no more work than its speed is worth.
 HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
 VECTORIZED = Effort(unroll=False, interleave=False)
-_LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "lg_qr", "lg_svd", "lg_fft"), HASTY)
+_LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "xla", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
 
 # Full effort takes about a second for each 3,000 lines, and a module of so many has little of its time in any one loop.

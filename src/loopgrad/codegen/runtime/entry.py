@@ -206,21 +206,27 @@ def lg_box_results(c: Code, ctx: Context, plan: Plan, args: Pointer, outputs: Po
     return results
 
 
-def _take_context(c: Code) -> Context:
+@routine("Context*")
+def lg_take_context(c: Code) -> Any:
+    """Under the GIL. It gives null if there is no memory."""
     process = PROCESS.seen_from(c)
     with c.when(is_null(process.idle_contexts)):
         process.idle_contexts = c.call(calloc, 1, Context.SIZE)
-        with c.when(is_null(process.idle_contexts)):
-            c.ret(c.call(_no_memory))
+        c.return_if(is_null(process.idle_contexts), None)
     ctx = process.idle_contexts
     process.idle_contexts = ctx.next_idle
     return ctx
 
 
-def _give_context_back(c: Code, ctx: Context) -> None:
+def reclaim(c: Code, ctx: Context) -> None:
     allowance = c.variable(KEPT_BYTES)
     for each in c.chain(ctx, Context.next_helper):
         allowance.value = c.call(lg_reclaim, each, allowance.value)
+
+
+def give_context_back(c: Code, ctx: Context) -> None:
+    reclaim(c, ctx)
+    for each in c.chain(ctx, Context.next_helper):
         with c.when(~is_null(each.error[0])):
             c.call(lg_drop_error, each)
         with c.when(~is_null(each.spill_files)):
@@ -228,6 +234,14 @@ def _give_context_back(c: Code, ctx: Context) -> None:
             each.spill_files = None
     process = PROCESS.seen_from(c)
     ctx.next_idle, process.idle_contexts = process.idle_contexts, ctx
+
+
+def make_slots(c: Code, plan: Plan) -> tuple[Pointer, Pointer]:
+    """Room for the arguments, followed by the bound arrays, and room for the results."""
+    inputs = c.emit("i64*", f"alloca i64, {plan.input_slots + plan.bound + plan.output_slots}")
+    for position in c.range(0, plan.bound, plain=True):
+        inputs[plan.input_slots + position] = plan.port(plan.inputs + plan.outputs).to("i64*")[position]
+    return inputs, inputs + (plan.input_slots + plan.bound)
 
 
 def _run(c: Code, ctx: Context, plan: Plan, inputs: Pointer, outputs: Pointer) -> Any:
@@ -258,8 +272,7 @@ def lg_conform_and_enter(c: Code, program: Items, args: Pointer, count: Term) ->
 def lg_enter(c: Code, program: Items, args: Pointer, count: Term) -> Any:
     """A `METH_FASTCALL` function, whose `self` is the pair of a plan's bytes and a host."""
     plan = c.call(_bytes_of, program.items[0])
-    inputs = c.emit("i64*", f"alloca i64, {plan.input_slots + plan.bound + plan.output_slots}")
-    outputs = inputs + (plan.input_slots + plan.bound)
+    inputs, outputs = make_slots(c, plan)
     exact = c.variable(count == plan.inputs)
     for position in c.range(0, count, plain=True):
         c.break_if(~exact.value)
@@ -267,10 +280,10 @@ def lg_enter(c: Code, program: Items, args: Pointer, count: Term) -> Any:
         exact.value = c.call(lg_unbox, port, args[position], inputs + port.slot)
     with c.when(~exact.value):
         c.ret(c.call(lg_conform_and_enter, program, args, count))
-    for position in c.range(0, plan.bound, plain=True):
-        inputs[plan.input_slots + position] = plan.port(count + plan.outputs).to("i64*")[position]
 
-    ctx = _take_context(c)
+    ctx = c.call(lg_take_context)
+    with c.when(is_null(ctx)):
+        c.ret(c.call(_no_memory))
     ctx.host = program.items[1]
     status = _run(c, ctx, plan, inputs, outputs)
     results = c.variable(None, PTR)
@@ -280,7 +293,7 @@ def lg_enter(c: Code, program: Items, args: Pointer, count: Term) -> Any:
     with c.when(status != OK):
         for part in range(3):
             ctx.error[part] = None
-    _give_context_back(c, ctx)
+    give_context_back(c, ctx)
     with c.when(status != OK):
         c.call(_restore_error, *error)
         with c.when(is_null(error[0])):

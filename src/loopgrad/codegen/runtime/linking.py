@@ -104,6 +104,13 @@ class Host:
     def run_out_of_memory(self) -> None:
         raise MemoryError(self.advice or "out of memory in compiled code")
 
+    def describe(self, kind: int, error: int, *unused: int) -> int:
+        """The address of the text of an exception, as `PyErr_Fetch` gave it, for a caller that is not Python."""
+        name = ctypes.cast(kind, ctypes.py_object).value.__name__ if kind else "MemoryError"
+        text = f"{name}: {ctypes.cast(error, ctypes.py_object).value if error else self.advice or ''}\0"
+        (answer,) = self._answers[threading.get_ident()] = [np.frombuffer(text.encode(errors="replace"), np.uint8)]
+        return answer.ctypes.data
+
     def locate(self, name: int, *unused: int) -> int:
         return toolchain.address_of(ctypes.string_at(name).decode())
 

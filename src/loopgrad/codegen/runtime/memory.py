@@ -209,7 +209,7 @@ def move(c: Code, ctx: Context, source: Pointer, target: Pointer, used: Term) ->
 
 @routine(I64, "Context*", I64)
 def lg_reclaim(c: Code, ctx: Context, allowance: Term) -> Any:
-    """At the end of a call, under the GIL: free every block. It gives what is left of the bytes that may be kept."""
+    """At the end of a call: free every block. It gives what is left of the bytes that may be kept."""
     for block in c.chain(ctx.used, Block.next_owned):
         ctx.free[block.size_class] = None
         _push(block, ctx.spare + block.size_class)

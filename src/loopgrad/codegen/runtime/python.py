@@ -5,6 +5,8 @@ An exception is moved into the thread's context at once, since a pool thread has
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from loopgrad.codegen.llvm import systems
@@ -23,6 +25,13 @@ call_method = external("PyObject_CallMethod", PTR, PTR, PTR, PTR, variadic=True)
 as_integer = external("PyLong_AsLongLong", I64, PTR)
 _take_gil, _give_gil = external("PyGILState_Ensure", I32), external("PyGILState_Release", VOID, I32)
 _fetch_error = external("PyErr_Fetch", VOID, PTR, PTR, PTR)
+
+
+@contextmanager
+def holding_gil(c: Code) -> Iterator[None]:
+    gil = c.call(_take_gil)
+    yield
+    c.call(_give_gil, gil)
 
 
 @routine(VOID, "Context*", attributes="nounwind noinline")
