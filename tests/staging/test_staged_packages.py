@@ -249,3 +249,41 @@ def test_a_stencil_within_a_generalized_ufunc(backend):
         return bends(x, 2)
 
     assert_matches_cpython(lg.jit(program, backend=backend), program, (wave(2, 6),))
+
+
+def log_ratio(x, y):
+    with np.errstate(divide="raise", invalid="raise"):
+        ratio = x / y
+        with np.errstate(divide="ignore"):
+            logs = np.log(ratio)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return logs, np.sqrt(y), np.errstate(all="raise")(np.exp)(-y)
+
+
+def test_a_floating_point_error_is_refused_only_if_there_may_be_one():
+    compiled, x = lg.jit(log_ratio, backend="reference"), np.array([0.0, 2.0])
+    assert_matches_cpython(compiled, log_ratio, (x, np.ones(2)))
+    for sign, y, line in ((1, [1.0, 0.0], "x / y"), (-1, [-1.0, -1.0], "np.sqrt"), (1, [1.0, 900.0], "np.exp")):
+        with pytest.raises((FloatingPointError, RuntimeWarning)):
+            log_ratio(sign * x, np.array(y))
+        with pytest.raises(lg.UnsupportedError, match=f"(?s){line}.*told to raise"):
+            compiled(sign * x, np.array(y))
+
+
+def test_a_result_of_scipys_is_a_tuple_with_attributes():
+    from scipy import stats
+
+    def fit(x):
+        line = stats.linregress(x, x**2) if x[0] > 0 else stats.linregress(x, x**3)
+        return tuple(line), line.intercept_stderr, stats.pearsonr(x, x**2).statistic
+
+    assert_matches_cpython(lg.jit(fit, backend="reference"), fit, (wave(5),))
+
+
+@same((1.5,), (-1.5,))
+def test_locals_and_globals(x):
+    scale = 2
+    if x > 0:
+        shift = 3.0
+    return dict(locals()), globals()["np"].sin(x)

@@ -17,10 +17,10 @@ from loopgrad.library.numpy import kernels, operands, shaping
 from loopgrad.library.numpy.operands import adopted, array_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Kind, serves
+from loopgrad.staging.protocol.kinds import Kind, kind_of, serves
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import insist, refuse
+from loopgrad.staging.values.host import insist, refuse, require, throw
 from loopgrad.staging.values.scalars import as_index, known_flag, number
 
 UNKNOWN = ("How this array lies in memory is not known to compiled code.", "Pass it through `np.ascontiguousarray`.")
@@ -137,6 +137,14 @@ def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
         return _in_place_of_view(flatten(pairs, last), array)
     pairs = move_axis(shaping.reshape(Array.new(x), (*map(number, x.shape[:-1]), -1, 2)).read(), -1, 0)
     return _in_place_of_view(ops.make_complex(ops.read(pairs, [0]), ops.read(pairs, [1])), array)
+
+
+@implements("from_dlpack")
+def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> Array:
+    if not isinstance(adopted(x), Array):
+        throw(AttributeError, f"'{kind_of(x).type_name(x)}' object has no attribute '__dlpack__'")
+    require(device in (None, "cpu"), ValueError, 'Device not understood. Only "cpu" is allowed')
+    return Array.new(array_of(x).read(), array_of(x).order) if copy else view(x)
 
 
 @implements("shares_memory", "may_share_memory")

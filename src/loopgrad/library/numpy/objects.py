@@ -12,6 +12,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.library.numpy import attributes, indexing, operands, operators, overrides, registry
+from loopgrad.library.numpy.watching import watched
 from loopgrad.staging.boundary.border import Boundary, Passable, WriteBackTarget
 from loopgrad.staging.boundary.changes import ArrayWriter, Change, RealArrays
 from loopgrad.staging.boundary.guards import Place
@@ -70,7 +71,7 @@ class _Numeric(Kind):
             return call_library(cx, operators.UFUNCS[op], left, right)
         if overrides.is_numpys(left) and operations.special(cx, right, "__array__"):
             right = cx.adopt(right)
-        return operators.binary(op, left, right)
+        return watched(cx, op, (left, right), operators.binary(op, left, right))
 
     def gives_way(self, cx: Context, value: Any, other: Any) -> bool:
         return not overrides.is_numpys(value) or overrides.gives_way(cx, value, other)
@@ -165,7 +166,7 @@ class ArrayKind(_Numeric, Passable):
     def inplace(self, cx: Context, op: Operator, left: Array, right: Any) -> Any:
         if op in operators.UFUNCS and overrides.is_taken_over(left, right):
             return call_library(cx, operators.UFUNCS[op], left, right, out=(left,))
-        return operators.inplace(op, left, right)
+        return watched(cx, op, (left, right), operators.inplace(op, left, right))
 
     def indexed(self, cx: Context, value: Array) -> IndexedIterator:
         return Rows(value)
@@ -232,7 +233,7 @@ def call_library(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> An
                 return result
         if (result := overrides.overridden(cx, call)) is not NotImplemented:
             return result
-        return cx.own(implementation(*positional, **call.kwargs))
+        return watched(cx, function, positional, cx.own(implementation(*positional, **call.kwargs)))
 
     return operations.settle(cx, settled, args, tuple(kwargs.values()))
 

@@ -11,6 +11,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.ops import Span
+from loopgrad.staging.protocol.kinds import is_known
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import insist, refuse, require, throw
@@ -119,6 +120,8 @@ def common_order(operands: Sequence[Any]) -> Order:
 def as_dtype(dtype: Any) -> np.dtype:
     if isinstance(dtype, Scalar | Array):
         throw(TypeError, f"Cannot interpret a '{type_name(dtype)}' as a data type")
+    if not is_known(dtype):
+        refuse("A dtype with fields, or one that is not known, is not supported.", "Use an array for each field.")
     is_class = isinstance(dtype, type) and issubclass(dtype, np.dtype)
     return scalars.supported(host.evaluated(np.dtype, dtype.type if is_class else dtype))
 

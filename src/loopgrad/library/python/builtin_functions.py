@@ -5,16 +5,22 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from typing import TYPE_CHECKING, Any
+import types
+from typing import Any
 
 import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.library.numpy.objects import call_library
-from loopgrad.library.python import prelude
+from loopgrad.library.python import iteration, prelude
 from loopgrad.staging import origins
+from loopgrad.staging.control.paths import PathEnded
+from loopgrad.staging.interpreter.inlining import GeneratorCall
+from loopgrad.staging.interpreter.stager import Stager
 from loopgrad.staging.objects import lists, sequences, stacks
-from loopgrad.staging.objects.iterators import Combined
+from loopgrad.staging.objects.dicts import Dict
+from loopgrad.staging.objects.iterators import Combined, Generator, spend
+from loopgrad.staging.objects.keyed import entries
 from loopgrad.staging.objects.layouts import List, Numbers
 from loopgrad.staging.objects.ranges import Range
 from loopgrad.staging.objects.strings import Text
@@ -25,12 +31,9 @@ from loopgrad.staging.protocol.models import model, register_model
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.heap import UNBOUND
-from loopgrad.staging.values.objects import is_number
+from loopgrad.staging.values.objects import Partial, TaggedUnion, is_number
 from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import as_index, as_scalar, boolean, number
-
-if TYPE_CHECKING:
-    pass
 
 
 @model(len)
@@ -53,6 +56,16 @@ def _zip(cx: Context, *sources: Any, strict: bool = False) -> Any:
     drivers = [k for k, source in enumerate(sources) if not has_positions(source)]
     if not drivers:
         return Combined(zip, sources, strict)
+    if len(drivers) > 1 and not strict and all(operations.special(cx, sources[k], "__next__") for k in drivers):
+        return cx.call(prelude.zip_in_turn, tuple(_iter(cx, each) for each in sources))
+    for at in reversed(drivers) if strict or len(drivers) > 1 else ():
+        generator, left, right = sources[at], sources[:at], sources[at + 1 :]
+        if isinstance(generator, Generator) and (mapping := generator.as_mapping()):
+            spend(cx, generator)
+            return cx.call(prelude.zip_mapped, _zip(cx, *left, mapping[0], *right, strict=strict), at, mapping[1])
+        if not strict and (item_at := _endless(generator)):
+            spend(cx, generator)
+            return cx.call(prelude.zip_endless, _zip(cx, *left, *right), at, item_at)
     if strict or len(drivers) > 1:
         listed = (_known_items(cx, source, strict) if k in drivers else source for k, source in enumerate(sources))
         return Combined(zip, tuple(listed), strict)
@@ -61,9 +74,22 @@ def _zip(cx: Context, *sources: Any, strict: bool = False) -> Any:
     return cx.call(prelude.zip_around, before, sources[drivers[0]], after)
 
 
+def _endless(generator: Any) -> Partial | None:
+    """What gives its item at a position. A count of floats rounds at each step."""
+    function = generator.closure.real if isinstance(generator, GeneratorCall) else None
+    if function not in iteration.ENDLESS:
+        return None
+    if function is iteration.count and any(as_scalar(each).dtype.kind != "i" for each in generator.arguments):
+        return None
+    return Partial(iteration.ENDLESS[function], (), generator.names, generator.arguments)
+
+
 def _known_items(cx: Context, iterator: Any, must_end: bool) -> List:
     """Generators cannot take turns, so each is run to its end first, which does not show if its items are constants."""
-    items = sequences.as_list(cx, iterator)
+    try:
+        items = sequences.as_list(cx, iterator)
+    except PathEnded:
+        cx.refuse("`zip` is given two generators here, and one of them does not end.", "Use `itertools.islice` on it.")
     if not (isinstance(items.value, tuple) and are_constants(items.value)):
         cx.need(NeedsConstant(items, has_fallback=not must_end))
         cx.refuse("`zip` can take only one generator or iterator, and then not strictly.", "Make lists of the others.")
@@ -103,11 +129,6 @@ def _iter(cx: Context, iterable: Any, /) -> Any:
 @model(list)
 def _list(cx: Context, iterable: Any = (), /) -> List:
     return sequences.as_list(cx, iterable)
-
-
-@model(tuple)
-def _tuple(cx: Context, iterable: Any = (), /) -> tuple[Any, ...]:
-    return tuple(sequences.items_of(cx, iterable))
 
 
 @model(slice, settles=False)
@@ -163,6 +184,29 @@ def _sorted(cx: Context, iterable: Any, /, *, key: Any = None, reverse: Any = Fa
 @model(type)
 def _type(cx: Context, value: Any, /) -> Any:
     return kind_of(value).seen_class(cx, value)
+
+
+@model(locals)
+def _locals(stager: Stager) -> Dict:
+    frame, made = stager.frame, Dict({})
+    if frame.code.trusts_liveness or frame.own_names != frame.code.analysis.locals or not frame.closure.real:
+        stager.refuse("`locals` is supported only in the body of a function from outside.", "Name the variables.")
+
+    def put(name: str, value: Any) -> None:
+        if value is not UNBOUND:
+            entries.put(stager, made, name, value)
+
+    code = frame.closure.real.__code__
+    for name in dict.fromkeys((*code.co_varnames, *code.co_cellvars, *code.co_freevars)):
+        value = frame.variable(name).value
+        may_be_unbound = type(value) is TaggedUnion and any(each is UNBOUND for each in value.options)
+        stager.split(value, functools.partial(put, name)) if may_be_unbound else put(name, value)
+    return made
+
+
+@model(globals)
+def _globals(stager: Stager) -> Any:
+    return types.MappingProxyType(stager.frame.closure.namespace.real)
 
 
 @model(callable)

@@ -6,31 +6,30 @@ import bisect
 import contextlib
 import dataclasses
 import functools
-import itertools
 import math
 import operator
-import types
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from loopgrad.library.python import prelude
 from loopgrad.staging.interpreter.contexts import Scope
-from loopgrad.staging.interpreter.stager import Stager
-from loopgrad.staging.objects import dicts
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import class_of
 from loopgrad.staging.protocol.models import Model, model, model_finder, register_model
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
-from loopgrad.staging.values.scalars import as_index, number
-
-if TYPE_CHECKING:
-    pass
+from loopgrad.staging.values.scalars import as_index, boolean, number
 
 
 def _binary(op: Any, cx: Context, left: Any, right: Any, /) -> Any:
     return operations.binary(cx, op, left, right)
+
+
+def _update(op: Any, cx: Context, left: Any, right: Any, /) -> Any:
+    return operations.inplace(cx, op, left, right)
 
 
 def _unary(op: Any, cx: Context, operand: Any, /) -> Any:
@@ -42,18 +41,23 @@ for _function in (*operations.ARITHMETIC, *operations.COMPARISONS):
     model(_function, settles=False)(functools.partial(_binary, _function))
 for _function in (operator.neg, operator.pos, operator.invert, operator.abs):
     model(_function, settles=False)(functools.partial(_unary, _function))
+for _function in operations.ARITHMETIC:
+    _in_place = getattr(operator, f"i{_function.__name__.rstrip('_')}")
+    model(_in_place, settles=False)(functools.partial(_update, _function))
 model(operator.getitem, settles=False)(operations.getitem)
+model(operator.setitem, settles=False)(operations.setitem)
+model(operator.concat, settles=False)(functools.partial(_binary, operator.add))
+model(operator.delitem)(lambda cx, owner, key, /: operations.setitem(cx, owner, key, UNBOUND))
+model(operator.not_)(lambda cx, value, /: boolean(dims.negated(cx.truth(value))))
+model(operator.contains)(lambda cx, container, item, /: boolean(operations.contains(cx, container, item)))
+model(operator.is_)(lambda cx, left, right, /: boolean(operations.identical(cx, left, right)))
+model(operator.is_not)(lambda cx, left, right, /: boolean(dims.negated(operations.identical(cx, left, right))))
 
 
 @model(operator.index)
 def _index(cx: Context, value: Any, /) -> Any:
     method = operations.special(cx, value, "__index__")
     return number(as_index(cx.call(method) if method else value))
-
-
-@model(operator.itemgetter)
-def _itemgetter(cx: Context, key: Any, /) -> Partial:
-    return Partial(Model(lambda cx, key, owner: operations.getitem(cx, owner, key)), (key,))
 
 
 @model(functools.partial, settles=False)
@@ -74,35 +78,6 @@ def _dtype(cx: Context, /, *args: Any, metadata: Any = None, **options: Any) -> 
     return operations.fold(cx, np.dtype, *args, **options)
 
 
-@model(np.errstate)
-def _errstate(cx: Context, **settings: Any) -> Scope:
-    _require_quiet(cx, settings)
-    return Scope()
-
-
-@model(np.geterr)
-def _geterr(stager: Stager) -> Any:
-    settings = stager.contents(stager.error_settings)
-    return stager.call(dict, stager.read(np.geterr) if settings is None else settings)
-
-
-@model(np.seterr)
-def _seterr(stager: Stager, all: Any = None, **settings: Any) -> Any:
-    """Compiled code gives none of NumPy's warnings, so the settings are only kept for `geterr`, until the call ends."""
-    _require_quiet(stager, {"all": all, **settings})
-    before = _geterr(stager)
-    after = {name: settings.get(name) or all or old for name, old in dicts.entries_of(stager, before).items()}
-    stager.paths.write(stager.error_settings, tuple(after.items()))
-    return before
-
-
-def _require_quiet(cx: Context, settings: dict[str, Any]) -> None:
-    if not all(setting in (None, "ignore", "warn") for setting in settings.values()):
-        cx.refuse(
-            "NumPy's errors can only be ignored or warned of in compiled code.", "Test the result with `np.isfinite`."
-        )
-
-
 @model(contextlib.nullcontext, settles=False)
 def _nullcontext(cx: Context, enter_result: Any = None) -> Scope:
     return Scope(entered=enter_result)
@@ -113,20 +88,20 @@ def _suppress(cx: Context, *kinds: Any) -> Scope:
     return Scope(suppressed=kinds)
 
 
-@model_finder
-def _chain_from_iterable(function: Any) -> Any:
-    """The method is bound anew each time that it is looked up."""
-    is_it = type(function) is types.BuiltinMethodType and function == itertools.chain.from_iterable
-    return prelude.chain_from_iterable if is_it else None
-
-
 for _module, _names in (
-    (math, "prod"),
-    (functools, "reduce"),
-    (np, "ndindex ndenumerate"),
-    (itertools, "accumulate chain combinations islice pairwise product repeat takewhile"),
-    (bisect, "bisect_left bisect_right"),
+    (math, "prod ulp"),
+    (operator, "attrgetter itemgetter methodcaller"),
+    (functools, "reduce cmp_to_key"),
+    (bisect, "bisect_left bisect_right insort_left insort_right"),
 ):
     for _name in _names.split():
         register_model(getattr(_module, _name), getattr(prelude, _name))
-register_model(itertools.count, prelude.count_from)
+
+
+@model_finder
+def _find_getter(function: Any) -> Any:
+    """One of `operator`'s getters that was made outside tells what it was made from."""
+    if type(function) in (operator.attrgetter, operator.itemgetter):
+        make, keys = function.__reduce__()
+        return Model(lambda cx, owner, /: cx.call(cx.call(make, *keys), owner))
+    return None

@@ -3,7 +3,7 @@
 A refusal or an error in one of them names the line of the user's call.
 """
 
-import operator
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -122,6 +122,23 @@ def zip_around(before: list[Any], driver: Iterable[Any], after: list[Any]) -> It
             return
 
 
+def zip_in_turn(iterators: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    while True:
+        try:
+            row = tuple([each.__next__() for each in iterators])
+        except StopIteration:
+            return
+        yield row
+
+
+def zip_mapped(rows: Iterable[Any], at: int, function: Callable[[Any], Any]) -> Iterator[tuple[Any, ...]]:
+    return ((*row[:at], function(row[at]), *row[at + 1 :]) for row in rows)
+
+
+def zip_endless(rows: Iterable[Any], at: int, item_at: Callable[[int], Any]) -> Iterator[tuple[Any, ...]]:
+    return ((*row[:at], item_at(position), *row[at:]) for position, row in enumerate(rows))
+
+
 class Cursor:
     """What `iter` gives for something with positions."""
 
@@ -172,109 +189,74 @@ def next_(iterator: Any, default: Any = MISSING, /) -> Any:
         return default
 
 
-def count_from(start: Any = 0, step: Any = 1) -> Iterator[Any]:
-    while True:
-        yield start
-        start = start + step
-
-
-def repeat(item: Any, times: int | None = None) -> Iterator[Any]:
-    for _ in count_from() if times is None else range(times):
-        yield item
-
-
-def chain(*iterables: Iterable[Any]) -> Iterator[Any]:
-    return chain_from_iterable(iterables)
-
-
-def chain_from_iterable(iterables: Iterable[Iterable[Any]], /) -> Iterator[Any]:
-    return (item for iterable in iterables for item in iterable)
-
-
-def islice(iterable: Iterable[Any], *bounds: Any) -> Iterator[Any]:
-    wanted = slice(*bounds)
-    start, step = wanted.start or 0, wanted.step or 1
-    if wanted.stop is not None and wanted.stop <= 0:
-        return
-    for position, item in enumerate(iterable):
-        if position >= start and (position - start) % step == 0:
-            yield item
-        if wanted.stop is not None and position + 1 >= wanted.stop:
-            return
-
-
-def takewhile(predicate: Callable[[Any], Any], iterable: Iterable[Any], /) -> Iterator[Any]:
-    for item in iterable:
-        if not predicate(item):
-            return
-        yield item
-
-
-def accumulate(iterable: Iterable[Any], func: Any = operator.add, *, initial: Any = None) -> Iterator[Any]:
-    total = initial
-    if total is not None:
-        yield total
-    for item in iterable:
-        total = item if total is None else func(total, item)
-        yield total
-
-
-def pairwise(iterable: Iterable[Any], /) -> Iterator[Any]:
-    items = iterable if isinstance(iterable, (list, tuple, np.ndarray, range)) else list(iterable)
-    return zip(items, items[1:])  # noqa: B905, RUF007
-
-
-def product(*iterables: Iterable[Any], repeat: int = 1) -> Iterator[tuple[Any, ...]]:
-    pools = tuple(each if isinstance(each, (tuple, range)) else list(each) for each in iterables)
-    return _product(pools * repeat)
-
-
-def _product(pools: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
-    if not pools:
-        yield ()
-        return
-    for first in pools[0]:
-        for rest in _product(pools[1:]):
-            yield (first, *rest)
-
-
-def combinations(iterable: Iterable[Any], r: int) -> Iterator[tuple[Any, ...]]:
-    return _combinations(iterable if isinstance(iterable, range) else list(iterable), 0, r)
-
-
-def _combinations(pool: Any, start: int, size: int) -> Iterator[tuple[Any, ...]]:
-    if size == 0:
-        yield ()
-        return
-    for position in range(start, len(pool)):
-        for rest in _combinations(pool, position + 1, size - 1):
-            yield (pool[position], *rest)
-
-
-def ndindex(*shape: Any) -> Iterator[tuple[int, ...]]:
-    lengths = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
-    return _product(tuple(range(length) for length in lengths))
-
-
-def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
-    array = np.asarray(arr)
-    return ((position, array[position]) for position in ndindex(array.shape))
-
-
-def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+def bisect_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
     high = len(a) if hi is None else hi
     while lo < high:
         middle = (lo + high) // 2
-        lo, high = (middle + 1, high) if a[middle] < x else (lo, middle)
+        lo, high = (middle + 1, high) if (a[middle] if key is None else key(a[middle])) < x else (lo, middle)
     return lo
 
 
-def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None) -> int:
+def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> int:
     high = len(a) if hi is None else hi
     while lo < high:
         middle = (lo + high) // 2
-        lo, high = (lo, middle) if x < a[middle] else (middle + 1, high)
+        lo, high = (lo, middle) if x < (a[middle] if key is None else key(a[middle])) else (middle + 1, high)
     return lo
+
+
+def insort_left(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(bisect_left(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def insort_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any = None) -> None:
+    a.insert(bisect_right(a, x if key is None else key(x), lo, hi, key=key), x)
+
+
+def itemgetter(key: Any, /, *others: Any) -> Callable[[Any], Any]:
+    return lambda owner: tuple([owner[each] for each in (key, *others)]) if others else owner[key]
+
+
+def attrgetter(name: str, /, *others: str) -> Callable[[Any], Any]:
+    if others:
+        return lambda owner: tuple([attrgetter(each)(owner) for each in (name, *others)])
+    first, _, rest = name.partition(".")
+    return (lambda owner: attrgetter(rest)(getattr(owner, first))) if rest else lambda owner: getattr(owner, name)
+
+
+def methodcaller(name: str, /, *args: Any, **kwargs: Any) -> Callable[[Any], Any]:
+    return lambda owner: getattr(owner, name)(*args, **kwargs)
+
+
+def ulp(x: Any, /) -> float:
+    size = abs(float(x))
+    above = math.nextafter(size, math.inf)
+    return size if size == math.inf else above - size if above < math.inf else size - math.nextafter(size, 0.0)
+
+
+def cmp_to_key(mycmp: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    return lambda item: _Compared(mycmp, item)
+
+
+class _Compared:
+    def __init__(self, compare: Callable[[Any, Any], Any], obj: Any) -> None:
+        self.compare, self.obj = compare, obj
+
+    def __lt__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) < 0
+
+    def __gt__(self, other: Any) -> Any:
+        return self.compare(self.obj, other.obj) > 0
+
+
+def within(manager: Any, function: Callable[..., Any], /) -> Callable[..., Any]:
+    """A context manager as a decorator."""
+
+    def managed(*args: Any, **kwargs: Any) -> Any:
+        with manager:
+            return function(*args, **kwargs)
+
+    return managed
 
 
 def remembered(known: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:

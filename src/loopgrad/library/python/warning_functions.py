@@ -39,14 +39,14 @@ class _Catching(Manager):
     records: bool
 
     def manage(self, stager: Stager, body: Callable[[Any], None]) -> None:
-        outer = stager.warning_filters
+        outer, watched = stager.warning_filters, stager.watched
         stager.warning_filters = Box(outer.value if outer else ())
         try:
             for each in (*[_Filter("ignore")] * self.records, *self.first):
                 _filterwarnings(stager, *each)
             body(_NOT_RECORDED if self.records else None)
         finally:
-            stager.warning_filters = outer
+            stager.warning_filters, stager.watched = outer, watched
 
 
 @model(warnings.catch_warnings)
@@ -64,10 +64,12 @@ def _simplefilter(stager: Stager, action: Any, category: Any = Warning, lineno: 
 def _filterwarnings(stager: Stager, *args: Any, **kwargs: Any) -> None:
     new, filters = stager.evaluated(_Filter, *args, **kwargs), stager.warning_filters
     operations.known(stager, new, "A filter for warnings has to be known at compile time.", "Use constants.")
-    if new.action == "error" and (issubclass(RuntimeWarning, new.category) or new.append):
+    if new.action == "error" and issubclass(RuntimeWarning, new.category) and filters and not new.append:
+        stager.watched |= {"divide", "over", "invalid"}
+    elif new.action == "error" and (issubclass(RuntimeWarning, new.category) or new.append):
         stager.refuse(
             "This filter may turn one of NumPy's warnings into an error, and compiled code does not give them.",
-            "Name another category, or test the result with `np.isfinite`.",
+            "Set it within `catch_warnings`, name another category, or test the result with `np.isfinite`.",
         )
     if filters is None:
         notify(stager, "warnings.filterwarnings", warnings.filterwarnings, *new)

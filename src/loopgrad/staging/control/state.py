@@ -26,6 +26,7 @@ class State(Context):
         self.graph, self.policy, self.bake = ir.new_graph(name), policy, bake
         self.warnings: dict[str, ir.Source | None] = {}
         self.heap, self.paths = Heap(), Paths(self.graph.body)
+        self.watched: frozenset[str] = frozenset()
         # The user's syntax that was last reached, for messages.
         self.node: ast.AST | None = None
         # The facts of the loops that wait for the running generators to yield, and what each loop last carried.

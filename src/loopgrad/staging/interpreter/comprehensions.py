@@ -22,8 +22,10 @@ from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.iterators import Generator
 from loopgrad.staging.objects.layouts import List
 from loopgrad.staging.protocol import operations
+from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values.frames import Closure, Frame
 from loopgrad.staging.values.heap import Box
+from loopgrad.staging.values.objects import Partial
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -101,6 +103,16 @@ class _Expression(Generator):
     def run(self, stager: Stager, consumer: Callable[[Any], None]) -> None:
         with stager.entering(_frame(stager, self.node, self.closure, self.caller)):
             _clauses(stager, self.node, 0, self.iterable, lambda: consumer(stager.eval(self.node.elt)))
+
+    def as_mapping(self) -> tuple[Any, Any] | None:
+        is_plain = len(self.node.generators) == 1 and not self.node.generators[0].ifs
+        return (self.iterable, Partial(Model(_element), (self,))) if is_plain else None
+
+
+def _element(stager: Stager, expression: _Expression, item: Any) -> Any:
+    with stager.entering(_frame(stager, expression.node, expression.closure, expression.caller)):
+        assign(stager, expression.node.generators[0].target, item)
+        return stager.eval(expression.node.elt)
 
 
 @stages(ast.GeneratorExp)

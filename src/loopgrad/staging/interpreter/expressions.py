@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from loopgrad import ir
+from loopgrad.staging import prelude
 from loopgrad.staging.interpreter import calls
 from loopgrad.staging.interpreter.stager import Stager, stages
 from loopgrad.staging.objects import dicts, lists, sequences
@@ -19,11 +20,12 @@ from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.exceptions import Note
 from loopgrad.staging.objects.instances import Instance
 from loopgrad.staging.objects.layouts import List
+from loopgrad.staging.objects.long_tuples import tuple_of
 from loopgrad.staging.objects.strings import Text, joined
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.kinds import Call, Operator, is_known
 from loopgrad.staging.protocol.models import model
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag, flag
 from loopgrad.staging.values.frames import Closure, FunctionNode, code_of
@@ -227,7 +229,24 @@ def _set(stager: Stager, node: ast.Set) -> Any:
 @stages(ast.Call)
 def _call(stager: Stager, node: ast.Call) -> Any:
     function = stager.eval(node.func)
+    if function is zip and len(node.args) == 1 and isinstance(node.args[0], ast.Starred) and not node.keywords:
+        rows = stager.eval(node.args[0].value)
+        stager.mark(node)
+        return stager.split(rows, lambda each: _transposed(stager, tuple_of(stager, each)))
     return calls.resolve(stager, Call(function, *arguments(stager, node)))
+
+
+def _transposed(stager: Stager, rows: Any) -> Any:
+    """`zip(*rows)`, which does not have to know how many rows there are."""
+    if isinstance(rows, tuple):
+        return stager.call(zip, *rows)
+
+    def columns() -> Any:
+        is_even = stager.truth(stager.call(prelude.begins_with_shortest, rows))
+        host.insist(is_even, "`zip` is given any number of rows here, of several lengths.", "Cut them to one length.")
+        return stager.call(prelude.columns_of, rows)
+
+    return stager.branch(stager.truth(rows), columns, lambda: stager.call(zip))
 
 
 def arguments(stager: Stager, node: ast.Call) -> tuple[tuple[Any, ...], dict[str, Any]]:

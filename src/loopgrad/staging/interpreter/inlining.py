@@ -37,7 +37,7 @@ def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
         )
     arguments = _bind(stager, closure, args, kwargs)
     if closure.code.is_generator:
-        return _GeneratorCall(tuple(arguments), ir.current_source(), closure, tuple(arguments.values()))
+        return GeneratorCall(tuple(arguments), ir.current_source(), closure, tuple(arguments.values()))
     return _run(stager, closure, arguments, ir.current_source())
 
 
@@ -77,7 +77,7 @@ def _inline(
 
 
 @dataclass(frozen=True, eq=False)
-class _GeneratorCall(Generator):
+class GeneratorCall(Generator):
     static = ("names", "caller")
     names: tuple[str, ...]
     caller: ir.Source | None

@@ -12,6 +12,7 @@ from loopgrad.staging.objects import (  # noqa: F401
     keyed,
     large_dicts,
     lists,
+    long_tuples,
     pooled_lists,
     ranges,
     strings,

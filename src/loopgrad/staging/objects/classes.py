@@ -80,6 +80,7 @@ def _made_by_new(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     def initialised(made: Any) -> Any:
         if kind_of(made).instance_of(made, kind) is True and (start := operations.special(cx, made, "__init__")):
             cx.call(start, *args, **kwargs)
+        cx.heap.unfinished.pop(id(made), None)
         return made
 
     return cx.split(cx.call(operations.attribute(cx, kind, "__new__"), kind, *args, **kwargs), initialised)
@@ -97,21 +98,26 @@ def _blank(cx: Context, kind: Any, /) -> Instance:
 def _tuple(cx: Context, kind: Any, items: Any = (), /) -> Any:
     if not tuples.is_plain(kind):
         cx.refuse(f"A `{kind.__name__}` cannot be made in compiled code.", "Use a named tuple, or a class of its own.")
-    return tuple.__new__(kind, sequences.items_of(cx, items))
+    made = tuple.__new__(kind, sequences.items_of(cx, items))
+    if kind.__dictoffset__:
+        cx.heap.unfinished[id(made)] = made, ir.current_region()
+    return made
 
 
 def _named_tuple(new: Any, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
     signature = inspect.signature(new)
     given = cx.evaluated(signature.bind, *args, **kwargs).arguments
-    kind, *items = (lookup.argument(cx, new, given, name) for name in signature.parameters)
+    if new.__name__ == "__init__":
+        return vars(args[0]).update(given.get("extra_fields", {}))
+    kind, *items = (lookup.argument(cx, new, given, name) for name in signature.parameters if name != "extra_fields")
     return _tuple(cx, kind, tuple(items))
 
 
 @model_finder
 def _find_named_tuple(function: Any) -> Model | None:
-    """The `__new__` that `namedtuple` wrote for a class has no source."""
+    """The `__new__` that `namedtuple` wrote for a class has no source. SciPy's results have `extra_fields` besides."""
     is_it = inspect.isfunction(function) and str(function.__globals__.get("__name__")).startswith("namedtuple_")
-    return Model(functools.partial(_named_tuple, function)) if is_it else None
+    return Model(functools.partial(_named_tuple, function)) if is_it and function.__name__ != "__setattr__" else None
 
 
 def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:

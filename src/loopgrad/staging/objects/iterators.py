@@ -28,6 +28,10 @@ class Generator(Record):
     def run(self, stager: Any, consumer: Callable[[Any], None]) -> None:
         raise NotImplementedError
 
+    def as_mapping(self) -> tuple[Any, Any] | None:
+        """An iterable and a function, if it gives just what that makes of each item."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Combined(Record):

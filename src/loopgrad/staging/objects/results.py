@@ -26,5 +26,7 @@ def own(result: Any) -> Any:
     if kind is np.ndarray and not origins.holds_objects(result):
         return Array.new(ir.constant(result.copy()))
     if isinstance(result, tuple) and (kind is tuple or hasattr(kind, "_fields")):
-        return tuple_like(result, [own(item) for item in result])
+        made = tuple_like(result, [own(item) for item in result])
+        getattr(made, "__dict__", {}).update((name, own(x)) for name, x in getattr(result, "__dict__", {}).items())
+        return made
     return result

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from loopgrad import ir
 from loopgrad.staging import origins, prelude
 from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place, are_same
@@ -19,6 +21,7 @@ from loopgrad.staging.protocol.kinds import Members, Operator, are_constants, fi
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
 from loopgrad.staging.values.dims import Flag
+from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Conflict, tuple_like
 
 # A loop does not look for what it carries in a tuple or a dict that is larger.
@@ -30,15 +33,33 @@ def is_plain(kind: type[tuple[Any, ...]]) -> bool:
     return kind.__iter__ is tuple.__iter__ and kind.__len__ is tuple.__len__
 
 
+def attributes_of(value: tuple[Any, ...]) -> dict[str, Any]:
+    return getattr(value, "__dict__", {})
+
+
+@dataclass(frozen=True)
+class _AttributedDef(TreeDef):
+    """The attributes come after the items."""
+
+    names: tuple[str, ...] = ()
+
+    def staged(self, parts: Sequence[Any]) -> Any:
+        made = super().staged(parts[: -len(self.names)])
+        vars(made).update(zip(self.names, parts[-len(self.names) :], strict=True))
+        return made
+
+    real = staged
+
+
 @serves(tuple)
 class TupleKind(ContainerKind, Passable):
     is_complete = is_sequence = True
 
     def is_known(self, value: tuple[Any, ...]) -> bool:
-        return all(map(is_known, value))
+        return all(map(is_known, value)) and not attributes_of(value)
 
     def is_constant(self, value: tuple[Any, ...]) -> bool:
-        return are_constants(*value)
+        return are_constants(*value) and not attributes_of(value)
 
     def is_same(self, cx: Context, value: tuple[Any, ...], other: Any) -> Flag:
         if type(other) is not type(value) or len(other) != len(value):
@@ -47,18 +68,24 @@ class TupleKind(ContainerKind, Passable):
         return not any(are_constants(a, b) and not are_same(a, b) for a, b in pairs) and cx.is_one_object(value, other)
 
     def settled(self, value: tuple[Any, ...], settle: Callable[[Any], Any]) -> Any:
-        return value if self.is_known(value) else tuple_like(value, list(map(settle, value)))
+        return value if self.is_known(value) or attributes_of(value) else tuple_like(value, list(map(settle, value)))
 
     def attribute(self, cx: Context, owner: tuple[Any, ...], name: str) -> Any:
-        return lookup.from_class(cx, type(owner).__mro__, owner, name)
+        own = attributes_of(owner)
+        if name == "__dict__" and hasattr(owner, name) and id(owner) not in cx.heap.unfinished:
+            return cx.call(dict, **own)
+        is_own = name in own and not lookup.overrides_instances(getattr(type(owner), name, None))
+        return own[name] if is_own else lookup.from_class(cx, type(owner).__mro__, owner, name)
 
     def has_attribute(self, cx: Context, owner: tuple[Any, ...], name: str) -> Flag:
-        return hasattr(type(owner), name)
+        return hasattr(type(owner), name) or name in attributes_of(owner)
 
     def set_attribute(self, cx: Context, owner: tuple[Any, ...], name: str, value: Any) -> None:
-        if hasattr(owner, "__dict__") and not hasattr(type(owner), name):
-            cx.refuse("A tuple cannot be given attributes in compiled code.", "Use a class of its own.")
-        cx.throw(AttributeError, (f"'{self.type_name(owner)}' object attribute '{name}' cannot be set",))
+        if not hasattr(owner, "__dict__") or hasattr(getattr(type(owner), name, None), "__set__"):
+            cx.throw(AttributeError, (f"'{self.type_name(owner)}' object attribute '{name}' cannot be set",))
+        if cx.heap.unfinished.get(id(owner), (None, None))[1] is not ir.current_region() or value is UNBOUND:
+            cx.refuse("A tuple can be given attributes only while it is made.", "Use a class of its own.")
+        vars(owner)[name] = value
 
     def special(self, cx: Context, owner: tuple[Any, ...], name: str) -> Any:
         return None if type(owner) is tuple else lookup.special(cx, owner, name)
@@ -99,15 +126,18 @@ class TupleKind(ContainerKind, Passable):
         return tuple(value)
 
     def signature(self, join: Joiner, value: tuple[Any, ...]) -> Hashable:
-        return type(value), len(value)
+        return type(value), len(value), *attributes_of(value)
 
     def join(self, join: Joiner, column: Column) -> Builder:
-        return join.parts(column, TreeDef(type(first_of(column))).staged)
+        parts = {edge: self.members(value).parts for edge, value in column.items()}
+        return join.parts(parts, self.members(first_of(column)).tree.staged)
 
     def children(self, value: tuple[Any, ...]) -> Iterable[tuple[Hashable, Any]]:
         return enumerate(value if len(value) <= MOST_CHILDREN else ())
 
     def members(self, value: tuple[Any, ...]) -> Members:
+        if own := attributes_of(value):
+            return Members(_AttributedDef(type(value), tuple(own)), (*value, *own.values()))
         return Members(TreeDef(type(value)), value)
 
     def flatten(self, snapshot: Snapshot, value: tuple[Any, ...]) -> Structure:

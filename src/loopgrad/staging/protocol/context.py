@@ -19,6 +19,8 @@ class Context(Host, Protocol):
     heap: Heap
     # The graph's only inputs are to be the arguments, as for an export.
     bake: bool
+    # The floating-point errors at which NumPy would raise here, by the names that `np.errstate` has for them.
+    watched: frozenset[str]
 
     @property
     def is_returning(self) -> bool:

@@ -44,7 +44,7 @@ class Code:
     name: str
     analysis: cfg.Analysis
     is_generator: bool
-    # A context manager may swallow an exception, which the analysis does not allow for.
+    # A context manager may swallow an exception, and `locals` reads every name. The analysis allows for neither.
     trusts_liveness: bool
 
 
@@ -57,7 +57,7 @@ def code_of(node: FunctionNode, file: str) -> Code:
         getattr(node, "name", "<lambda>"),
         cfg.analyze(node),
         is_generator=any(isinstance(each, (ast.Yield, ast.YieldFrom)) for each in own),
-        trusts_liveness=not any(isinstance(each, ast.With) for each in own),
+        trusts_liveness=not any(isinstance(each, ast.With) or getattr(each, "id", "") == "locals" for each in own),
     )
 
 

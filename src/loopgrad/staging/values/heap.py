@@ -105,6 +105,8 @@ class Heap:
         # The buffers that hold the states of random generators that have been advanced.
         self.drawn_from: set[Buffer] = set()
         self.compared_identities = False
+        # The tuples that are being made, and so may yet be given attributes, by `id`, each with its region.
+        self.unfinished: dict[int, tuple[Any, ir.Region | None]] = {}
         # Values that have to stay one object when their line is staged again.
         self.interned: dict[Any, Any] = {}
         # Real objects, by `id`: those that each call makes anew, and those that CPython may change while a call runs.

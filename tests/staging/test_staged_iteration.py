@@ -1,0 +1,61 @@
+"""The standard library's tools for iterating, against CPython."""
+
+import bisect
+import functools
+import itertools
+import math
+import operator
+
+import numpy as np
+from cpython_oracle import refused, same, wave
+
+SECOND_AND_FIRST = operator.itemgetter(1, 0)
+
+
+@same((wave(5),))
+def test_itertools(x):
+    return (
+        list(itertools.zip_longest(x, [1.0, 2.0], fillvalue=0.0)),
+        [a - b for a, b in itertools.permutations(x, 2)],
+        [a - b for a, b in itertools.combinations_with_replacement(x, 2)],
+        list(itertools.starmap(operator.mul, itertools.pairwise(x))),
+        list(itertools.compress(x, x > 0)),
+        list(itertools.dropwhile(lambda v: v > 0, x)),
+        list(itertools.filterfalse(lambda v: v > 0, x)),
+        [(sign, sum(run)) for sign, run in itertools.groupby(x, lambda v: v > 0)],
+    )
+
+
+@same((wave(5),))
+def test_zip_takes_several_iterators(x):
+    first, second = itertools.tee(x)
+    next(second)
+    endless = itertools.count(1, 2), itertools.cycle([1, -1]), itertools.repeat(x[0])
+    return (
+        [b - a for a, b in zip(first, second, strict=False)],
+        list(zip(*[iter(x)] * 2)),  # noqa: B905
+        [a * b for a, b in zip((v + 1 for v in x), map(abs, x), strict=True)],
+        [math.prod(row) for row in zip(*endless, (v for v in x if v > 0), strict=False)],
+    )
+
+
+@refused("does not end", wave(5))
+def test_zip_does_not_run_an_endless_generator_to_its_end(x):
+    return list(zip(itertools.count(0.5), (v for v in x if v > 0), strict=False))  # refused
+
+
+@same((wave(5),), (-np.ones(5),))
+def test_the_length_of_a_tuple_depends_on_the_data(x):
+    kept = tuple(v for v in x if v > 0)
+    values, are_large = zip(*[(v, v > 2) for v in x if v > 0])  # noqa: B905
+    return kept, kept[1:], (*kept[:0], 1.0) + kept, kept == values, np.array(values), sum(are_large)
+
+
+@same((wave(3), 1.5))
+def test_operator_and_bisect(x, s):
+    items = [1.0, 2.0]
+    bisect.insort(items, s)
+    operator.setitem(operator.imul(x, 2.0), 0, s)
+    by_size = sorted(x, key=functools.cmp_to_key(lambda a, b: int(np.sign(abs(a) - abs(b)))))
+    getters = operator.attrgetter("T.size", "ndim"), operator.methodcaller("sum", axis=0), SECOND_AND_FIRST
+    return items, by_size, [get(x) for get in getters], operator.not_(s), operator.contains(items, s), math.ulp(s)
