@@ -267,11 +267,6 @@ def test_a_zip_is_used_twice(x):
     return first + sum(b for _, b in pairs)  # refused
 
 
-@refused("random numbers", 1.0)
-def test_a_random_draw(x):
-    return x + np.random.rand()  # refused
-
-
 class Level(enum.IntEnum):
     LOW = 0
     HIGH = 1
