@@ -104,6 +104,9 @@ class SavedState:
     def __init__(self, bits: str, words: Any, form: str) -> None:
         self.bits, self.words, self.form = bits, words.copy(), form
 
+    def __getitem__(self, key: Any) -> None:
+        refuse("A generator's state cannot be looked into in compiled code.", "Return it, and look into it outside.")
+
     def realized(self) -> Any:
         owner = states.made(self.bits, self.words, self.form != "bits")
         return owner.state if self.form == "bits" else owner.get_state(legacy=self.form == "tuple")
@@ -116,7 +119,9 @@ class BitGenerator:
     is_legacy = False
     _seed_seq: Any = None
 
-    def __init__(self, seed: Any = None) -> None:
+    def __init__(self, seed: Any = None, counter: Any = None, key: Any = None) -> None:
+        if counter is not None or key is not None:
+            refuse("`counter` and `key` are not supported.", "Give a seed, or make the bit generator outside.")
         sequence: Any = seed if isinstance(seed, np.random.SeedSequence) else SeedSequence(seed)
         self._seed_seq, self.words = _kept(sequence), seeds.seeded(type(self).__name__, sequence.all_words())
 
