@@ -94,6 +94,11 @@ CASES = {
     "truncate": (lambda x: ops.truncate(x, 2), real(4, 2)),
     "solve": (ops.solve, POSITIVE, real(4, 2)),
     "complex solve": (ops.solve, HERMITIAN, imaginary(3, 2)),
+    "unit_triangular_solve": (
+        lambda a, b: [ops.unit_triangular_solve(a, b, low) for low in (True, False)],
+        POSITIVE,
+        real(4, 1),
+    ),
     "triangular_solve": (lambda a, b: [ops.triangular_solve(a, b, low) for low in (True, False)], POSITIVE, real(4, 2)),
     "det": (ops.det, POSITIVE),
     "det of two rows": (ops.det, real(2, 2)),

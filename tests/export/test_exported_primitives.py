@@ -130,6 +130,7 @@ def test_linear_algebra(runtime, rng, n, tmp_path):
         values, vectors, converged = ops.eigh(a)
         failures = [ops.solve(a * 0, b)[1], ops.cholesky(-definite)[1], ops.det(a * 0)]
         triangular = [ops.triangular_solve(definite, b, lower) for lower in (False, True)]
+        triangular.append(ops.unit_triangular_solve(definite, b, True))
         factors = [*ops.cholesky(definite), values, vectors * vectors, converged]
         return [*ops.solve(a, b), ops.det(a), *ops.slogdet(a), *triangular, *factors, *failures]
 

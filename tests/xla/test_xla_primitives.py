@@ -53,7 +53,12 @@ def indexing(v, m, n):
 def factorising(v, m, n):
     positive = m @ ops.transpose(m)
     solved = ops.solve(m, positive), ops.cholesky(positive), ops.slogdet(m), ops.cholesky(-positive)[1:]
-    return [ops.det(m), ops.triangular_solve(positive, m, True), *(part for parts in solved for part in parts)]
+    return [
+        ops.det(m),
+        ops.triangular_solve(positive, m, True),
+        ops.unit_triangular_solve(m, m, False),
+        *(part for parts in solved for part in parts),
+    ]
 
 
 def growing(v, m, n):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from loopgrad import ir, ops
 from loopgrad.ir import Op, Region, Value
-from loopgrad.ops.eliminations import row_order, unit_lower
+from loopgrad.ops.eliminations import row_order
 from loopgrad.ops.given import Values, attach
 
 # Up to this order, factoring again costs less than keeping the factors.
@@ -43,10 +43,10 @@ class System:
 
 def lu_substituted(factors: Value, order: Value, b: Value, transposed: bool) -> Value:
     if not transposed:
-        halfway = ops.triangular_solve(unit_lower(factors), ops.gather(b, [order]), True)
+        halfway = ops.unit_triangular_solve(factors, ops.gather(b, [order]), True)
         return ops.triangular_solve(factors, halfway, False)
     flipped = ops.transpose(factors)
-    x = ops.triangular_solve(unit_lower(flipped), ops.triangular_solve(flipped, b, True), False)
+    x = ops.unit_triangular_solve(flipped, ops.triangular_solve(flipped, b, True), False)
     return ops.scatter(x, [order], x)
 
 

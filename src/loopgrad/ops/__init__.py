@@ -99,7 +99,7 @@ from loopgrad.ops.indexing import (
     update,
 )
 from loopgrad.ops.joins import concatenate, pack
-from loopgrad.ops.linalg import det, fft, matmul, slogdet, solve, triangular_solve
+from loopgrad.ops.linalg import det, fft, matmul, slogdet, solve, triangular_solve, unit_triangular_solve
 from loopgrad.ops.machine import fits_in_memory
 from loopgrad.ops.reductions import (
     arg_extreme,
@@ -242,6 +242,7 @@ __all__ = [
     "triangular_solve",
     "trunc",
     "truncate",
+    "unit_triangular_solve",
     "update",
     "xor",
     "zeros",

@@ -110,6 +110,8 @@ class Solve(Differentiable):
 class TriangularSolve(Differentiable):
     """`x` with `a @ x == b`, reading only the `lower` or upper triangle of `a`. A zero pivot gives no error."""
 
+    is_unit = False
+
     def result_type(self, a: Value, b: Value, lower: bool) -> Type:
         require_matrices(self.name, a, b)
         return b.type
@@ -118,16 +120,23 @@ class TriangularSolve(Differentiable):
         x = np.array(b)
         for i in range(len(a)) if lower else reversed(range(len(a))):
             known = slice(0, i) if lower else slice(i + 1, None)
-            x[i] = (x[i] - a[i, known] @ x[known]) / a[i, i]
+            x[i] = (x[i] - a[i, known] @ x[known]) / (1 if self.is_unit else a[i, i])
         return x
 
     def jvp(self, d: Tangents, x: Value, a: Value, b: Value, lower: bool) -> Value:
         offsets = diagonal_offsets(a.shape)
-        from_a = mapped(lambda da: -(select(offsets <= 0 if lower else offsets >= 0, da, 0) @ x), d(a))
+        is_read = (-offsets if lower else offsets) >= int(self.is_unit)
+        from_a = mapped(lambda da: -(select(is_read, da, 0) @ x), d(a))
         return self(a, total([d(b), from_a]), lower)
 
     def transpose(self, cotangent: Value, a: Value, b: Accumulator, lower: bool) -> None:
         b.add_image(cotangent, self(transpose(a), cotangent, not lower))
+
+
+class UnitTriangularSolve(TriangularSolve):
+    """The same with ones for the diagonal, so that both factors of an elimination are read where they lie."""
+
+    is_unit = True
 
 
 class Det(Differentiable):
@@ -235,4 +244,5 @@ class Fft(Differentiable):
 
 
 matmul, solve, triangular_solve = Matmul("matmul"), Solve("solve"), TriangularSolve("triangular_solve")
+unit_triangular_solve = UnitTriangularSolve("unit_triangular_solve")
 det, slogdet, fft = Det("det"), Slogdet("slogdet"), Fft("fft")

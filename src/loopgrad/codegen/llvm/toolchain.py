@@ -33,7 +33,7 @@ class Effort(NamedTuple):
 HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
 VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "xla", "lg_qr", "lg_svd", "lg_fft"), HASTY)
-_LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_cholesky"), VECTORIZED)
+_LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_triangular_solve", "lg_cholesky"), VECTORIZED)
 
 # Full effort takes about a second for each 3,000 lines, and a module of so many has little of its time in any one loop.
 _EFFORTS_BY_LENGTH = ((60_000, PLAIN), (30_000, Effort(1, False, False, False, 1)), (0, Effort()))

@@ -56,10 +56,10 @@ def _lu(t: Tracer, op: Op, a: Value) -> Any:
     return jax.scipy.linalg.lu_factor(_square(t, a))
 
 
-@rule(ops.triangular_solve)
+@rule(ops.triangular_solve, ops.unit_triangular_solve)
 def _triangular_solve(t: Tracer, op: Op, a: Value, b: Value, lower: bool) -> Any:
-    matrix = _square(t, a)
-    return lax.linalg.triangular_solve(matrix, _sides(t, b, matrix), left_side=True, lower=lower)
+    matrix, is_unit = _square(t, a), op.primitive is ops.unit_triangular_solve
+    return lax.linalg.triangular_solve(matrix, _sides(t, b, matrix), left_side=True, lower=lower, unit_diagonal=is_unit)
 
 
 @rule(ops.det)

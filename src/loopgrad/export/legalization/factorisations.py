@@ -15,6 +15,7 @@ from loopgrad.arrays.arranging import coordinate, on_axis, part, take
 from loopgrad.export.legalization.guards import from_lower_triangle, identity_like
 from loopgrad.export.legalization.rewriting import Rules
 from loopgrad.ir import Value
+from loopgrad.ops.eliminations import unit_lower
 
 MOST_SWEEPS = 60
 
@@ -142,7 +143,10 @@ def _of_reals(rule: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, *rest: rule(a, *rest) if a.dtype.kind == "f" else None
 
 
-COMMON: Rules = {ops.lu: _of_reals(_lu)}
+COMMON: Rules = {
+    ops.lu: _of_reals(_lu),
+    ops.unit_triangular_solve: lambda a, b, lower: ops.triangular_solve(unit_lower(a), b, lower),
+}
 AS_LOOPS: Rules = {
     ops.solve: _of_reals(_solve),
     ops.triangular_solve: _of_reals(_triangular_solve),

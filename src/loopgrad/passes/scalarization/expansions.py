@@ -28,6 +28,7 @@ FACTORISATIONS: dict[ir.Primitive, Callable[..., Any]] = {
     ops.det: tiny_linalg.det,
     ops.cholesky: tiny_linalg.cholesky,
     ops.triangular_solve: tiny_linalg.triangular_solve,
+    ops.unit_triangular_solve: lambda *args: tiny_linalg.triangular_solve(*args, is_unit=True),  # type: ignore[misc]
 }
 LARGEST_FACTORED = 4
 MOST_PRODUCTS = 128

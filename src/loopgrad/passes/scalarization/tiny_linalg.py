@@ -70,13 +70,13 @@ def _eliminate(rows: Matrix) -> _Eliminated:
     return _Eliminated(rows, odd)
 
 
-def triangular_solve(a: Matrix, b: Matrix, lower: bool) -> Matrix:
+def triangular_solve(a: Matrix, b: Matrix, lower: bool, is_unit: bool = False) -> Matrix:
     x = list(b)
     order = range(len(a)) if lower else range(len(a) - 1, -1, -1)
     for step, i in enumerate(order):
         for k in order[:step]:
             x[i] = [total - a[i][k] * known for total, known in zip(x[i], x[k], strict=True)]
-        x[i] = [total / a[i][i] for total in x[i]]
+        x[i] = x[i] if is_unit else [total / a[i][i] for total in x[i]]
     return x
 
 

@@ -23,7 +23,8 @@ from loopgrad.ops.indexing import Span
 CHEAP_SIZE = 16
 # One on at most so many may be wasted on a loop with no trips.
 LIGHT_SIZE = 256
-SQUARE_MATRIX_OPS = (ops.det, ops.slogdet, ops.cholesky, ops.eigh, ops.lu, ops.solve, ops.triangular_solve)
+SOLVES = (ops.solve, ops.triangular_solve, ops.unit_triangular_solve)
+SQUARE_MATRIX_OPS = (ops.det, ops.slogdet, ops.cholesky, ops.eigh, ops.lu, *SOLVES)
 
 
 class Entry(NamedTuple):

@@ -68,13 +68,24 @@ def _in_memory(here: BufferAssignment, x: Value) -> Stored:
     return here.stored(x)
 
 
+@rule(ops.triangular_solve, ops.unit_triangular_solve)
+def _substitution(here: BufferAssignment, op: Op, a: Value, b: Value, lower: bool) -> None:
+    """For one right-hand side, to transpose the matrix would cost more than the solve."""
+    node, shape = here.node(a), here.shape(a.shape)
+    by_columns = b.shape[1] == 1 and isinstance(node, Stored) and arrays.is_contiguous(_swapped(node), shape)
+    operands = _swapped(here.stored(a)) if by_columns else here.contiguous(a), here.contiguous(b)
+    x, flags = here.new_like(op.result), map(int, (lower, op.primitive is ops.unit_triangular_solve, by_columns))
+    here.add(Call("triangular_solve", a.dtype, (*here.shape(b.shape), *operands, x, *flags), size([*shape, 64])))
+    here.give(op.result, x)
+
+
 def _rows_and_length(shapes: list[tuple[Int, ...]]) -> tuple[Int, ...]:
     return size(shapes[0][:-1]), shapes[0][-1]
 
 
 # The sizes that each routine takes first, from its operands' shapes.
 SIZES: dict[ir.Primitive, Callable[[list[tuple[Int, ...]]], tuple[Int, ...]]] = {
-    **dict.fromkeys([ops.solve, ops.triangular_solve], lambda shapes: shapes[1]),
+    ops.solve: lambda shapes: shapes[1],
     **dict.fromkeys([ops.det, ops.slogdet, ops.cholesky, ops.eigh], lambda shapes: shapes[0][:1]),
     **dict.fromkeys([ops.lu, ops.robust_eigh, ops.eig, ops.schur], lambda shapes: shapes[0][:1]),
     **dict.fromkeys([ops.qr, ops.svd], lambda shapes: shapes[0]),

@@ -81,10 +81,21 @@ def substitute(c: Workshop, n: Term, k: Term, a: Pointer, x: Pointer, lower: Ter
                 unknown[column] /= row[i]
 
 
-@per_dtype(I64, I64, "T*", "T*", "T*", BIT)
-def triangular_solve(c: Workshop, n: Term, k: Term, a: Pointer, b: Pointer, x: Pointer, lower: Term) -> None:
+@per_dtype(I64, I64, "T*", "T*", "T*", BIT, BIT, BIT)
+def triangular_solve(
+    c: Workshop, n: Term, k: Term, a: Pointer, b: Pointer, x: Pointer, lower: Term, unit: Term, by_columns: Term
+) -> None:
+    """A matrix may lie `by_columns` only if there is one right-hand side."""
     c.copy(x, b, n * k)
-    c.then(substitute(c.dtype), n, k, a, x, lower, False)
+    with c.when(~by_columns):
+        c.then(substitute(c.dtype), n, k, a, x, lower, unit)
+        c.ret()
+    for done in c.range(0, n):
+        j = lower.select(done, n - 1 - done)
+        first, column = lower.select(j + 1, 0), a + j * n
+        with c.when(~unit):
+            x[j] /= column[j]
+        _subtract_multiple(c, x + first, x[j], column + first, n - 1 - done)
 
 
 @per_dtype(I64, I64, "T*", "T*", "T*", lengths=lambda n, k: ([n * n, n * k], [n * k]))
