@@ -32,7 +32,8 @@ def _pullbacks(function: Compiled, bridge: Callable[[Compiled], Any]) -> Callabl
 def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f` as a function of tensors, which PyTorch's autograd can differentiate to any order.
 
-    Tensors may sit in tuples, lists and dicts, beside other arguments. `f` runs on the CPU, on copies of them.
+    Tensors may sit in tuples, lists and dicts, beside other arguments. `f` runs on copies of them: on the CPU,
+    unless it was compiled with `backend="cuda"`.
     """
     try:
         torch, trees = importlib.import_module("torch"), importlib.import_module("torch.utils._pytree")
@@ -41,15 +42,20 @@ def to_torch(f: Callable[..., Any]) -> Callable[..., Any]:
     function = _compiled(f)
     pullbacks = _pullbacks(function, to_torch)
 
-    def as_numpy(tensor: Any) -> Any:
+    def as_argument(tensor: Any) -> Any:
+        if function.backend == "cuda" and tensor.is_cuda and tensor.ndim:
+            return tensor.detach().clone(memory_format=torch.contiguous_format)
         return np.array(tensor.numpy(force=True))[()]
+
+    def as_tensor(leaf: Any, device: Any) -> Any:
+        return leaf if leaf is None or torch.is_tensor(leaf) else torch.as_tensor(np.asarray(leaf), device=device)
 
     def forward(ctx: Any, call: _TorchCall, *tensors: Any) -> tuple[Any, ...]:
         ctx.call = call
         ctx.save_for_backward(*tensors)
-        leaves, call.result_build = trees.tree_flatten(function(*call.arguments(list(map(as_numpy, tensors)))))
+        leaves, call.result_build = trees.tree_flatten(function(*call.arguments(list(map(as_argument, tensors)))))
         device = tensors[0].device if tensors else None
-        outputs = [leaf if leaf is None else torch.as_tensor(np.asarray(leaf), device=device) for leaf in leaves]
+        outputs = [as_tensor(leaf, device) for leaf in leaves]
         ctx.mark_non_differentiable(*(each for each in outputs if each is not None and not is_inexact(each)))
         return tuple(outputs)
 

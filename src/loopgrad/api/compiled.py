@@ -93,7 +93,7 @@ class Compiled(Decorated):
         from loopgrad.api.explain import explain
 
         call = self.stage_call(*args, **kwargs)
-        return explain(call.graph, call.program.donated, call.program.choices)
+        return explain(call.graph, call.program.donated, call.program.choices, backend=self.backend)
 
     def by_value(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """What has been compiled is left behind."""
@@ -126,8 +126,8 @@ def jit(
 def jit(f: Any = None, *, backend: str = "native", static_argnums: int | Iterable[int] = ()) -> Any:
     """Compile `f`, with everything that it calls. It returns, changes, prints and raises what `f` would.
 
-    `backend` is "native", "reference", "dataflow" or "xla". The arguments at `static_argnums` are constants, so `f` is
-    compiled for each value of them. What cannot be compiled raises `UnsupportedError`, at the first call.
+    `backend` is "native", "cuda", "reference", "dataflow" or "xla". The arguments at `static_argnums` are constants,
+    so `f` is compiled for each value of them. What cannot be compiled raises `UnsupportedError`, at the first call.
     """
     if f is None:
         backends.require_known(backend)

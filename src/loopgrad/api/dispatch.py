@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from loopgrad import backends, passes, staging
 from loopgrad.api import programs
+from loopgrad.library import devices
 from loopgrad.staging.boundary.changes import ArrayWriter
 from loopgrad.staging.boundary.effects import FEW_PAIRS
 from loopgrad.staging.boundary.guards import as_tuple
@@ -22,7 +23,9 @@ def make_entry(program: staging.Program, backend: str) -> Entry:
     guards = program.guards
     # The other backends optimise the graph themselves.
     graph = passes.prune(program.graph) if backend == "reference" else program.graph
-    call = f"outputs = {guards.name(backends.compile(graph, backend, program.donated))}({', '.join(guards.inputs)})"
+    executable = backends.compile(graph, backend, program.donated)
+    executable = _delivering(executable, program) if backend == "cuda" else executable
+    call = f"outputs = {guards.name(executable)}({', '.join(guards.inputs)})"
     objects = as_tuple(guards.objects)
     return guards.function(
         [
@@ -35,6 +38,33 @@ def make_entry(program: staging.Program, backend: str) -> Entry:
             f"return {guards.name(functools.partial(programs.finish, program))}(outputs, {objects})",
         ]
     )
+
+
+def _delivering(executable: backends.Executable, program: staging.Program) -> backends.Executable:
+    """Of the outputs on the GPU, the result's arrays go to the caller's library. What Python has to read is fetched."""
+    from loopgrad.codegen.cuda.program import fetched
+
+    steps = dict.fromkeys(_arrays_in(program.result), lambda array: array.library(array))
+    for change in program.changes.changes:
+        if change.write is devices.write_back:
+            steps.setdefault(change.value.leaf, lambda array: array)  # type: ignore[attr-defined]
+
+    def run(*inputs: Any) -> tuple[Any, ...]:
+        outputs = enumerate(executable(*inputs))
+        return tuple(steps.get(leaf, fetched)(x) if type(x) is devices.DeviceArray else x for leaf, x in outputs)
+
+    return run
+
+
+def _arrays_in(part: structure.Structure) -> Iterator[int]:
+    match part:
+        case structure.Elements(leaf):
+            yield leaf
+        case structure.Shared(_, inner) | structure.MaybeOutside(_, inner):
+            yield from _arrays_in(inner)
+        case structure.Group(_, parts) | structure.Chosen(_, parts):
+            for each in parts:
+                yield from _arrays_in(each)
 
 
 def _direct_ending(program: staging.Program) -> list[str]:

@@ -17,6 +17,9 @@ from loopgrad.ir import Dim, Loop, Op, Region, Source, Value
 from loopgrad.ir.printer import dtype_name
 from loopgrad.staging.policy import Choice
 
+# Lines of text, by the line of the program that they are about.
+Remarks = dict[Source | None, dict[str, None]]
+
 
 class Explanation(str):
     """Text that shows as it is at a prompt and in a notebook."""
@@ -26,13 +29,30 @@ class Explanation(str):
 
 
 def explain(
-    graph: ir.Graph, donated: Collection[int] = (), choices: Iterable[Choice] = (), is_gradient: bool = False
+    graph: ir.Graph,
+    donated: Collection[int] = (),
+    choices: Iterable[Choice] = (),
+    is_gradient: bool = False,
+    backend: str = "native",
 ) -> Explanation:
     graph = passes.prune(passes.finalize(graph))
-    lines = list(_Report(graph, donated, is_gradient).region(graph.body, 0))
+    placement = _placement(graph, donated) if backend == "cuda" else {}
+    lines = list(_Report(graph, donated, is_gradient, placement).region(graph.body, 0))
+    for source, remarks in placement.items():
+        lines += [_heading(source) if source else "each call", *remarks]
     for choice in (*_calls_out(graph), *choices):
         lines += [_heading(choice.source), f"    {choice.what:<11}{choice.why}"]
     return Explanation("\n".join(lines or [f"{graph.name} has no loops."]))
+
+
+def _placement(graph: ir.Graph, donated: Collection[int]) -> Remarks:
+    from loopgrad.codegen import cuda
+    from loopgrad.codegen.cuda.remarks import remarks
+
+    found: Remarks = {}
+    for source, what, rest in remarks(cuda.placement(graph, donated)):
+        found.setdefault(source, {})[f"    {what:<11}{rest}"] = None
+    return found
 
 
 def _calls_out(graph: ir.Graph) -> Iterable[Choice]:
@@ -41,7 +61,9 @@ def _calls_out(graph: ir.Graph) -> Iterable[Choice]:
 
 
 class _Report:
-    def __init__(self, graph: ir.Graph, donated: Collection[int], is_gradient: bool) -> None:
+    def __init__(self, graph: ir.Graph, donated: Collection[int], is_gradient: bool, placement: Remarks) -> None:
+        # Each loop takes its own out.
+        self.placement = placement
         loops = [op for op in passes.optimize(graph).body.walk() if op.primitive is ir.loop_op]
         self.independent = {op.source for op in loops if independence(op) is not None}
         flow = Flow(graph.body)
@@ -69,6 +91,7 @@ class _Report:
         yield _heading(source)
         yield f"    carries    {_listed(_carried(loop, self.tapes))}"
         yield f"    trips      {'independent' if source in self.independent else 'in order'}"
+        yield from self.placement.pop(source, ()) if source else ()
         if self.has_gradient:
             yield f"    stores     {_stored(loop)}"
         yield f"    allocates  {_at(self.events['allocation', source])}"

@@ -47,7 +47,7 @@ class CompiledGradient(Compiled):
     def __init__(self, function: Applied, backend: str, *rest: Any) -> None:
         super().__init__(function, backend, *rest)
         hasty = replace(function, transform=replace(function.transform, on_nan=ops.Failure(_NeedsCare, "")))
-        self._hasty = Compiled(hasty, backend, *rest) if backend == "native" else None
+        self._hasty = Compiled(hasty, backend, *rest) if backend in ("native", "cuda") else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         hasty = self._hasty
@@ -62,7 +62,7 @@ class CompiledGradient(Compiled):
         from loopgrad.api.explain import explain
 
         call = (self._hasty or self).stage_call(*args, **kwargs)
-        return explain(call.graph, call.program.donated, call.program.choices, is_gradient=True)
+        return explain(call.graph, call.program.donated, call.program.choices, is_gradient=True, backend=self.backend)
 
 
 def _remembered(make: Function, *key: Any) -> Any:

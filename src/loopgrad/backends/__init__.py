@@ -15,6 +15,7 @@ from loopgrad.nesting import deep_stack
 # Each is loaded when it is first used, since LLVM is slow to load and JAX may be missing.
 _MODULES = {
     "native": "loopgrad.codegen.cpu",
+    "cuda": "loopgrad.codegen.cuda",
     "reference": "loopgrad.backends.reference",
     "dataflow": "loopgrad.backends.dataflow",
     "xla": "loopgrad.codegen.xla",

@@ -102,6 +102,8 @@ FOR_REGISTERS = (
     *TIDYING,
     Pass("overflow guards", _guarded),
 )
+# A GPU's threads stand in for tiles and lanes.
+FOR_THREADS = tuple(each for each in FOR_REGISTERS if each.name not in ("tiling", "vectorization", "versioning"))
 
 
 def run(passes: Sequence[Pass], region: Region, target: Target) -> Region:
@@ -133,3 +135,9 @@ def scalarize(graph: ir.Graph, target: Target | None = None) -> ir.Graph:
     """As `optimize`, for a machine with registers, by default this one: small arrays become scalars, trips lanes."""
     with ir.inside(None):
         return ir.Graph(graph.name, run(FOR_REGISTERS, graph.body, target or host()))
+
+
+def for_threads(graph: ir.Graph, target: Target) -> ir.Graph:
+    """As `scalarize`, for a GPU."""
+    with ir.inside(None):
+        return ir.Graph(graph.name, run(FOR_THREADS, graph.body, target))

@@ -16,6 +16,7 @@ from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Formula, Int, Symbol
 from loopgrad.codegen.plan.kernels import Kernel, RowWise, Scan, Store
 from loopgrad.codegen.plan.rounding import Rounding
+from loopgrad.codegen.plan.scheduling.grids.statements import GridStatement
 from loopgrad.codegen.plan.scheduling.statements import Chunks, Collect, Nest, Spend
 from loopgrad.codegen.plan.statements import (
     Allocate,
@@ -209,6 +210,10 @@ class _Printer:
             case Check(ok, failure):
                 self.line(f"check {show(ok)}, or:")
                 self.block(failure)
+            case GridStatement():
+                self.line(statement.text(show))
+                for block in statement.blocks:
+                    self.block(block)
             case _:
                 self.line(self.simple(statement))
 

@@ -89,7 +89,7 @@ def _better_as_vectors(flow: Flow, small_ops: Sequence[Op], target: Target) -> s
     """The arrays that go through a slow function, such as `exp`, in whole vectors, and the arithmetic around those."""
     maps = [op for op in small_ops if isinstance(op.primitive, ops.Elementwise)]
     slow = [op.result for op in maps if costs.is_slow(op) and not is_small(op.result, costs.lanes(target) - 1)]
-    if not slow:
+    if not slow or target.vector_bytes <= ir.FLOAT.itemsize:
         return set()
     neighbours = flow.shares_memory()
     for op in maps:

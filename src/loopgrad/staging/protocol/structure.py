@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from loopgrad import ir
+from loopgrad.codegen.dlpack import is_on_device
 from loopgrad.staging.values import views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.objects import TaggedUnion
@@ -111,7 +112,8 @@ class Elements(Structure):
         return Array.new(source.leaves[self.leaf], self.order)
 
     def real(self, source: Rebuilding) -> Any:
-        return np.asarray(source.leaves[self.leaf], order="F" if self.order == "F" else None)
+        array = source.leaves[self.leaf]
+        return array if is_on_device(array) else np.asarray(array, order="F" if self.order == "F" else None)
 
 
 @dataclass(frozen=True)

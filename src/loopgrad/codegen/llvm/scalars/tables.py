@@ -46,7 +46,7 @@ def _odd_series(numerator: int, denominator: int, sign: int) -> int:
     return total if numerator > 0 else -total
 
 
-def _log(numerator: int, denominator: int) -> int:
+def log_of(numerator: int, denominator: int) -> int:
     return 2 * _odd_series(numerator - denominator, numerator + denominator, 1)
 
 
@@ -57,7 +57,7 @@ def _taylor_terms(x: int) -> list[int]:
     return terms
 
 
-LN2 = _log(2, 1)
+LN2 = log_of(2, 1)
 PI = 16 * _odd_series(1, 5, -1) - 4 * _odd_series(1, 239, -1)
 
 
@@ -97,7 +97,7 @@ def logarithms() -> Iterable[Iterable[float]]:
         middle = from_bits(LOG_START + (2 * j + 1 << 51 - LOG_BITS))
         denominator = 1 << LOG_BITS + (middle > 1)
         numerator = round(denominator / middle)
-        high, low = split(_log(denominator, numerator), grid=LOG_GRID)
+        high, low = split(log_of(denominator, numerator), grid=LOG_GRID)
         yield from_bits(bits_of(numerator / denominator) | bits_of(low) >> RECIPROCAL_BITS), high
 
 
