@@ -59,3 +59,9 @@ def test_operator_and_bisect(x, s):
     by_size = sorted(x, key=functools.cmp_to_key(lambda a, b: int(np.sign(abs(a) - abs(b)))))
     getters = operator.attrgetter("T.size", "ndim"), operator.methodcaller("sum", axis=0), SECOND_AND_FIRST
     return items, by_size, [get(x) for get in getters], operator.not_(s), operator.contains(items, s), math.ulp(s)
+
+
+@same((wave(450),), (np.zeros(0),))
+def test_tuples_of_numbers_are_sorted_part_by_part(x):
+    rows = [(int(v), v > 0, 1 if v > 2 else round(v, 1), k % 7) for k, v in enumerate(x)]
+    return sorted(rows), sorted(range(len(x)), key=lambda k: (k % 3 * 5000, -int(x[k])))

@@ -37,11 +37,16 @@ def checked_positions(index: Value, length: Dim, axis: int = 0) -> Value:
     index = ops.convert(index, ir.INDEX)
     if not index.ndim:
         return ir.as_value(_position_on(axis, ir.as_dim(index), length), ir.INDEX)
-    low, high = ops.reduce(index, "min"), ops.reduce(index, "max")
-    worst = ops.select(high >= length, high, low)
-    message = ("index ", worst, f" is out of bounds for axis {axis} with size ", length)
-    require(dims.all_of(low >= -length, high < length), IndexError, *message)
-    return index if dims.flag(low >= 0) is True else ops.select(index < 0, index + length, index)
+    if dims.flag(ops.reduce(index, "min") >= 0) is True:
+        wrapped, worst = index, ops.reduce(index, "max")
+        fits = worst < length
+    else:
+        # One pass wraps them and finds one that is out of range.
+        wrapped, none = ops.select(index < 0, index + length, index), -(2**63)
+        worst = ops.reduce(ops.select((wrapped < 0) | (wrapped >= length), ops.maximum(index, none + 1), none), "max")
+        fits = ops.eq(worst, none)
+    require(fits, IndexError, "index ", worst, f" is out of bounds for axis {axis} with size ", length)
+    return wrapped
 
 
 class Selection(NamedTuple):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import operator
 import types
 from typing import Any
 
-import numpy as np
-
 from loopgrad import ir, ops
+from loopgrad.arrays.ordering import order_of
 from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import iteration, prelude
 from loopgrad.staging import origins
@@ -21,13 +21,14 @@ from loopgrad.staging.objects import lists, sequences, stacks
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.iterators import Combined, Generator, spend
 from loopgrad.staging.objects.keyed import entries
-from loopgrad.staging.objects.layouts import List, Numbers
+from loopgrad.staging.objects.layouts import Groups, List, Numbers
 from loopgrad.staging.objects.ranges import Range
 from loopgrad.staging.objects.strings import Text
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import are_constants, class_of, has_positions, is_known, kind_of, type_name
 from loopgrad.staging.protocol.models import model, register_model
+from loopgrad.staging.protocol.structure import TreeDef
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.heap import UNBOUND
@@ -168,17 +169,23 @@ def _sorted(cx: Context, iterable: Any, /, *, key: Any = None, reverse: Any = Fa
     if are_constants(contents, descending):
         order = cx.evaluated(sorted, range(len(contents)), key=contents.__getitem__, reverse=descending)
         return lists.permuted(cx, items, Array.new(ir.constant(order, ir.INDEX)))
-    layout = stacks.layout_of_all(cx, contents)
-    if isinstance(layout, Numbers) and layout.dtype.kind != "c" and descending is False:
-        values = stacks.as_stack(cx, contents).columns[0].read()
-        if values.dtype.kind == "f":
-            host.insist(
-                ~ops.reduce(ops.isnan(values), "max"),
-                "The order that `sorted` gives to NaN is not reproduced.",
-                "Use `np.sort`.",
-            )
-        return lists.permuted(cx, items, call_library(cx, np.argsort, Array.new(values), kind="stable"))
+    if descending is False and (found := _numeric_keys(cx, contents)):
+        for values in (each for each in found if each.dtype.kind == "f"):
+            why = "The order that `sorted` gives to NaN is not reproduced."
+            host.insist(~ops.reduce(ops.isnan(values), "max"), why, "Use `np.sort`.")
+        return lists.permuted(cx, items, Array.new(order_of(*reversed(found))))
     return lists.permuted(cx, items, cx.call(prelude.merge_order, keys, boolean(descending)))
+
+
+def _numeric_keys(cx: Context, contents: stacks.Contents) -> list[ir.Value]:
+    """An array for each part of the keys, if they are real numbers or plain tuples of those."""
+    layout = stacks.layout_of_all(cx, contents)
+    parts = layout.parts if isinstance(layout, Groups) and layout.tree == TreeDef(tuple) else (layout,)
+    if not all(isinstance(each, Numbers) and each.dtype.kind != "c" for each in parts):
+        return []
+    starts = itertools.accumulate((len(each.types()) for each in parts[:-1]), initial=0)
+    columns = stacks.as_stack(cx, contents).columns
+    return [columns[start].read() for start in starts]
 
 
 @model(type)

@@ -86,7 +86,11 @@ def lg_radix_sort(c: Code, entries: Pointer, spare: Pointer, n: Term) -> None:
         spare[i] = entry.insert(0, entry.extract(0) ^ ~GREATEST)
     shift = (64 - 3 * DIGIT_BITS - differing.value.intrinsic("ctlz", False)).max(0)
     for digit, (into, out_of) in enumerate([(entries, spare), (spare, entries), (entries, spare)]):
-        c.call(lg_distribute, into, out_of, n, shift + digit * DIGIT_BITS)
+        differs = (differing.value >> (shift + digit * DIGIT_BITS) & DIGITS - 1) != 0
+        with c.when(differs):
+            c.call(lg_distribute, into, out_of, n, shift + digit * DIGIT_BITS)
+        with c.when(~differs):
+            copy_bytes(into, out_of, n * (2 * WORD))
     start = c.variable(0)
     for end in c.range(1, n + 1):
         first = start.value
