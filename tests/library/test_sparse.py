@@ -55,6 +55,7 @@ def arithmetic(a, b, x):
         (a.sum(), a.sum(0), a.mean(axis=1), a.diagonal(-2), a.trace(), a.count_nonzero(), linalg.norm(a)),
         (a.todense(), a.tocsr(), a.tocsc(), a.tocoo(), a.tolil(), a.reshape(3, -1), sparse.find(a), a.nnz, a.shape),
         (again.nnz, again.indptr.sum(), again.data.sum(), again.max(), again.min(axis=0), sparse.issparse(a)),
+        (np.linalg.solve(a.todense(), b.sum(1)), np.linalg.eigh(a.todense())[0], np.sort(a.sum(0))),
         (np.asarray(a.sum(1)).ravel(), a.multiply(1 / a.sum(1)), np.sqrt(abs(a).sum(0)), np.ravel(a.sum(1))),
         (sparse.kron(a, b, "csr"), sparse.kronsum(a, b), sparse.hstack([a, b]), sparse.bmat([[a, None], [b, a]])),
         (sparse.block_diag([a, b]), sparse.tril(a), sparse.triu(a, 1), csgraph.laplacian(a).toarray()),
@@ -93,7 +94,7 @@ def test_building():
 def test_native_products_with_patterns_from_the_data():
     def products(a, x, i):
         squared = (a @ a.T + sparse.coo_array((x[:4], (i, i)), shape=a.shape)).tocsc()
-        return squared[i][:, 1:], squared @ x, a @ np.outer(x, x), (a - a) @ (1 / (0 * x))
+        return squared[i][:, 1:], squared @ x, a @ np.outer(x, x), (a - a) @ (1 / (0 * x)), (a @ a).indices
 
     with np.errstate(divide="ignore"):
         assert_like_scipy(products, sparse.csr_array(REGULAR), X, PICKS, backend="native")
@@ -147,6 +148,15 @@ def test_an_entry_that_happens_to_be_zero_keeps_its_slope():
 
     zero = np.zeros(9)
     np.testing.assert_allclose(lg.grad(energy, backend="reference")(zero), slopes_by_differences(energy, zero), 1e-6)
+
+
+def test_native_derivatives_of_products():
+    def loss(p, a):
+        scaled = sparse.csr_array((p, a.indices, a.indptr))
+        return np.sin((scaled @ scaled.T) @ (scaled @ X) / 50).sum()
+
+    a = sparse.csr_array(REGULAR)
+    np.testing.assert_allclose(lg.grad(loss)(a.data, a), slopes_by_differences(lambda p: loss(p, a), a.data), 1e-5)
 
 
 def test_the_gradient_by_a_matrix_has_its_pattern():
@@ -223,11 +233,16 @@ def test_a_gradient_factorises_an_unchanging_matrix_once():
     np.testing.assert_allclose(lg.grad(implicit_steps)(X + 2, X), expected, rtol=1e-6)
 
 
+def incomplete(a):
+    return linalg.LinearOperator(a.shape, linalg.spilu(a.tocsc(), drop_tol=0.1).solve)
+
+
 OUTSIDE = linalg.splu(sparse.csc_array(REGULAR))
 SOLVERS = {
     "spsolve": linalg.spsolve,
     "cg": lambda a, b: linalg.cg(a.T @ a, a.T @ b, rtol=1e-13)[0],
     "gmres": lambda a, b: linalg.gmres(a, b, rtol=1e-13, M=sparse.diags(1 / a.diagonal()))[0],
+    "incomplete": lambda a, b: linalg.bicgstab(a, b, rtol=1e-13, M=incomplete(a))[0],
     "triangular": lambda a, b: linalg.spsolve_triangular(sparse.tril(a, format="csr"), b),
     "from outside": lambda a, b: OUTSIDE.solve(a @ b) + OUTSIDE.solve(b, "T"),
     "expm_multiply": linalg.expm_multiply,

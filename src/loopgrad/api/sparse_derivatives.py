@@ -12,24 +12,16 @@ from loopgrad.api.tracing import chosen_positions, trace_call, whole
 from loopgrad.arrays.arranging import flatten, part
 from loopgrad.arrays.sparse.entries import rows_of
 from loopgrad.autodiff.compression import sparse_jacobian
-from loopgrad.errors import UnsupportedError
 from loopgrad.library.scipy.sparse.matrices import Matrix
-from loopgrad.ops.derivatives import is_inexact
-from loopgrad.ops.given import attach
+from loopgrad.ops.given import without_derivative
 from loopgrad.staging import Context, Intrinsic
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.objects import Partial, is_number
 
-
-@dataclass(frozen=True)
-class _Refused:
-    def push(self, *args: Any) -> Any:
-        raise UnsupportedError(
-            f"{ir.current_source()}: a sparse Jacobian or Hessian has no derivative, since an entry that is zero here "
-            "may be missing from it.\nUse the dense one, or in Newton's method, `lg.stop_gradient` on it."
-        )
-
-    pull = push
+NO_DERIVATIVE = (
+    "a sparse Jacobian or Hessian has no derivative, since an entry that is zero here may be missing from it.\n"
+    "Use the dense one, or in Newton's method, `lg.stop_gradient` on it."
+)
 
 
 def _one_array(cx: Context, tree: Any, what: str) -> Any:
@@ -69,8 +61,7 @@ class SparseJacobian(Intrinsic):
             return [_joined(ir.Copier().inline(region, given))]
 
         found = sparse_jacobian(ir.trace(of_vector, [x.type]), x, cx.session(), self.is_hessian)
-        inputs = (x, *filter(is_inexact, region.captures))
-        (values,) = attach(_Refused(), (ops.stop_gradient(found.values),), inputs, (), ())
+        values = without_derivative(found.values, (x, *region.captures), NO_DERIVATIVE)
         return self._blocks(replace(found, values=values), spans[1:])
 
     def _blocks(self, found: Any, spans: list[ops.Span]) -> Any:

@@ -13,8 +13,8 @@ from typing import Any, Protocol
 from loopgrad import ir
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
-from loopgrad.ops.derivatives import Differentiable, Tangents, or_zeros
-from loopgrad.ops.effects import check, refusal
+from loopgrad.ops.derivatives import Differentiable, Tangents, is_inexact, or_zeros
+from loopgrad.ops.effects import check, refusal, stop_gradient
 
 Values = tuple[Value, ...]
 
@@ -89,3 +89,18 @@ class _Conditional:
 def differentiable_if(ok: Value, x: Value, why: str) -> Value:
     """`x`, through which a derivative is refused at run time unless `ok`."""
     return attach(_Conditional(why), (x,), (x,), (ok,), ())[0]
+
+
+@dataclass(frozen=True)
+class _Refused:
+    why: str
+
+    def push(self, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+        raise UnsupportedError(f"{ir.current_source()}: {self.why}")
+
+    pull = push
+
+
+def without_derivative(x: Value, inputs: Sequence[Value], why: str) -> Value:
+    """`x`, which depends on `inputs` in a way that no derivative may pass through."""
+    return attach(_Refused(why), (stop_gradient(x),), tuple(filter(is_inexact, inputs)), (), ())[0]

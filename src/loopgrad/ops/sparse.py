@@ -95,6 +95,71 @@ class SampledDot(Differentiable):
         linear.add(sparse_dot(cotangent, held, *pattern, linear.shape[0], linear is b, True))
 
 
+def _pairs(a_indptr: Any, a_indices: Any, b_indptr: Any, b_indices: Any, width: int) -> tuple[np.ndarray, ...]:
+    """For each term of a product: its entry in each factor, and `row * width + column`."""
+    counts = np.diff(b_indptr)[a_indices]
+    left = np.repeat(np.arange(len(a_indices)), counts)
+    right = np.arange(len(left)) + (b_indptr[a_indices] - (np.cumsum(counts) - counts))[left]
+    return left, right, _rows(a_indptr)[left] * width + b_indices[right]
+
+
+class ProductPattern(ir.Primitive):
+    """`(indptr, indices)` of the product of two patterns. There is `room` for all the indices, or else for none.
+
+    Each row has its columns once, in the reverse of the order in which they are first met, as SciPy's has.
+    """
+
+    multiple = True
+    cycles = 40
+
+    def result_type(self, width: Dim, room: Dim, a_indptr: Value, *patterns: Value) -> tuple[Type, ...]:
+        return a_indptr.type, Type(POSITION, (room,))
+
+    def evaluate(self, width: int, room: int, *patterns: Any) -> tuple[np.ndarray, ...]:
+        from scipy.sparse import csr_array
+
+        a, b = (
+            csr_array((np.ones(len(indices), bool), indices, indptr), shape=(len(indptr) - 1, columns))
+            for indptr, indices, columns in ((*patterns[:2], len(patterns[2]) - 1), (*patterns[2:], width))
+        )
+        product = a @ b
+        return product.indptr.astype(POSITION), product.indices[:room].astype(POSITION)
+
+
+class SparseProduct(Differentiable):
+    """One slope of the sum of `a[i, k] b[k, j] c[i, j]`: that in the matrix at the position `wanted`, given the others.
+
+    So at 2 it is the values of `a @ b`. The patterns are those of all three, and that of `c` is the product's.
+    If it `skips_zeros`, a factor of zero gives zero, whatever the other is.
+    """
+
+    cycles = 40
+    folds = False
+
+    def result_type(self, x: Value, y: Value, wanted: int, skips_zeros: bool, width: Dim, *patterns: Value) -> Type:
+        return Type(x.dtype, patterns[2 * wanted + 1].shape)
+
+    def evaluate(self, x: Any, y: Any, wanted: int, skips_zeros: bool, width: int, *patterns: Any) -> np.ndarray:
+        *places, keys = _pairs(*patterns[:4], width)  # type: ignore[call-arg]
+        order = np.argsort(own := _rows(patterns[4]) * width + patterns[5])
+        places.append(order[np.searchsorted(own[order], keys)])
+        result, targets = np.zeros(len(patterns[2 * wanted + 1]), x.dtype), places.pop(wanted)
+        x, y = x[places[0]], y[places[1]]
+        np.add.at(result, targets, np.where(skips_zeros & ((x == 0) | (y == 0)), x.dtype.type(0), x * y))
+        return result
+
+    def jvp(self, d: Tangents, result: Value, x: Value, y: Value, wanted: int, _: bool, *rest: Any) -> Value | None:
+        by_x = mapped(lambda change: self(change, y, wanted, True, *rest), d(x))
+        return total([by_x, mapped(lambda change: self(x, change, wanted, True, *rest), d(y))])
+
+    def transpose(self, cotangent: Value, x: Any, y: Any, wanted: int, *rest: Any) -> None:
+        three = [x, y]
+        three.insert(wanted, cotangent)
+        position = next(at for at, each in enumerate(three) if type(each) is not Value)
+        linear = three.pop(position)
+        linear.add(self(*three, position, *rest))
+
+
 class Supernodes(NamedTuple):
     """Where the factors of a matrix lie. A supernode is a run of columns with one pattern, kept as a dense panel.
 
@@ -149,4 +214,5 @@ class SparseSubstitute(ir.Primitive):
 
 compress, sparse_dot, sampled_dot = Compress("compress"), SparseDot("sparse_dot"), SampledDot("sampled_dot")
 sparse_lu, sparse_substitute = SparseLu("sparse_lu"), SparseSubstitute("sparse_substitute")
-PRIMITIVES = (compress, sparse_dot, sampled_dot, sparse_lu, sparse_substitute)
+product_pattern, sparse_product = ProductPattern("product_pattern"), SparseProduct("sparse_product")
+PRIMITIVES = (compress, sparse_dot, sampled_dot, product_pattern, sparse_product, sparse_lu, sparse_substitute)

@@ -15,7 +15,7 @@ from loopgrad.arrays.arranging import coordinate, flatten, part
 from loopgrad.arrays.sparse import positions
 from loopgrad.arrays.sparse.positions import compressed, expanded, known, narrow, picked, summed, where, wide
 from loopgrad.ir import Dim, Value
-from loopgrad.ops.sparse import POSITION, sparse_dot
+from loopgrad.ops.sparse import POSITION, product_pattern, sparse_dot, sparse_product
 
 
 @dataclass(frozen=True)
@@ -164,24 +164,28 @@ def combined(combine: Callable[[Value, Value], Value], a: Entries, b: Entries, m
     return replace(first, values=combine(first.values, second.values)).without_zeros()
 
 
-def _products(shape: Sequence[Dim], a: Entries, b: Entries, rows: Value, columns: Value) -> Entries:
-    """Of two lists of as many entries, pair by pair."""
-    stored = None if a.stored is None and b.stored is None else a.is_stored & b.is_stored
-    values = a.values & b.values if a.values.dtype == ir.BOOL else a.values * b.values
-    return Entries.at(shape, rows, columns, values, stored).with_values(values)
-
-
 def product(a: Entries, b: Entries, major: int) -> Entries:
-    b = b.by_rows()
-    left, right = expanded(a.columns, b.indptr)
-    a, b, shape = a.taken(left), b.taken(right), (a.shape[0], b.shape[1])
-    return _products(shape, a, b, a.rows, b.columns).canonical(major).without_zeros()
+    """Of two matrices of one dtype."""
+    if major == 1:
+        return product(b.T, a.T, 0).T
+    a, b, dtype = a.by_rows(), b.by_rows(), a.values.dtype
+    patterns, width = (a.indptr, a.columns, b.indptr, b.columns), b.shape[1]
+    count = positions.last_of(known(product_pattern(width, 0, *patterns)[0]))
+    indptr, indices = map(known, product_pattern(width, count, *patterns))
+    factors = (ops.convert(x.values, POSITION if dtype == ir.BOOL else dtype) for x in (a, b))
+    skips_zeros = a.stored is not None or b.stored is not None
+    values = ops.convert(sparse_product(*factors, 2, skips_zeros, width, *patterns, indptr, indices), dtype)
+    rows = positions.owners(indptr, count)
+    return Entries.at((a.shape[0], width), rows, indices, values, None, 0, indptr).without_zeros()
 
 
 def kronecker(a: Entries, b: Entries) -> Entries:
     shape = [ir.as_dim(m * n) for m, n in zip(a.shape, b.shape, strict=True)]
     a, b = (x.taken(flatten(coordinate((a.count, b.count), axis))) for axis, x in enumerate((a, b)))
-    return _products(shape, a, b, *(wide(a.along(axis)) * b.shape[axis] + wide(b.along(axis)) for axis in (0, 1)))
+    rows, columns = (wide(a.along(axis)) * b.shape[axis] + wide(b.along(axis)) for axis in (0, 1))
+    stored = None if a.stored is None and b.stored is None else a.is_stored & b.is_stored
+    values = a.values & b.values if a.values.dtype == ir.BOOL else a.values * b.values
+    return Entries.at(shape, rows, columns, values, stored).with_values(values)
 
 
 def dot(a: Entries, x: Value) -> Value:

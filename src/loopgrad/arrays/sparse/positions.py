@@ -64,7 +64,8 @@ class _Evaluation:
         if primitive is ops.check and args[0]:
             return ()
         sizes = (math.prod(ir.substitute(x.shape, lambda n: int(self.values.get(n, 1)))) for x in op.results)
-        if primitive.effect or not primitive.folds or self.ops_left < 0 or max(sizes, default=0) > MOST_ELEMENTS:
+        can_run = not primitive.effect and (primitive.folds or primitive is ops.fits_in_memory)
+        if not can_run or self.ops_left < 0 or max(sizes, default=0) > MOST_ELEMENTS:
             raise _Unknown
         if primitive is ir.cond_op:
             return self._region(args[1] if args[0] else args[2])

@@ -39,6 +39,17 @@ def _sampled(here: BufferAssignment, op: Op, a: Value, *rest: Value) -> None:
     _call(here, op, a.shape, a, *rest)
 
 
+@rule(sparse.product_pattern)
+def _pattern(here: BufferAssignment, op: Op, width: Dim, room: Dim, *patterns: Value) -> None:
+    _call(here, op, (patterns[0].shape[0], width, room), *patterns)
+
+
+@rule(sparse.sparse_product)
+def _product(here: BufferAssignment, op: Op, x: Value, y: Value, wanted: int, skips_zeros: bool, *rest: Any) -> None:
+    width, *patterns = rest
+    _call(here, op, (patterns[0].shape[0], width, *op.result.shape, wanted, skips_zeros), x, y, *patterns)
+
+
 @rule(sparse.sparse_lu)
 def _lu(here: BufferAssignment, op: Op, entries: Value, sides: Dim, length: Dim, *layout: Value) -> None:
     nodes = sparse.Supernodes(*layout)

@@ -19,7 +19,7 @@ _HOMES = {
     **dict.fromkeys(("eigh", "robust_eigh", "eig", "schur", "qr", "svd"), "orthogonal"),
     "fft": "fourier",
     "argsort": "sorting",
-    **dict.fromkeys(("compress", "sparse_dot", "sampled_dot"), "sparse"),
+    **dict.fromkeys(("compress", "sparse_dot", "sampled_dot", "product_pattern", "sparse_product"), "sparse"),
     **dict.fromkeys(("sparse_lu", "sparse_substitute"), "supernodal"),
 }
 

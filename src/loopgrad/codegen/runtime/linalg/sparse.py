@@ -7,7 +7,8 @@ from typing import Any
 
 from loopgrad.codegen.llvm.symbols import I32, I64, PTR
 from loopgrad.codegen.llvm.terms import WORD, Field, Pointer, Record, Term
-from loopgrad.codegen.runtime.linalg.scaffold import Workshop, per_dtype
+from loopgrad.codegen.runtime.layout import NO_MEMORY
+from loopgrad.codegen.runtime.linalg.scaffold import LARGEST_INT, Workshop, per_dtype
 from loopgrad.codegen.runtime.memory import clear_bytes
 from loopgrad.codegen.runtime.pool import lg_parallel
 
@@ -36,6 +37,7 @@ def _take_place(starts: Pointer, key: Term) -> Any:
 def compress(c: Workshop, count: Term, height: Term, width: Term, *arrays: Pointer) -> None:
     """Two counting sorts: by column, and then by row."""
     rows, columns, indptr, indices, slots = arrays
+    c.return_if(count > LARGEST_INT, NO_MEMORY)
     with c.scratch(width, I32) as starts, c.scratch(count, I32) as order:
         _starts(c, starts, columns, count, width)
         for k in c.range(0, count, plain=True):
@@ -153,3 +155,48 @@ def _sample_rows(c: Workshop, job: Rowwise, chunk: Term) -> None:
 @per_dtype(I64, I64, "T*", "T*", POSITIONS, POSITIONS, "T*")
 def sampled_dot(c: Workshop, height: Term, columns: Term, *arrays: Pointer) -> None:
     _by_rows(c, _sample_rows(c.dtype), height, columns, 0, *arrays)
+
+
+def _entries(c: Workshop, indptr: Pointer, row: Term) -> Iterator[Any]:
+    return c.range(indptr[row].to(I64), indptr[row + 1].to(I64), plain=True)
+
+
+@per_dtype(I64, I64, I64, *[POSITIONS] * 6)
+def product_pattern(c: Workshop, pointers: Term, width: Term, room: Term, *arrays: Pointer) -> None:
+    a_indptr, a_indices, b_indptr, b_indices, indptr, indices = arrays
+    with c.scratch(2 * width + 1, I32) as last_rows:
+        clear_bytes(last_rows, 4 * width)
+        met, total, indptr[0] = last_rows + width, c.variable(0), 0
+        for row in c.range(1, pointers, plain=True):
+            count = c.variable(0)
+            for left in _entries(c, a_indptr, row - 1):
+                for right in _entries(c, b_indptr, a_indices[left].to(I64)):
+                    met[count.value] = column = b_indices[right]
+                    count.value += (last_rows[column.to(I64)] != row.to(I32)).to(I64)
+                    last_rows[column.to(I64)] = row.to(I32)
+            total.value += count.value
+            c.return_if(total.value > LARGEST_INT, NO_MEMORY)
+            indptr[row] = total.value.to(I32)
+            for k in c.range(0, (room > 0).select(count.value, 0), plain=True):
+                indices[total.value - 1 - k] = met[k]
+
+
+@per_dtype(*[I64] * 5, "T*", "T*", *[POSITIONS] * 6, "T*")
+def sparse_product(c: Workshop, pointers: Term, width: Term, length: Term, wanted: Term, *rest: Any) -> None:
+    """Row by row, after Gustavson, "Two fast algorithms for sparse matrices" (1978)."""
+    skips_zeros, x, y, a_indptr, a_indices, b_indptr, b_indices, indptr, indices, out = rest
+    clear_bytes(out, length * c.dtype.itemsize)
+    with c.scratch(width, I32) as place_of:
+        for position in range(3):
+            for row in c.range(0, (wanted == position).select(pointers - 1, 0), plain=True):
+                for k in _entries(c, indptr, row):
+                    place_of[indices[k].to(I64)] = k.to(I32)
+                for left in _entries(c, a_indptr, row):
+                    for right in _entries(c, b_indptr, a_indices[left].to(I64)):
+                        places = [left, right, place_of[b_indices[right].to(I64)].to(I64)]
+                        target, first, second = out + places.pop(position), x[places[0]], y[places[1]]
+                        term = c.variable(first * second)
+                        with c.when(term.value.real != term.value.real, rarely=True):
+                            is_skipped = (skips_zeros != 0) & (_is_zero(first) | _is_zero(second))
+                            term.value = is_skipped.select(0, term.value)
+                        target[0] += term.value

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from loopgrad.library.scipy.sparse.matrices import DenseMatrix, Matrix
+from loopgrad.library.scipy.sparse.matrices import DenseMatrix, Matrix, stand_in
+from loopgrad.staging.boundary.border import Boundary, Passable
+from loopgrad.staging.boundary.guards import Place
+from loopgrad.staging.boundary.inputs import is_supported
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
@@ -16,7 +21,7 @@ from loopgrad.staging.protocol.kinds import Call, Kind, Operator, serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.protocol.snapshot import TreeMap
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.objects import Partial
+from loopgrad.staging.values.objects import Partial, tuple_like
 from loopgrad.staging.values.scalars import is_number
 
 WAY_OUT = "Use `np.asarray` on it first."
@@ -24,20 +29,7 @@ REDUCTIONS = ("sum", "prod", "mean", "max", "min", "std", "var", "any", "all")
 # What these give for the array, made a matrix again, is what they give for the matrix.
 METHODS = ("ravel", "flatten", "squeeze", "reshape", "transpose", "copy", "astype", "conj", "clip", "round", "dot")
 # These take it as an array, and give no matrix.
-FUNCTIONS: tuple[str, ...] = (
-    "array",
-    "asarray",
-    "ravel",
-    "allclose",
-    "array_equal",
-    "shape",
-    "ndim",
-    "size",
-    "norm",
-    "where",
-    "diag",
-)
-FUNCTIONS += ("count_nonzero", "nonzero", "flatnonzero", "det", "trace", "eigvalsh")
+PLAIN = (np.array, np.asarray, np.ravel)
 
 
 def _plain(x: Any) -> Any:
@@ -57,8 +49,40 @@ def _method(cx: Context, name: str, matrix: DenseMatrix, /, *args: Any, **kwargs
     return _wrapped(cx, result)
 
 
+def _example(cx: Context, call: Call) -> Any:
+    """What a function gives for stand-ins, if those are the numbers that it would give for plain arrays."""
+
+    def small(x: Any, keeps_class: bool) -> Any:
+        if type(_plain(x)) is not Array:
+            return stand_in(x)
+        shape = [1 if n == 1 else 3 for n in _plain(x).shape]
+        array = (
+            2 + np.cos(np.arange(np.prod(shape, dtype=int))).reshape(shape) + (9 * np.eye(3) if shape == [3, 3] else 0)
+        )
+        array = array.astype(_plain(x).dtype)
+        return array.view(np.matrix) if keeps_class and type(x) is DenseMatrix else array
+
+    def numbers(result: Any) -> Any:
+        return np.concatenate([np.ravel(each) for each in (result if isinstance(result, tuple) else [result])])
+
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        model, plain = (call.function(*(small(x, keeps) for x in call.args), **call.kwargs) for keeps in (True, False))
+        if model is not None and np.allclose(numbers(model), numbers(plain), equal_nan=True):
+            return model
+    cx.refuse(f"`{call.function.__name__}` of an `np.matrix` is not supported.", WAY_OUT)
+
+
+def _wrapped_like(cx: Context, model: Any, result: Any) -> Any:
+    if isinstance(model, tuple) and isinstance(result, tuple):
+        return tuple_like(result, [_wrapped_like(cx, *pair) for pair in zip(model, result, strict=True)])
+    if not isinstance(model, np.matrix):
+        return result
+    is_column = type(result) is Array and result.ndim == 1 and len(model) > 1
+    return DenseMatrix(cx.call(np.expand_dims, result, 1) if is_column else cx.call(np.atleast_2d, result))
+
+
 @serves(DenseMatrix)
-class DenseMatrixKind(RecordKind):
+class DenseMatrixKind(RecordKind, Passable):
     priority = 2
     truth = Kind.truth
 
@@ -106,11 +130,17 @@ class DenseMatrixKind(RecordKind):
         name = getattr(function, "__name__", "")
         if isinstance(function, np.ufunc):
             return _wrapped(cx, cx.call(function, *map(_plain, args), **kwargs))
-        if name in FUNCTIONS or str(getattr(function, "__module__", "")).startswith("scipy"):
-            return cx.call(function, *map(_plain, args), **kwargs)
-        if name in (*REDUCTIONS, *METHODS) and type(args[0]) is DenseMatrix:
+        if name in (*REDUCTIONS, *METHODS) and type(args[0]) is DenseMatrix and function not in PLAIN:
             return _method(cx, name, *args, **kwargs)
-        cx.refuse(f"`{name}` of an `np.matrix` is not supported.", WAY_OUT)
+        is_plain = function in PLAIN or str(getattr(function, "__module__", "")).startswith("scipy.sparse")
+        model = None if is_plain else _example(cx, call)
+        return _wrapped_like(cx, model, cx.call(function, *map(_plain, args), **kwargs))
+
+    def accepts(self, thing: Any) -> bool:
+        return type(thing) is np.matrix and is_supported(thing.dtype)
+
+    def load(self, boundary: Boundary, thing: Any, place: Place) -> DenseMatrix:
+        return DenseMatrix(boundary.translate(thing.A, place._replace(code=f"{place.code}.A")))
 
     def mapped(self, change: TreeMap, value: DenseMatrix) -> DenseMatrix:
         return replace(value, array=change(value.array))

@@ -31,7 +31,7 @@ from loopgrad.library.scipy.sparse.matrices import (
 from loopgrad.library.scipy.sparse.storage import Diagonals, Listed, Table
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.scalars import as_index, is_number, known_flag, number
+from loopgrad.staging.values.scalars import as_index, boolean, is_number, known_flag, number
 
 METHODS: dict[str, Callable[..., Any]] = {}
 # These give zero for zero.
@@ -71,6 +71,11 @@ def attribute(a: Matrix, name: str) -> Any:
             return number(a.storage.count())
         case "coords":
             return (a.storage.rows, a.storage.columns)[-a.ndim :]
+        case "has_sorted_indices" if a.format in ("csr", "csc"):
+            own = a.storage.shown().entries()
+            keys = wide(own.along(own.major)) * own.shape[1 - own.major] + wide(own.along(1 - own.major))
+            count = dims.greatest(own.count - 1, 0)
+            return boolean(ops.reduce(part(keys, 0, 0, count) <= part(keys, 0, own.count - count, count), "min"))
         case "T":
             return transpose(a)
         case "real" | "imag":

@@ -19,8 +19,10 @@ from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands
 from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.library.scipy.sparse import arithmetic, methods
-from loopgrad.library.scipy.sparse.matrices import Matrix, context, dense_of, entries_of, example, like, warn
+from loopgrad.library.scipy.sparse.matrices import Matrix, class_for, context, dense_of, entries_of, example, like, warn
 from loopgrad.library.scipy.sparse.storage import fixed
+from loopgrad.ops.given import without_derivative
+from loopgrad.ops.sparse import POSITION
 from loopgrad.staging.boundary.border import Boundary, Passable
 from loopgrad.staging.boundary.guards import Place
 from loopgrad.staging.objects.bases import RecordKind
@@ -30,7 +32,7 @@ from loopgrad.staging.protocol.kinds import serves
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import refuse, require
+from loopgrad.staging.values.host import require
 from loopgrad.staging.values.objects import Partial, Record
 from loopgrad.staging.values.scalars import as_index, known_flag, number
 
@@ -90,13 +92,13 @@ def inv(A: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Factorised(Record):
-    """What `splu` gives. `pieces` are those of `Factors`, or from outside, SuperLU's two triangles and permutations."""
+    """What `splu` gives. `pieces` are those of `Factors`, or else SuperLU's two triangles and permutations."""
 
-    static = ("dtype", "is_from_outside")
+    static = ("dtype", "is_superlus")
     size: Any
     pieces: tuple[Any, ...]
     dtype: np.dtype
-    is_from_outside: bool = False
+    is_superlus: bool = False
 
     def solve(self, rhs: Any, trans: Any = "N") -> Any:
         b = operands.value_of(rhs)
@@ -107,7 +109,7 @@ class Factorised(Record):
         require(fits, ValueError, "b is of incompatible size")
         turn = ops.conj if trans == "H" and self.dtype.kind == "c" else lambda x: x
         b = turn(ops.convert(b, self.dtype))
-        if self.is_from_outside:
+        if self.is_superlus:
             x = self._substituted(b, trans != "N")
         else:
             x = _solved(Factors(*map(operands.value_of, self.pieces)), b, trans != "N")
@@ -122,7 +124,7 @@ class Factorised(Record):
         x = ops.scatter(ops.zeros(b.shape, b.dtype), [ops.reshape(wide(first.read()), b.shape[:1])], b)
         for triangle, is_lower in ((lower, True), (upper, False)):
             x = _substitute(triangle, x, is_lower, methods.diagonal_of(triangle, 0, triangle.shape[0]))
-        return picked(x, second.read())
+        return picked(x, ops.reshape(second.read(), b.shape[:1]))
 
 
 def _substitute(own: Entries, b: Value, is_lower: bool, diagonal: Value) -> Value:
@@ -187,9 +189,39 @@ def splu(
     return Factorised(number(own.shape[0]), tuple(fixed(x) if x.shape else number(x) for x in factors), dtype)
 
 
+def _incomplete(settings: dict[str, Any], given: tuple[Any, ...]) -> list[Any]:
+    from scipy.sparse import csc_array, linalg
+
+    values, rows, columns, size = given
+    matrix = csc_array((values, (rows, columns)), shape=(int(size),) * 2)
+    factors = linalg.spilu(matrix, **settings)
+    triangles = factors.L.tocoo(), factors.U.tocoo()
+    return [*(each for x in triangles for each in (x.row, x.col, x.data)), factors.perm_r, factors.perm_c]
+
+
 @implements(f"{LINALG}.spilu")
-def spilu(A: Any, *settings: Any, **named: Any) -> Any:
-    refuse("`spilu` is not supported in compiled code.", "Call it outside and pass the result in, or use `splu`.")
+def spilu(A: Any, drop_tol: Any = None, fill_factor: Any = None, **settings: Any) -> Factorised:
+    """SuperLU's own, since what it drops is its choice."""
+    own = _square(A, ("csc",), "spilu converted its input to CSC format", "can only factor square matrices")
+    own, settings = (
+        own.converted(dtype := _inexact(own.values.dtype)),
+        dict(settings, drop_tol=drop_tol, fill_factor=fill_factor),
+    )
+    for value in settings.values():
+        operations.known(
+            context(), value, "The settings of `spilu` have to be known at compile time.", "Use constants."
+        )
+    kinds = [(POSITION, 1), (POSITION, 1), (dtype, 1)] * 2 + [(POSITION, 1)] * 2
+    stored = own.only_stored()
+    given = ops.stop_gradient(stored.values), stored.rows, stored.columns, own.shape[0]
+    found = ops.host_call(functools.partial(_incomplete, settings), given, kinds)
+    why = "the factors of `spilu` have no derivative.\nUse them as the preconditioner `M` of a solver, or use `splu`."
+    triangles = (
+        Entries.at(own.shape, rows, columns, without_derivative(values, [own.values], why))
+        for rows, columns, values in (found[:3], found[3:6])
+    )
+    pieces = *(Matrix.of(class_for("csr", True), each) for each in triangles), *map(fixed, found[6:])
+    return Factorised(number(own.shape[0]), pieces, dtype, True)
 
 
 @implements(f"{LINALG}.factorized")
