@@ -11,6 +11,7 @@ from scipy.sparse import csgraph, linalg
 import loopgrad as lg
 from loopgrad import ops, passes
 from loopgrad.arrays.sparse import systems
+from loopgrad.codegen import runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 
@@ -148,6 +149,35 @@ def test_an_entry_that_happens_to_be_zero_keeps_its_slope():
 
     zero = np.zeros(9)
     np.testing.assert_allclose(lg.grad(energy, backend="reference")(zero), slopes_by_differences(energy, zero), 1e-6)
+
+
+def test_a_zero_that_the_program_drops_keeps_its_slopes(backend):
+    def energy(p):
+        matrix = sparse.csr_array(np.diag(p) + p[0] * p[1] * OTHER) + sparse.eye(9, k=1) * p[2]
+        matrix.eliminate_zeros()
+        return X @ ((matrix.multiply(matrix) + matrix) @ X)
+
+    zero, gradient = np.zeros(9), lg.grad(energy, backend=backend)
+    np.testing.assert_allclose(gradient(zero), slopes_by_differences(energy, zero), atol=1e-8)
+    if backend == "reference":
+        second = lg.hessian(lg.jit(energy, backend=backend))(zero)
+        np.testing.assert_allclose(second, slopes_by_differences(gradient, zero), atol=1e-6)
+
+
+def test_zeros_without_slopes_do_not_breed():
+    def spread(p, steps):
+        matrix = sparse.csr_array(np.outer(p, p) * np.eye(len(p)))
+        for _ in range(steps):
+            matrix = matrix @ matrix + sparse.eye(len(p), k=1) - sparse.eye(len(p), k=1)
+        return matrix.sum()
+
+    gradient, used = lg.grad(spread), []
+    gradient(np.ones(400), 1)
+    for steps in (4, 8):
+        before = runtime.counters().bytes
+        assert gradient(np.ones(400), steps)[0] == 2 ** (steps + 1)
+        used.append(runtime.counters().bytes - before)
+    assert used[1] < 2 * used[0]
 
 
 def test_native_derivatives_of_products():

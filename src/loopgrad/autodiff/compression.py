@@ -17,7 +17,7 @@ from loopgrad.autodiff.batching import stacked
 from loopgrad.autodiff.closures import quiet
 from loopgrad.autodiff.colouring import Plan, Planner
 from loopgrad.autodiff.journals import journalled
-from loopgrad.autodiff.linearize import hasty_jvps, jvp
+from loopgrad.autodiff.linearize import hasty_jvps, irregular, jvp
 from loopgrad.autodiff.reverse import vjp
 from loopgrad.ir import Dim, Region, Value
 from loopgrad.ops.sparse import POSITION
@@ -26,14 +26,6 @@ KINDS = Plan((POSITION, 1), (ir.INDEX, 0), (ir.INDEX, 1), *[(POSITION, 1)] * 3, 
 CHECKS = 2
 # So many products share one run of the function. A tridiagonal matrix and the checks then take one run.
 TOGETHER = 5
-MIXERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
-
-
-def _irregular(length: Dim, dtype: np.dtype) -> Value:
-    """Numbers between one and two, with no simple relation among them."""
-    bits = (ops.iota(length) + 1) * MIXERS[0]
-    bits = ops.shift_right((bits ^ ops.shift_right(bits, 29)) * MIXERS[1], 33) & 2**30 - 1
-    return positions.known(ops.convert(1 + ops.convert(ops.convert(bits, POSITION), ir.FLOAT) * 2.0**-30, dtype))
 
 
 class _Products:
@@ -44,7 +36,7 @@ class _Products:
         self.height, self.width, self.dtype = y.shape[0], x.shape[0], np.result_type(x.dtype, y.dtype)
         self.length = self.width if is_symmetric else ir.as_dim(ops.maximum(ir.as_value(self.height), self.width))
         self.eps = max(float(np.finfo(each.dtype).eps) for each in (x, y))
-        self.weights = _irregular(self.width, x.dtype)
+        self.weights = positions.known(irregular(x.shape, x.dtype))
         # One check is in the units of the arguments, and one in none.
         self.checks = self.weights, self.weights * ops.select(ops.isfinite(x), x, 1)
 

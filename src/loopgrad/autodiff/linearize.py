@@ -16,18 +16,21 @@ from loopgrad.autodiff.squares import Dual, Squares
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.bases import Parts, WithBases, no_derivative
 from loopgrad.ops.derivatives import is_inexact, or_zeros
-from loopgrad.ops.given import attach
+from loopgrad.ops.given import attach, has_slope
 from loopgrad.passes.calls import without_calls
+
+MIXERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
 
 
 class Linearizer(ir.Copier):
     """A branch gives, and a loop carries, the tangents of its active values after the values themselves."""
 
-    def __init__(self, region: Region, wrt: Sequence[int], of: Sequence[int]) -> None:
+    def __init__(self, region: Region, wrt: Sequence[int], of: Sequence[int], inner: Sequence[Value] = ()) -> None:
+        """The values within the region that are `inner` get tangents too."""
         super().__init__()
         self.original, flow = region, Flow(region)
         self.inputs, self.outputs = [region.params[at] for at in wrt], [region.results[at] for at in of]
-        self.active = flow.varied(filter(is_inexact, self.inputs)) & flow.useful(self.outputs)
+        self.active = flow.varied(filter(is_inexact, self.inputs)) & flow.useful([*self.outputs, *inner])
         self.tangents: dict[Value, Value] = {}
         self._squares = Squares(region, self.active, lambda old: Dual(self.value(old), self.tangents.get(old)))
         self._deferred_to = deferrals(region, self.active)
@@ -144,12 +147,51 @@ class _Evaluator(Linearizer):
         return rule.push(*arguments)
 
 
+class _SlopeFinder(_Evaluator):
+    """Takes tangents only as far as the ops that ask whether there are any."""
+
+    def __init__(self, region: Region, wrt: Sequence[int], asked: Sequence[Value]) -> None:
+        super().__init__(region, wrt, (), asked)
+        self._deferred_to, self._deferred = {}, set()
+
+    def emit(self, op: Op) -> Sequence[Value]:
+        results = super().emit(op)
+        if op.primitive is not has_slope or op.args[0] not in self.tangents:
+            return results
+        tangent = self.tangents[op.args[0]]
+        return (results[0] | ops.ne(tangent, 0) | has_slope(tangent),)
+
+
+def with_slopes_found(region: Region, wrt: Sequence[int]) -> Region:
+    """The region, in which each `has_slope` also holds where an irregular change of those arguments shows."""
+    if not any(op.primitive in (has_slope, ir.call_op) for op in region.walk()):
+        return region
+    flat = without_calls(region)
+    if not (asked := [op.args[0] for op in flat.walk() if op.primitive is has_slope]):
+        return region
+    both = _SlopeFinder(flat, wrt, asked).record()
+    with ir.inside(ir.new_region()) as found:
+        copier = ir.Copier()
+        params = [copier.parameter(param) for param in flat.params]
+        directions = [irregular(params[at].shape, params[at].dtype, at) for at in wrt]
+        found.results = ir.Copier().inline(both, [*params, *directions])
+    return found
+
+
+def irregular(shape: ir.Shape, dtype: Any, seed: int = 0) -> Value:
+    """Numbers between one and two, with no simple relation among them."""
+    bits = (ops.iota(ops.size(shape)) + ((seed << 40) + 1)) * MIXERS[0]
+    bits = ops.shift_right((bits ^ ops.shift_right(bits, 29)) * MIXERS[1], 33) & 2**30 - 1
+    x = ops.reshape(1 + ops.convert(ops.convert(bits, "i4"), ir.FLOAT) * 2.0**-30, shape)
+    return ops.convert(ops.make_complex(x, x * x) if dtype.kind == "c" else x, dtype)
+
+
 def jvp(
     region: Region, args: Sequence[Value], tangents: Sequence[Value | None]
 ) -> tuple[tuple[Value, ...], tuple[Value, ...]]:
     """Record `region(*args)` and its results' tangents in the open region. A tangent of `None` is zero."""
     wrt = [position for position, tangent in enumerate(tangents) if tangent is not None]
-    evaluator = _Evaluator(without_calls(region), wrt, range(len(region.results)))
+    evaluator = _Evaluator(without_calls(with_slopes_found(region, wrt)), wrt, range(len(region.results)))
     both = ir.verified(evaluator.record(), "forward mode")
     outputs = ir.Copier().inline(both, [*args, *(tangent for tangent in tangents if tangent is not None)])
     results, changes = outputs[: len(region.results)], outputs[len(region.results) :]
@@ -176,7 +218,7 @@ def hasty_jvps(region: Region, x: Value, tangents: Sequence[Value]) -> tuple[Val
 
     They use plain products, so where one has a NaN, `jvp` may have none.
     """
-    region = without_calls(region)
+    region = without_calls(with_slopes_found(region, [0]))
     for _ in tangents:
         region = ir.verified(_Evaluator(region, [0], [0]).record(), "forward mode")
     result, *changes = _PlainProducts(Flow(region).varied(region.params[1:])).inline(region, [x, *tangents])

@@ -8,7 +8,7 @@ from functools import partial
 from loopgrad import ir, ops, passes
 from loopgrad.arrays.solving import with_shared_factors
 from loopgrad.autodiff.journals import journalled
-from loopgrad.autodiff.linearize import Transposable, linearize
+from loopgrad.autodiff.linearize import Transposable, linearize, with_slopes_found
 from loopgrad.autodiff.strategies import checkpoints, trips
 from loopgrad.autodiff.strategies.sensitivities import Preaccumulator
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
@@ -45,6 +45,7 @@ def vjp(
     """
     wrt = range(len(args)) if wrt is None else wrt
     of = range(len(region.results)) if of is None else of
+    region = with_slopes_found(region, wrt)
     region = region if memory_limit is None else journalled(region)
     prepared = Watched().region(without_calls(region)) if debug_nans else passes.prepare(with_shared_factors(region))
     is_sure_to_be_plain = on_nan is not None and not any(

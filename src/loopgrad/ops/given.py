@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+
 from loopgrad import ir
 from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Type, Value
 from loopgrad.ops.derivatives import Differentiable, Tangents, is_inexact, or_zeros
 from loopgrad.ops.effects import check, refusal, stop_gradient
+from loopgrad.ops.shapes import full
 
 Values = tuple[Value, ...]
 
@@ -72,6 +75,25 @@ class ApplyRule(Differentiable):
             accumulator.add(cotangent)
 
 
+class HasSlope(ir.Primitive):
+    """Which elements of `x` change with what is being differentiated. Each transform adds those that it finds.
+
+    So a program can drop its zeros, and keep those that are zero only at this point.
+    """
+
+    total = True
+
+    def result_type(self, x: Value) -> Type:
+        return Type(ir.BOOL, x.shape)
+
+    def evaluate(self, x: Any) -> Any:
+        return np.zeros(np.shape(x), bool)[()]
+
+    def simplify(self, x: Value) -> Value | None:
+        return full(x.shape, False) if x.is_const or not is_inexact(x) else None
+
+
+has_slope = HasSlope("has_slope")
 attach, apply_rule = Attach("attach_rule"), ApplyRule("apply_rule")
 
 

@@ -1,7 +1,7 @@
 """A sparse matrix as a list of entries, and what can be done with that. Nothing here checks its arguments.
 
-SciPy drops an entry that comes out as zero. Here it stays, marked as not stored, since its slope need not be zero and
-since the pattern then depends on no value.
+SciPy drops an entry that comes out as zero. Here it stays, marked as not stored, if it has a slope. After a sum or a
+product it stays anyway, so that the pattern depends on no value.
 """
 
 from __future__ import annotations
@@ -15,7 +15,13 @@ from loopgrad.arrays.arranging import coordinate, flatten, part
 from loopgrad.arrays.sparse import positions
 from loopgrad.arrays.sparse.positions import compressed, expanded, known, narrow, picked, summed, where, wide
 from loopgrad.ir import Dim, Value
+from loopgrad.ops.given import has_slope
 from loopgrad.ops.sparse import POSITION, product_pattern, sparse_dot, sparse_product
+
+
+def matters(x: Value) -> Value:
+    """Which elements are other than zero, or have a slope."""
+    return ops.ne(x, 0) | has_slope(x)
 
 
 @dataclass(frozen=True)
@@ -44,10 +50,10 @@ class Entries:
 
     @staticmethod
     def of_dense(x: Value) -> Entries:
-        kept = ops.nonzero(flatten(ops.ne(x, 0)))
+        kept = where(flatten(matters(x)))
         rows = kept // ops.maximum(x.shape[1], 1)
         values = ops.gather(flatten(x), [kept])
-        return Entries.at(x.shape, rows, kept - rows * x.shape[1], values, major=0, is_canonical=True)
+        return Entries.at(x.shape, rows, kept - rows * x.shape[1], values, major=0, is_canonical=True).without_zeros()
 
     @staticmethod
     def of_block(x: Value) -> Entries:
@@ -102,6 +108,10 @@ class Entries:
 
     def filtered(self, mask: Value) -> Entries:
         return self.taken(where(mask))
+
+    def pruned(self) -> Entries:
+        """Without the entries that are not stored and have no slope."""
+        return self if self.stored is None else self.filtered(self.stored | has_slope(self.values))
 
     def only_stored(self) -> Entries:
         return self if self.stored is None else replace(self, stored=None).taken(ops.nonzero(self.stored))
@@ -168,7 +178,9 @@ def product(a: Entries, b: Entries, major: int) -> Entries:
     """Of two matrices of one dtype."""
     if major == 1:
         return product(b.T, a.T, 0).T
-    a, b, dtype = a.by_rows(), b.by_rows(), a.values.dtype
+    # Dropped zeros would breed in a chain of products.
+    a, b = ((x if x.columns.is_const and x.rows.is_const else x.pruned()).by_rows() for x in (a, b))
+    dtype = a.values.dtype
     patterns, width = (a.indptr, a.columns, b.indptr, b.columns), b.shape[1]
     count = positions.last_of(known(product_pattern(width, 0, *patterns)[0]))
     indptr, indices = map(known, product_pattern(width, count, *patterns))

@@ -42,7 +42,8 @@ def mapped(model: Any, a: Matrix, function: Any, is_linear: bool = False) -> Mat
 def _on_both(model: Any, ufunc: np.ufunc, a: Matrix, b: Matrix) -> Any:
     host.require(dims.all_of(a.ndim == b.ndim, dims.same_shape(a.shape, b.shape)), ValueError, "inconsistent shapes")
     first, second = (each.entries().converted(np.result_type(a.dtype, b.dtype)) for each in (a, b))
-    return like(model, entries.combined(lambda x, y: ufuncs.apply(ufunc, x, y), first, second, _major(model)))
+    result = entries.combined(lambda x, y: ufuncs.apply(ufunc, x, y), first, second, _major(model))
+    return like(model, result if ufunc in (np.add, np.subtract) else result.pruned())
 
 
 def elementwise(model: Any, ufunc: np.ufunc, left: Any, right: Any) -> Any:
@@ -61,7 +62,7 @@ def elementwise(model: Any, ufunc: np.ufunc, left: Any, right: Any) -> Any:
 
     host.insist(ops.eq(apply(ir.constant(0, matrix.dtype)), 0), fills, DENSE)
     own = matrix.entries().canonical()
-    return like(model, replace(own, values=apply(own.values)).without_zeros())
+    return like(model, replace(own, values=apply(own.values)).without_zeros().pruned())
 
 
 def _broadcast_entries(a: Entries, shape: ir.Shape) -> Entries:

@@ -241,8 +241,8 @@ def _block(x: Any, keeps_zeros: bool = False) -> Any:
     x = context().usable(x)
     if x is None or type(x) is Matrix:
         return x
-    own = Entries.of_block(ops.reshape(value := value_of(x), (1, 1, *value.shape)[-2:]))
-    return Matrix.of(class_for("coo", False), replace(own, stored=None) if keeps_zeros else own)
+    whole = replace(Entries.of_block(ops.reshape(value := value_of(x), (1, 1, *value.shape)[-2:])), stored=None)
+    return Matrix.of(class_for("coo", False), whole if keeps_zeros else entries_of(x))
 
 
 @implements("scipy.sparse.kron")

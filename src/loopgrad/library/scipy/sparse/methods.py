@@ -293,7 +293,7 @@ def setdiag(a: Matrix, values: Any, k: Any = 0) -> None:
 
 @method()
 def eliminate_zeros(a: Matrix) -> None:
-    a.refill(a.entries().without_zeros())
+    a.refill(a.entries().without_zeros().pruned())
 
 
 @method("sum_duplicates")

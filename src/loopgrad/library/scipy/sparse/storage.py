@@ -10,7 +10,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import coordinate, flatten, part
 from loopgrad.arrays.sparse import positions
-from loopgrad.arrays.sparse.entries import Entries, dot
+from loopgrad.arrays.sparse.entries import Entries, dot, matters
 from loopgrad.arrays.sparse.positions import known, narrow, picked, summed, where, wide
 from loopgrad.ir import Dim, Value
 from loopgrad.library.numpy.operands import value_of
@@ -217,9 +217,9 @@ class Table(Storage):
         return value_of(host.current().call(tables.get_each, self.table, fixed(keys), zero))
 
     def put(self, rows: Value, columns: Value, values: Value) -> None:
-        """A zero gets an entry only if it may have a slope."""
+        """In a block, a zero gets an entry only if it has a slope."""
         keys = rows * self.lengths[1] + columns
         if not keys.shape:
             host.current().call(tables.put, self.table, number(keys), number(values, False))
         else:
-            host.current().call(tables.put_each, self.table, fixed(keys), fixed(values), not known(values).is_const)
+            host.current().call(tables.put_each, self.table, fixed(keys), fixed(values), fixed(matters(values)))

@@ -11,7 +11,7 @@ register_prelude(__name__)
 
 def made(keys: Any, values: Any, zero: Any) -> Any:
     table = {-1: zero}
-    put_each(table, keys, values, True)
+    put_each(table, keys, values, np.ones(len(keys), bool))
     return table
 
 
@@ -30,9 +30,9 @@ def get_each(table: Any, keys: Any, zero: Any) -> Any:
     return values
 
 
-def put_each(table: Any, keys: Any, values: Any, adds_zeros: bool) -> None:
+def put_each(table: Any, keys: Any, values: Any, matters: Any) -> None:
     for k in range(len(keys)):
-        if adds_zeros or values[k] != 0 or int(keys[k]) in table:
+        if matters[k] or int(keys[k]) in table:
             table[int(keys[k])] = values[k]
 
 
