@@ -178,7 +178,9 @@ def instances(w: Writer) -> None:
     method = "    def push(self, by):\n        self.level = 0.5 * self.level + by\n        return self.level"
     start = "    def __init__(self, level, cells):\n        self.level, self.cells = level, cells"
     w.declare("Tank", f"class Tank:\n{start}\n{method}", scope="global")
-    w.declare("tank", "Tank($new_float, $new_vector)", "tank.level + tank.cells @ tank.cells", "any")
+    # An instance has no slope, so finite differences must not move it along with an argument that has.
+    cells = "draw(SIZE)" if w.is_differentiated and "aliased_arguments" in w.features else "$new_vector"
+    w.declare("tank", f"Tank($new_float, {cells})", "tank.level + tank.cells @ tank.cells", "any")
     w.variables["tank"] = w.variables["tank"]._replace(has_slope=False)
     w.add("atom", "tank.level", "tank.cells[$index]")
     w.add("view", "tank.cells")

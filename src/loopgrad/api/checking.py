@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ import numpy as np
 
 from loopgrad.api.transforms import vjp
 from loopgrad.errors import LoopgradError
+from loopgrad.staging import origins
 
 Path = tuple[Any, ...]
 # Steps, as powers of the dtype's rounding unit: a long one suits a noisy function, a short one a sharply curved one.
@@ -139,6 +139,6 @@ def _mapped(tree: Any, change: Callable[[Path, Any], Any], path: Path = ()) -> A
 
 
 def _name(f: Callable[..., Any], path: Path) -> str:
-    names = list(inspect.signature(f).parameters)
+    names = list(origins.signature(f).parameters)
     name = f" ({names[path[0]]})" if path[0] < len(names) else ""
     return f"argument {path[0]}{name}" + "".join(f"[{step!r}]" for step in path[1:])

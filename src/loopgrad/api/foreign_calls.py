@@ -66,7 +66,7 @@ def _flattened(graph: ir.Graph, dtypes: Sequence[np.dtype]) -> ir.Graph:
             ops.reshape(ops.convert(x, dtype), (ops.size(x.shape),)) for x, dtype in zip(outputs, dtypes, strict=True)
         ]
 
-    return ir.trace_graph(record, [ir.Type(each.dtype, (math.prod(each.shape),)) for each in graph.inputs])  # type: ignore[arg-type]
+    return ir.trace_graph(record, [ir.Type(each.dtype, (math.prod(each.shape),)) for each in graph.inputs])
 
 
 def _leaves(tree: Any) -> Iterator[Any]:

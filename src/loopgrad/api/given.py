@@ -14,7 +14,7 @@ from loopgrad.api import trees
 from loopgrad.api.decorated import Decorated
 from loopgrad.api.tracing import inexact_leaves, staged_region, trace_call, with_inexact_leaves
 from loopgrad.ops.derivatives import is_inexact
-from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging import Context, Intrinsic, origins
 from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values.arrays import Array
 
@@ -46,7 +46,7 @@ class Custom(Wrapper):
         if not autodiff.is_pending():
             return cx.call(self.function, *args, **kwargs)
         try:
-            signature = inspect.signature(self.function)
+            signature = origins.signature(self.function)
         except ValueError:
             return _stage_rule(cx, type(self), cx.held(self._rule).value, args, kwargs)
         bound = cx.evaluated(signature.bind, *args, **kwargs)

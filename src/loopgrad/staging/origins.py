@@ -6,6 +6,7 @@ import datetime
 import decimal
 import enum
 import fractions
+import importlib
 import inspect
 import re
 import sys
@@ -132,3 +133,10 @@ def own_attribute(instance: Any, name: str) -> Any:
 def slots_of(kind: type) -> list[str]:
     declared = (pair for base in kind.__mro__ for pair in vars(base).items())
     return [name for name, each in declared if type(each) is types.MemberDescriptorType and name != "__dict__"]
+
+
+def signature(function: Any) -> inspect.Signature:
+    """From Python 3.14 this is when annotations are evaluated, and one may name something that does not exist."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=importlib.import_module("annotationlib").Format.STRING)
+    return inspect.signature(function)

@@ -12,6 +12,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.errors import UnsupportedError
 from loopgrad.nesting import deep_stack
+from loopgrad.staging import origins
 from loopgrad.staging.boundary import effects
 from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, Place
@@ -158,7 +159,7 @@ def _arguments(stager: Stager, request: Request) -> tuple[list[Any], dict[str, A
 def parameter_names(function: Any) -> list[str]:
     """The names of the parameters that can be given by position."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = origins.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
     return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]

@@ -13,7 +13,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad import system
-from loopgrad.codegen.llvm import cache, systems
+from loopgrad.codegen.llvm import cache, releases, systems
 from loopgrad.codegen.llvm.symbols import PURE_APART, PURE_INLINE, SYMBOLS
 from loopgrad.codegen.llvm.writer import Module
 from loopgrad.target import Target, host
@@ -73,13 +73,14 @@ def _engine() -> Any:
 
 def _optimized(text: str, machine: Any, effort: Effort) -> Any:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    module = llvm.parse_assembly(header + text, llvm.create_context())
+    module = releases.parse(header + text)
     module.verify()
-    tuning = llvm.create_pipeline_tuning_options(effort.level)
+    level = max(effort.level, releases.LEAST_LEVEL)
+    tuning = llvm.create_pipeline_tuning_options(level)
     tuning.loop_vectorization = tuning.slp_vectorization = effort.vectorize
     tuning.loop_unrolling, tuning.loop_interleaving = effort.unroll, effort.interleave
     builder = llvm.create_pass_builder(machine, tuning)
-    if effort.level:
+    if level:
         passes = builder.getModulePassManager()
     else:
         passes = llvm.create_new_module_pass_manager()
@@ -87,9 +88,7 @@ def _optimized(text: str, machine: Any, effort: Effort) -> Any:
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
     passes.run(module, builder)
-    # llvmlite's own `close` finds another base class's empty method first, and leaks all that the passes hold.
-    llvm.newpassmanagers.NewPassManager._dispose(passes)
-    passes.detach()
+    releases.dispose(passes)
     return module
 
 

@@ -206,6 +206,11 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Value
     return _is_close(float_of(a), float_of(b), rel_tol, abs_tol)
 
 
+def rounding_error(a: Value, b: Value) -> Value:
+    """What `a + b` lacks of the exact sum."""
+    return ops.select(abs(a) >= abs(b), (a - (a + b)) + b, (b - (a + b)) + a)
+
+
 @staged(math, "fsum")
 def fsum(seq: Any, /) -> Value:
     """Neumaier's compensated sum, which is as exact as a sum in twice the precision."""
@@ -214,8 +219,7 @@ def fsum(seq: Any, /) -> Value:
 
     def step(i: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
         (total, lost), term = carry, ops.read(terms, [i])
-        moved = total + term
-        return True, [moved, lost + ops.select(abs(total) >= abs(term), (total - moved) + term, (term - moved) + total)]
+        return True, [total + term, lost + rounding_error(total, term)]
 
     total, lost = ir.loop(step, [0.0, 0.0], count=terms.shape[0]).final
     insist(ops.isfinite(total), "`math.fsum` is supported only where the sum is finite.", "Use `np.sum`.")

@@ -6,11 +6,13 @@ import functools
 import inspect
 import itertools
 import operator
+import sys
 import types
 from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.arrays.ordering import order_of
+from loopgrad.library.numpy.math_functions import rounding_error
 from loopgrad.library.numpy.objects import call_library
 from loopgrad.library.python import iteration, prelude
 from loopgrad.staging import origins
@@ -27,7 +29,7 @@ from loopgrad.staging.objects.strings import Text
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import are_constants, class_of, has_positions, is_known, kind_of, type_name
-from loopgrad.staging.protocol.models import model, register_model
+from loopgrad.staging.protocol.models import Model, model, register_model
 from loopgrad.staging.protocol.structure import TreeDef
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
@@ -144,7 +146,23 @@ def _in_any_order(cx: Context, iterable: Any, setting: Any) -> Any:
 
 @model(sum)
 def _sum(cx: Context, iterable: Any, /, start: Any = None) -> Any:
-    return cx.call(prelude.sum_, _in_any_order(cx, iterable, start), 0 if start is None else start)
+    items, start = _in_any_order(cx, iterable, start), 0 if start is None else start
+    if sys.version_info >= (3, 12):
+        return cx.call(prelude.compensated_sum, items, start, Model(_lost_in_adding))
+    return cx.call(prelude.sum_, items, start)
+
+
+def _lost_in_adding(cx: Context, total: Any, item: Any) -> Any:
+    """The rounding error that `sum` keeps: that of Python's own floats, and from 3.14 of its ints among them."""
+    if not (is_number(total) and is_number(item)):
+        return 0.0
+    a, b = as_scalar(total), as_scalar(item)
+    takes_int = sys.version_info >= (3, 14) and (a.dtype, b.dtype) == (ir.FLOAT, ir.INDEX)
+    is_kept = dims.all_of(a.python, b.python)
+    if is_kept is False or a.dtype not in (ir.FLOAT, ir.INDEX) or not (b.dtype == ir.FLOAT or takes_int):
+        return 0.0
+    lost = ops.stop_gradient(rounding_error(ops.convert(a.value, ir.FLOAT), ops.convert(b.value, ir.FLOAT)))
+    return number(ops.select(ops.isfinite(lost) & is_kept, lost, 0.0))
 
 
 def _extreme(function: Any, beats: Any, cx: Context, *args: Any, **options: Any) -> Any:

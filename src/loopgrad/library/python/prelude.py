@@ -23,6 +23,13 @@ def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
     return total
 
 
+def compensated_sum(iterable: Iterable[Any], start: Any, lost_in_adding: Callable[[Any, Any], float]) -> Any:
+    total, lost = start, 0.0
+    for item in iterable:
+        total, lost = total + item, lost + lost_in_adding(total, item)
+    return total + lost if lost else total
+
+
 def prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
     product = start
     for item in iterable:

@@ -33,7 +33,7 @@ def _gauss_kronrod(order: int) -> tuple[Any, Any, Any]:
     products = (basis[:, :-1].T * (fine_weights * basis[:, order])) @ basis
     stieltjes = np.append(np.linalg.solve(products[:, :-1], -products[:, -1]), 1.0)
     nodes, embedded = np.zeros((2, 2 * order + 1))
-    nodes[::2], nodes[1::2], embedded[1::2] = legendre.legroots(stieltjes), gauss_nodes, gauss_weights
+    nodes[::2], nodes[1::2], embedded[1::2] = legendre.legroots(stieltjes).real, gauss_nodes, gauss_weights
     nodes = (nodes - nodes[::-1]) / 2
     return nodes, np.linalg.solve(legendre.legvander(nodes, 2 * order).T, 2 * np.eye(len(nodes))[0]), embedded
 

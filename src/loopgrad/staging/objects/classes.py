@@ -105,7 +105,7 @@ def _tuple(cx: Context, kind: Any, items: Any = (), /) -> Any:
 
 
 def _named_tuple(new: Any, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
-    signature = inspect.signature(new)
+    signature = origins.signature(new)
     given = cx.evaluated(signature.bind, *args, **kwargs).arguments
     if new.__name__ == "__init__":
         return vars(args[0]).update(given.get("extra_fields", {}))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-import inspect
 import operator
 import types
 from collections.abc import Mapping
@@ -163,7 +162,7 @@ def argument(cx: Context, function: Any, given: Mapping[str, Any], name: str) ->
 
 def _initialise_dataclass(cx: Context, kind: type, instance: Any, /, *args: Any, **kwargs: Any) -> None:
     """What the `__init__` does that `dataclass` wrote for a class, which has no source."""
-    signature = inspect.signature(kind.__init__)  # type: ignore[misc]
+    signature = origins.signature(kind.__init__)  # type: ignore[misc]
     given = cx.evaluated(signature.bind, instance, *args, **kwargs).arguments
     stored, passed_on = {each.name for each in dataclasses.fields(kind)}, []
     for name, declared in kind.__dataclass_fields__.items():  # type: ignore[attr-defined]
