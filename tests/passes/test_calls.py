@@ -153,3 +153,14 @@ def test_a_call_and_a_body_have_to_fit_the_declared_types():
     fill(wrong, lambda n: [n])
     with pytest.raises(ir.VerificationError, match="@wrong has to give"):
         ir.verify(ir.trace_graph(wrong, [COUNT]))
+
+
+@function([VECTOR, COUNT], [SCALAR])
+def only_if_single(x, length):
+    return ir.cond(ops.eq(length, 1), lambda: [ops.read(ops.reshape(x, (1,)), [0])], lambda: [ir.constant(-1.0)])
+
+
+def test_an_arguments_length_may_rule_out_a_path():
+    only_if_single.fill()
+    graph = ir.trace_graph(only_if_single, [ir.Type(ir.FLOAT, (3,)), COUNT])
+    assert backends.compile(graph, "reference")(np.ones(3), np.int64(3)) == (-1.0,)

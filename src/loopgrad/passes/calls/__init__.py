@@ -11,7 +11,7 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad.ir import Function, Op, Region, Value
 from loopgrad.passes.calls.recursion import Recursion
 
@@ -28,12 +28,22 @@ def without_calls(region: Region) -> Region:
 
 class _Inliner(ir.Copier):
     def emit(self, op: Op) -> Sequence[Value]:
+        if op.primitive is ops.reshape:
+            return [_reshaped(*self.values(op.args))]
         if op.primitive is not ir.call_op:
             return super().emit(op)
         function, arguments = self.values(op.args)
         if cycle := _cycle(function) or _with_shared(function):
             return Recursion(cycle, function, arguments, _Inliner).record()
         return _Inliner().inline(function.body, arguments)
+
+
+def _reshaped(x: Value, shape: ir.Shape) -> Value:
+    """The lengths of a call's arguments may rule out a path before the test that leads to it is folded."""
+    if len({ir.static_size(x.shape), ir.static_size(tuple(map(ir.as_dim, shape)))} - {None}) < 2:
+        return ops.reshape(x, shape)
+    ops.check(ir.constant(False), ops.Failure(ValueError, "an array cannot take this shape"))
+    return ops.zeros(shape, x.dtype)
 
 
 def _cycle(function: Function) -> list[Function]:
@@ -45,9 +55,9 @@ def _cycle(function: Function) -> list[Function]:
 def _with_shared(function: Function) -> list[Function]:
     """This function and all that it leads to, if inlining them would repeat much."""
     functions = [function, *ir.callees(function.body)]
-    ops = {each: list(each.body.walk()) for each in functions}
+    held = {each: list(each.body.walk()) for each in functions}
     calls = (
-        op.args[0] for each in functions for op in ops[each] if op.primitive is ir.call_op and op.args[0] is not each
+        op.args[0] for each in functions for op in held[each] if op.primitive is ir.call_op and op.args[0] is not each
     )
-    repeated = sum((count - 1) * len(ops[callee]) for callee, count in Counter(calls).items())
+    repeated = sum((count - 1) * len(held[callee]) for callee, count in Counter(calls).items())
     return functions if repeated > MOST_REPEATED_OPS else []
