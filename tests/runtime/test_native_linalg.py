@@ -3,8 +3,6 @@
 import dataclasses
 import functools
 import itertools
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,8 +10,9 @@ from handwritten import I8, program
 
 from loopgrad import ops
 from loopgrad.codegen import runtime
-from loopgrad.codegen.llvm import symbols
+from loopgrad.codegen.llvm import capsules, symbols
 from loopgrad.codegen.runtime import linalg
+from loopgrad.errors import UnsupportedError
 from loopgrad.target import host
 
 INEXACT = [np.dtype(code) for code in "fdFD"]
@@ -175,15 +174,8 @@ def test_long_sorts_of_keys_that_differ_early_and_late():
         np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))
 
 
-def test_lapack_is_found_without_the_rest_of_scipy_which_still_imports():
-    script = """
-import sys
-from concurrent.futures import ThreadPoolExecutor
-from loopgrad.codegen.llvm import capsules
-with ThreadPoolExecutor(4) as threads:
-    assert all(threads.map(capsules.linalg_routine, ["lapack", "blas"] * 4, ["dsyevd", "dtrsm"] * 4))
-assert "scipy.linalg" not in sys.modules
-import scipy.linalg.cython_lapack
-assert scipy.linalg.cython_lapack.__pyx_capi__ and scipy.linalg.det([[2.0]]) == 2
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_lapack_with_wider_integers_is_refused(monkeypatch):
+    assert capsules.linalg_routine("lapack", "dpotrf")
+    monkeypatch.setattr(capsules, "_capsule_name", lambda capsule: b"void (char *, int64_t *, double *, int64_t *)")
+    with pytest.raises(UnsupportedError, match="`dpotrf` does not take 32-bit integers"):
+        capsules.linalg_routine("lapack", "dpotrf")

@@ -3,16 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import importlib
-import importlib.machinery
-import importlib.util
-import os
-import sys
-import threading
 
-# Pool threads may all want LAPACK at once, and an extension cannot be loaded twice.
-_loading = threading.Lock()
+from loopgrad.errors import UnsupportedError
 
 
 def _capsule_name(capsule: object) -> bytes:
@@ -24,21 +17,13 @@ def capsule_pointer(capsule: object) -> int:
     return getter(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, _capsule_name(capsule))
 
 
-@functools.cache
-def _linalg_capsules(library: str) -> dict[str, object]:
-    """SciPy's table of functions. Loading the one extension takes a tenth of the time that `scipy.linalg` does."""
-    name = f"scipy.linalg.cython_{library}"
-    folder = os.path.join(importlib.import_module("scipy").__path__[0], "linalg")
-    spec = importlib.machinery.PathFinder.find_spec(name, [folder])
-    if "scipy.linalg" in sys.modules or spec is None or spec.loader is None:
-        return importlib.import_module(name).__pyx_capi__
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    # It has entered itself there, which would keep a later import from binding it to its package.
-    sys.modules.pop(name, None)
-    return module.__pyx_capi__
-
-
 def linalg_routine(library: str, name: str) -> int:
-    with _loading:
-        return capsule_pointer(_linalg_capsules(library)[name])
+    """Each routine takes a length. The capsule's name is its C signature, which tells how wide that is."""
+    capsule = importlib.import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+    parameters = _capsule_name(capsule).decode().partition("(")[2].rstrip(")").split(", ")
+    if "int *" not in parameters:
+        raise UnsupportedError(
+            f"This SciPy's `{name}` does not take 32-bit integers, as loopgrad's native code gives it: {parameters}.\n"
+            'Install a SciPy from PyPI or conda-forge, or pass backend="reference".'
+        )
+    return capsule_pointer(capsule)
