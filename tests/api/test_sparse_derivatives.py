@@ -68,6 +68,12 @@ def test_an_infinite_slope_stays_in_its_place():
     np.testing.assert_array_equal(found.toarray(), [[np.inf, 1, 0], [0, 0.5, 1]])
 
 
+def test_an_infinite_slope_hides_no_new_entry():
+    jacobian = lg.jacobian(on_reference(lambda x: np.sqrt(x[:-1]) + np.maximum(x[1:], 2)), sparse=True)
+    assert jacobian(np.ones(3)).nnz == 2
+    assert jacobian(np.array([0.0, 3, 1]))[0, 1] == 1
+
+
 def test_several_arguments_give_blocks():
     f, x, y = on_reference(lambda x, y: np.sum(x**2 * y)), np.arange(1.0, 7).reshape(2, 3), np.ones(3)
     for row, dense_row in zip(lg.hessian(f, (0, 1), sparse=True)(x, y), lg.hessian(f, (0, 1))(x, y), strict=True):

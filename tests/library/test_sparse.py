@@ -239,6 +239,10 @@ def test_complex_factors():
     assert_like_scipy(lambda a, b: linalg.splu(a).solve(b, "H"), a, np.arange(81.0), backend="native")
 
 
+def test_complex_gmres():
+    assert_like_scipy(lambda a, b: linalg.gmres(a, b, rtol=1e-12), sparse.csr_array(REGULAR + 1j * OTHER), X + 0j)
+
+
 def test_threads_change_no_bit(threads):
     solve, a, b = lg.jit(lambda a, b: a @ linalg.spsolve(a, b)), grid(70), RNG.normal(size=4900)
     found = []

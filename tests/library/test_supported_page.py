@@ -20,7 +20,7 @@ SMOOTH = [
     line.partition(" = ")[0] for line in Path(__file__).with_name("smooth_functions.txt").read_text().splitlines()
 ]
 # What the library's own Python calls, and the packages that have tests of their own.
-ELSEWHERE = r"\._|polyutils|\.(integrate|optimize|interpolate|sparse|stats|random)\."
+ELSEWHERE = r"\._|polyutils|lartg|\.(integrate|optimize|interpolate|sparse|stats|random)\."
 
 
 @cache

@@ -159,7 +159,7 @@ class Colouring:
             is_unfit = errors > plan.tolerances
             unfit = np.flatnonzero(is_unfit & ~is_searched)
             # What a search does not explain is the function's own rounding.
-            noise = np.where(is_unfit & is_searched, NOISE_MARGIN * errors, plan.tolerances)
+            noise = np.where(is_unfit & is_searched & (errors < LOOSEST), NOISE_MARGIN * errors, plan.tolerances)
             self.plan = plan = _frozen(plan._replace(tolerances=np.minimum(noise, LOOSEST)))
             if not len(unfit):
                 yield plan._replace(tolerances=np.full(len(noise), np.inf))

@@ -6,6 +6,7 @@ Two more products, along irregular directions, show whether the path that ran ha
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,8 @@ KINDS = Plan((POSITION, 1), (ir.INDEX, 0), (ir.INDEX, 1), *[(POSITION, 1)] * 3, 
 CHECKS = 2
 # So many products share one run of the function. A tridiagonal matrix and the checks then take one run.
 TOGETHER = 5
+# The checks may be off by so many times more in single precision.
+SINGLE_LENIENCY = 1e7
 
 
 class _Products:
@@ -35,7 +38,7 @@ class _Products:
         self.region, self.x, self.is_symmetric = region, x, is_symmetric
         self.height, self.width, self.dtype = y.shape[0], x.shape[0], np.result_type(x.dtype, y.dtype)
         self.length = self.width if is_symmetric else ir.as_dim(ops.maximum(ir.as_value(self.height), self.width))
-        self.eps = max(float(np.finfo(each.dtype).eps) for each in (x, y))
+        self.leniency = SINGLE_LENIENCY if min(x.dtype.itemsize, y.dtype.itemsize) < 8 else 1.0
         self.weights = positions.known(irregular(x.shape, x.dtype))
         # One check is in the units of the arguments, and one in none.
         self.checks = self.weights, self.weights * ops.select(ops.isfinite(x), x, 1)
@@ -66,25 +69,20 @@ class _Products:
             return True, [table]
 
         def carefully(number: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
-            return True, [
-                self._with_row(carry[0], number, jvp(self.region, [self.x], [seed(number)])[1][0], self.height)
-            ]
+            (product,) = jvp(self.region, [self.x], [seed(number)])[1]
+            return True, [self._with_row(carry[0], number, product, self.height)]
 
         def backwards(k: Value, carry: tuple[Value, ...]) -> tuple[bool, list[Value]]:
             (y,), pullback = vjp(self.region, [self.x])
             (row,) = pullback([ops.convert(ops.eq(ops.iota(y.shape[0]), ops.read(plan.long_rows, [k])), y.dtype)])
             return True, [self._with_row(carry[0], plan.colour_count + k, row, self.width)]
 
-        filled = ir.loop(
-            forwards, [ops.zeros((runs * TOGETHER, self.length), self.dtype)], count=runs, varying=[()]
-        ).final
-        again = ops.select(ops.reduce(ops.isnan(filled[0]), "max"), first_check + CHECKS, 0)
-        filled = ir.loop(carefully, filled, count=ir.as_dim(again), varying=[()]).final
-        return (
-            filled
-            if self.is_symmetric
-            else ir.loop(backwards, filled, count=plan.long_rows.shape[0], varying=[()]).final
-        )[0]
+        def after(table: Value, fill: Any, count: Dim) -> Value:
+            return ir.loop(fill, [table], count=count, varying=[()]).final[0]
+
+        table = after(ops.zeros((runs * TOGETHER, self.length), self.dtype), forwards, runs)
+        table = after(table, carefully, ops.select(ops.reduce(ops.isnan(table), "max"), first_check + CHECKS, 0))
+        return table if self.is_symmetric else after(table, backwards, plan.long_rows.shape[0])
 
     def errors(self, plan: Plan, table: Value, values: Value) -> Value:
         """For each row, how far the checks are from what its entries give, as a share of those terms."""
@@ -103,10 +101,10 @@ class _Products:
             for at in range(CHECKS):
                 found, size = ops.read(table, [first_check + at, row]), sums[CHECKS + at]
                 error = abs(found - sums[at]) / (size + abs(found))
-                # What is not finite fits only what is not, and zero fits zero.
-                is_unexplained = ops.convert(ops.isfinite(size) & ops.ne(found, 0), self.dtype)
-                worst = ops.maximum(worst, ops.select(ops.isnan(error), is_unexplained, error))
-            return [ops.convert(worst, ir.FLOAT) * (np.finfo(float).eps / self.eps)]
+                # Zero fits zero. What is not finite could hide anything.
+                is_unexplained = ops.convert(ops.ne(size + abs(found), 0), self.dtype)
+                worst = ops.maximum(worst, ops.select(ops.isfinite(size) & ~ops.isnan(error), error, is_unexplained))
+            return [ops.convert(worst, ir.FLOAT) / self.leniency]
 
         return stacked(self.height, of_row, [ir.Type(ir.FLOAT)])[0]
 

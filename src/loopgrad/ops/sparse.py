@@ -118,11 +118,11 @@ class ProductPattern(ir.Primitive):
     def evaluate(self, width: int, room: int, *patterns: Any) -> tuple[np.ndarray, ...]:
         from scipy.sparse import csr_array
 
-        a, b = (
-            csr_array((np.ones(len(indices), bool), indices, indptr), shape=(len(indptr) - 1, columns))
-            for indptr, indices, columns in ((*patterns[:2], len(patterns[2]) - 1), (*patterns[2:], width))
-        )
-        product = a @ b
+        def matrix(indptr: np.ndarray, indices: np.ndarray, columns: int) -> Any:
+            return csr_array((np.ones(len(indices), bool), indices, indptr), shape=(len(indptr) - 1, columns))
+
+        a_indptr, a_indices, b_indptr, b_indices = patterns
+        product = matrix(a_indptr, a_indices, len(b_indptr) - 1) @ matrix(b_indptr, b_indices, width)
         return product.indptr.astype(POSITION), product.indices[:room].astype(POSITION)
 
 
