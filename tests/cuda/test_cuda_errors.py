@@ -128,6 +128,5 @@ def test_work_that_stays_on_the_host_is_warned_of_and_explained(gpu):
         "runs on the GPU, with a thread for each trip",
         "runs on the GPU, within each thread",
     ]
-    assert {"fetches an array from the GPU", "sends `x` to the GPU, unless it is given arrays that are there"} <= {
-        *said
-    }
+    assert f"fetches an array from line {line_of(smooth, 'for i')} from the GPU" in said
+    assert "sends `x` to the GPU, unless it is given arrays that are there" in said

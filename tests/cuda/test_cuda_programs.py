@@ -1,12 +1,15 @@
 """Programs on the GPU give what CPython and the native backend give."""
 
 import math
+import warnings
 
 import numpy as np
 import pytest
 from corpora import modules
+from native.array_graphs import random_graph
 
 import loopgrad as lg
+from loopgrad import backends
 
 pytestmark = pytest.mark.filterwarnings("error:Though the backend")
 RANDOM = np.random.default_rng(0)
@@ -163,6 +166,32 @@ def test_a_gradient_has_the_same_bits_in_any_order_and_in_any_arena(simulated):
     assert counts[0] > counts[1] == counts[2]
 
 
+def test_the_gradient_of_parallel_steps_within_a_serial_loop_is_parallel(gpu):
+    def f(u, rate):
+        for _ in range(10):
+            new = u.copy()
+            for i in range(1, len(u) - 1):
+                z = u[i]
+                while abs(change := z + rate * z**3 - (u[i - 1] + u[i + 1]) / 2) > 1e-12:
+                    z -= change / (1 + 3 * rate * z * z)
+                new[i] = z
+            u = new
+        return (u**2).sum()
+
+    assert_close(*(lg.value_and_grad(f, (0, 1), backend=each)(ROW, 0.1) for each in ("cuda", "native")), 1e-9)
+
+
+def test_an_array_and_its_borders_take_one_launch(simulated):
+    def f(a):
+        b = a.copy()
+        b[1:-1, 1:-1] = a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:]
+        return b
+
+    before = simulated.launches
+    assert_close(lg.jit(f, backend="cuda")(TABLE), f(TABLE))
+    assert simulated.launches == before + 1
+
+
 def test_sums_that_meet_keep_tiny_terms_and_infinities(gpu):
     def f(values):
         sums = np.full(150, -0.0)
@@ -206,3 +235,11 @@ def test_arguments_that_overlap_and_calls_of_python(gpu, capsys):
     expected, printed = f(ROW[:100], ROW), capsys.readouterr().out
     assert_close(lg.jit(f, backend="cuda")(ROW[:100], ROW), expected)
     assert capsys.readouterr().out == printed
+
+
+@pytest.mark.parametrize("seed", [0, 7, 9, 12, 16, 24])
+def test_a_random_graph_gives_what_the_reference_does(seed, gpu):
+    warnings.filterwarnings("ignore", "Though the backend")
+    graph, args = random_graph(seed)
+    expected = backends.compile(graph, "reference")(*args)
+    assert_close(backends.compile(graph, "cuda", [0, 4])(*(arg.copy() for arg in args)), expected, 0)

@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from loopgrad import ir, ops
 from loopgrad.analysis.dependence import Appended, Partition, Reduction, Role, follow_carries
@@ -26,6 +28,25 @@ from loopgrad.ops.given import apply_rule
 from loopgrad.passes.pruning import replaced
 
 SUM = Reduction("sum")
+# So many are worth a launch on a GPU.
+MANY_TRIPS = 32
+
+
+class _Gpu(threading.local):
+    depth = 0
+
+
+_gpu = _Gpu()
+
+
+@contextmanager
+def for_gpu() -> Iterator[None]:
+    """Inside, independent trips are replayed within other loops too, since one tape would put them in order."""
+    _gpu.depth += 1
+    try:
+        yield
+    finally:
+        _gpu.depth -= 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +174,7 @@ class Fused(_TripByTrip):
 
     @staticmethod
     def suits(site: Site) -> bool:
-        if not Replayed.suits(site) or not site.outputs or len(site.outputs) > 1:
+        if not site.linearization.is_outermost(site.op) or not site.outputs or len(site.outputs) > 1:
             return False
         loop = Loop.of(site.op)
         # A given rule need not be linear, so it has to see the true cotangent.
@@ -213,7 +234,9 @@ class Replayed(_TripByTrip):
 
     @staticmethod
     def suits(site: Site) -> bool:
-        return site.linearization.is_outermost(site.op) and site.outputs is not None
+        count = Loop.of(site.op).count
+        is_wide = _gpu.depth and site.enclosing is None and count is not None and ir.bounds(count)[1] >= MANY_TRIPS
+        return bool(is_wide or site.linearization.is_outermost(site.op)) and site.outputs is not None
 
     def __init__(self, site: Site, needed: Sequence[int] = (), effects: bool = False) -> None:
         super().__init__(site, needed, effects)

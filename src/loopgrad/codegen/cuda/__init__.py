@@ -35,7 +35,7 @@ def compile(graph: ir.Graph, donated: Collection[int] = ()) -> Callable[..., tup
             'Use backend="native".'
         )
     for source, text in {note.source: note.text for note in reversed(placed.notes) if note.slow}.items():
-        message = f'Though the backend is "cuda", this works through large arrays {text}'
+        message = f'Though the backend is "cuda", this runs {text}'
         warnings.warn_explicit(message, UserWarning, *(source[:2] if source else (graph.name, 0)))
     try:
         return Program(device, Main(placed, host()), graph, donated)

@@ -9,7 +9,7 @@ from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.scheduling.grids.placement import Placed
 from loopgrad.codegen.plan.scheduling.grids.statements import Ferry, Fetch, Launch, Product
 from loopgrad.codegen.plan.scheduling.grids.uses import Uses
-from loopgrad.codegen.plan.statements import Block, Check, Statement
+from loopgrad.codegen.plan.statements import Allocate, Block, Check, Statement
 
 
 def remarks(placed: Placed) -> Iterator[tuple[ir.Source | None, str, str]]:
@@ -17,18 +17,23 @@ def remarks(placed: Placed) -> Iterator[tuple[ir.Source | None, str, str]]:
     yield from ((note.source, "runs", note.text) for note in placed.notes)
     statements = list(_usual(placed.plan.body))
     uses = Uses(each for each in statements if isinstance(each, Launch | Product))
+    made = {x.buffer.family: x.op.source for x in reversed(statements) if isinstance(x, Allocate) and x.op}
+
+    def names(buffers: Iterable[Buffer]) -> str:
+        return ", ".join(dict.fromkeys(_name(buffer, made.get(buffer.family)) for buffer in buffers))
+
     for statement in statements:
         source = statement.op.source if statement.op else None
         match statement:
             case Fetch(buffer, writes) if buffer.family in placed.large:
                 if buffer.family in uses.written:
-                    yield source, "fetches", f"{_names([buffer])} from the GPU"
+                    yield source, "fetches", f"{names([buffer])} from the GPU"
                 if writes and buffer.family in uses.read:
-                    yield source, "sends", f"{_names([buffer])} to the GPU"
+                    yield source, "sends", f"{names([buffer])} to the GPU"
             case Ferry(element, True):
-                yield source, "sends", f"an element of {_names([element.buffer])} to the GPU"
+                yield source, "sends", f"an element of {names([element.buffer])} to the GPU"
             case Ferry(element) if element.buffer.family in uses.written & placed.large:
-                yield source, "fetches", f"an element of {_names([element.buffer])} from the GPU"
+                yield source, "fetches", f"an element of {names([element.buffer])} from the GPU"
             case Fetch(buffer) if buffer.family in uses.written:
                 yield source, "fetches", "a small result from the GPU"
             case Ferry(element) if element.buffer.family in uses.written:
@@ -36,9 +41,9 @@ def remarks(placed: Placed) -> Iterator[tuple[ir.Source | None, str, str]]:
     ends = placed.plan.inputs, placed.plan.outputs
     given, taken = ([x.operand for x in each if isinstance(x.operand, Buffer)] for each in ends)
     if sent := [buffer for buffer in given if buffer in uses.free]:
-        yield None, "sends", f"{_names(sent)} to the GPU, unless it is given arrays that are there"
+        yield None, "sends", f"{names(sent)} to the GPU, unless it is given arrays that are there"
     if fetched := [buffer for buffer in taken if buffer.family in uses.written]:
-        yield None, "fetches", f"{_names(fetched)} from the GPU, unless it is given arrays that are there"
+        yield None, "fetches", f"{names(fetched)} from the GPU, unless it is given arrays that are there"
     if not placed.uses_device:
         yield None, "refused", "it has nothing for a GPU to do"
 
@@ -51,6 +56,6 @@ def _usual(block: Block) -> Iterator[Statement]:
             yield from _usual(inner)
 
 
-def _names(buffers: Iterable[Buffer]) -> str:
-    names = (buffer.name or buffer.family.name for buffer in buffers)
-    return ", ".join(dict.fromkeys(f"`{name}`" if name else "an array" for name in names))
+def _name(buffer: Buffer, made: ir.Source | None) -> str:
+    name = buffer.name or buffer.family.name
+    return f"`{name}`" if name else f"an array from line {made.line}" if made else "an array"

@@ -20,6 +20,7 @@ from loopgrad.codegen.plan.kernels import Kernel, Scan, Store
 from loopgrad.codegen.plan.rounding import Rounding
 from loopgrad.codegen.plan.scheduling.axes import merged
 from loopgrad.codegen.plan.scheduling.grids.hosts import HostBlock
+from loopgrad.codegen.plan.scheduling.grids.merging import add_merged
 from loopgrad.codegen.plan.scheduling.grids.statements import (
     MOST_PARTS,
     SUM_WORDS,
@@ -95,7 +96,8 @@ def _reduce(place: HostBlock, kernel: Kernel, reduced: Sequence[int], terms: int
     own = kernel.over(steps, arrays.reindex(kernel.roots, [Axis(axis, grid[axis]) for axis in reduced], at))
     threads = size(grid.values())
     if most == 1:
-        return place.add(Launch(number, threads, Block([Nest(own, unroll=True)])))
+        launch = Launch(number, threads, Block([Nest(own, unroll=True)]), kernels=(kernel,))
+        return add_merged(place.block, launch, place.op)
 
     count, part = minimum(size(grid[axis] for axis in reduced), most), 0
     for axis in (axis for axis in order if axis in reduced):

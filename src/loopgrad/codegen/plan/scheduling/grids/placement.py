@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from loopgrad import ir
-from loopgrad.analysis.costs import USUAL_LENGTH
 from loopgrad.codegen.plan.arrays import Gathered
 from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import HUGE, Int, limit, size
@@ -39,14 +38,16 @@ from loopgrad.target import Target
 
 # An array of up to so many bytes crosses whole, as quickly as one element would.
 SMALL_BYTES = 1024
-# So many trips get threads even if each has wider work inside.
-MANY_TRIPS = 1024
+# A thread gets through about so many elements in the time of a launch.
+ELEMENTS_PER_LAUNCH = 1024
+# What stands for a number of trips that is not known, and for a number of elements.
+USUAL_TRIPS, USUAL_ELEMENTS = 1024, WARP * ELEMENTS_PER_LAUNCH
 # In a batch, a product of up to so many terms is left to one thread.
 SMALL_PRODUCT = 2**15
 
 
 class Note(NamedTuple):
-    """Where an op runs and why, for people. If it is `slow`, the host works through large arrays."""
+    """Where an op runs and why, for people. If it is `slow`, the host has work that may well outlast the GPU's."""
 
     op: ir.Op | None
     text: str
@@ -125,13 +126,13 @@ class _Placer:
         trips = self.trips(loop)
         if trips.obstacle:
             return trips.obstacle
-        count = _usual(trips.count, MANY_TRIPS)
-        if count < min(max(map(self._width, trips.nest[-1].body.walk()), default=0), MANY_TRIPS):
-            return "the work within a trip is wider than the trips are many"
+        count = _usual(trips.count, USUAL_TRIPS)
+        if count * ELEMENTS_PER_LAUNCH < max(map(self._width, trips.nest[-1].body.walk()), default=0):
+            return "its trips are few, and each has work for many threads"
         return "it has too few trips to be launched again and again" if repeated and count < WARP else None
 
     def _width(self, statement: Statement) -> int:
-        """About how many threads a statement could have to itself, if that is worth a launch."""
+        """About how many threads a statement could have to itself."""
         match statement:
             case Kernel(shape) | RowWise([Kernel(shape), *_]) | Scan(_, Kernel(shape)):
                 width = size(shape)
@@ -141,7 +142,7 @@ class _Placer:
                 width = work
             case _:
                 return 0
-        return _usual(width, USUAL_LENGTH) if limit(width) >= WARP else 0
+        return _usual(width, USUAL_ELEMENTS)
 
     def block(self, place: HostBlock, block: Block, repeated: bool) -> Block:
         outer = place.op
@@ -208,7 +209,9 @@ class _Placer:
             self.notes.append(Note(loop.op, f"on the host, which launches its kernels: {why}"))
             place.add(replace(loop, body=self.block(place.inner(), loop.body, True)))
         else:
-            self.notes.append(Note(loop.op, f"on the host: {why}", self._is_slow(loop)))
+            is_long = loop.stop is None or limit(loop.stop) >= WARP
+            is_slow = self._is_slow(loop) or (is_long and (loop.roles is not None or not repeated))
+            self.notes.append(Note(loop.op, f"on the host: {why}", is_slow))
             self._note_loops(loop.body, "on the host")
             place.keep(loop)
 

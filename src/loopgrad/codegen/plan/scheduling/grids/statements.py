@@ -11,6 +11,7 @@ import numpy as np
 from loopgrad.codegen.plan.arrays import Stored
 from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Int, Scalar, Symbol
+from loopgrad.codegen.plan.kernels import Kernel
 from loopgrad.codegen.plan.statements import Allocate, Block, Name, Operand, Statement
 
 # So many threads run in step, and a launch of fewer is not worth making.
@@ -59,6 +60,8 @@ class Launch(GridStatement):
     trip: Symbol | None = None
     contended: tuple[Contended, ...] = ()
     failures: list[Failure] = field(default_factory=list)
+    # If it does only these, it may be merged with another such.
+    kernels: tuple[Kernel, ...] = ()
     # The arrays that a failure hands over, which must then hold nothing from a later trip.
     undone: set[Buffer] = field(default_factory=set)
     # For each family that the threads allocate, how many of its buffers can be alive at once.
