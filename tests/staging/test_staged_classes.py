@@ -156,8 +156,11 @@ class Interval(NamedTuple):
     def width(self):
         return self.high - self.low
 
+    def __call__(self, share):
+        return self.low + share * self.width
+
     def halved(self, upper):
-        middle = self.low + self.width / 2
+        middle = self(0.5)
         return self._replace(low=middle) if upper else self._replace(high=middle)
 
 

@@ -13,8 +13,10 @@ from loopgrad.arrays.matrices import adjoint, diagonal_offsets, identity
 from loopgrad.ir import Value
 from loopgrad.ops.given import Values, attach
 
-# Up to this norm, the Pade approximant of degree 13 is exact to rounding (Higham, 2005).
-PADE_REACH = 5.37
+# Up to these norms, the Pade approximants of these degrees are exact to rounding, as are their derivatives but for a
+# little of the last (Al-Mohy and Higham, 2009).
+PADE_DEGREES, PADE_REACHES = (5, 7, 9, 13), (0.2, 0.783, 1.78, 5.37)
+PADE_WEIGHTS = np.array([[math.comb(m, k) / math.perm(2 * m, min(k, m)) for k in range(14)] for m in PADE_DEGREES])
 
 
 def one_norm(a: Value) -> Value:
@@ -73,12 +75,16 @@ def exponential(a: Value) -> Value:
     held as `ones + rest`, and each 1 is added in only once its element has fallen well below it.
     """
     one, size = identity(a.shape[0], a.dtype), one_norm(a)
-    halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / PADE_REACH)), 0), 0)
+    halvings = ops.select(ops.isfinite(size), ops.maximum(ops.ceil(ops.log2(size / PADE_REACHES[-1])), 0), 0)
     a = a * ops.convert(ops.exp2(-halvings), a.dtype)
-    weights = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-    even, odd, square = weights[12] * one, weights[13] * one, a @ a
-    for k in range(10, -1, -2):
-        even, odd = even @ square + weights[k] * one, odd @ square + weights[k + 1] * one
+    choice = ops.reduce(ops.convert(size > ir.constant(np.array(PADE_REACHES[:-1], size.dtype)), ir.INDEX), "sum")
+    weights, square = ops.read(ir.constant(PADE_WEIGHTS.astype(a.dtype)), [choice]), a @ a
+
+    def with_terms(k: ir.Dim, power: Value, *sums: Value) -> list[Value]:
+        return [power, *(total + ops.read(weights, [2 * k + j]) * power for j, total in enumerate(sums))]
+
+    more, first = ops.read(ir.constant(np.array(PADE_DEGREES) // 2 - 1), [choice]), with_terms(1, square, one, one / 2)
+    _, even, odd = ir.loop(lambda k, c: (True, with_terms(k + 2, c[0] @ square, *c[1:])), first, count=more).final
     odd, steps = a @ odd, ops.iota(a.shape[0])
 
     def with_ones(rest: Value, where: Value) -> Value:

@@ -9,6 +9,7 @@ from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the r
     minima,
     odes,
     peaks,
+    pieces,
     quadrature,
     roots,
     sparse,

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Polynomial
 from scipy import linalg
-from scipy.integrate import DenseOutput, OdeSolver
+from scipy.integrate import OdeSolver
 
 from loopgrad.library.scipy.callbacks import jacobian, slope
+from loopgrad.library.scipy.pieces import Piece
 from loopgrad.library.scipy.roots import EPS
 from loopgrad.staging.markers import stop_gradient
 from loopgrad.staging.origins import register_prelude
@@ -58,19 +59,6 @@ PASCAL = linalg.pascal(ROWS, "upper").astype(float)
 
 def _size(x: Any, scale: Any) -> Any:
     return np.max(np.abs(stop_gradient(x)) / scale, axis=-1)
-
-
-class Piece(DenseOutput):
-    def __init__(self, t_old: Any, t: Any, h: Any, rows: Any) -> None:
-        super().__init__(t_old, t)
-        self.h, self.rows = h, rows
-
-    def _call_impl(self, t: Any) -> Any:
-        x, rows = (t - self.t_old) / self.h, self.rows[..., None] if t.ndim else self.rows
-        total = rows[-1]
-        for k in tuple(range(ROWS - 2, -1, -1)):
-            total = total * x + rows[k]
-        return total
 
 
 class Multistep(OdeSolver):
@@ -120,7 +108,7 @@ class Multistep(OdeSolver):
         self.pivots, self.formed_weight, self.formed_at = np.zeros(self.n, np.int32), np.float64(np.inf), -1
 
     def dense_output(self) -> Piece:
-        return Piece(self.t_old, self.t, self.h, self.rows.copy())
+        return Piece(self.t_old, self.t, self.t_old, self.h, self.rows.copy())
 
     def _entry(self, table: Any) -> Any:
         return np.asarray(table)[self.method, self.order]

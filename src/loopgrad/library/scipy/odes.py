@@ -74,29 +74,6 @@ def _interpolated(solution: Any, t: Any) -> Any:
     return np.array([_interpolated(solution, time) for time in times]).T
 
 
-@recipe(f"{IVP}.base.OdeSolver.dense_output")
-def _last_piece(solver: Any) -> Any:
-    """For an empty span SciPy has a class of its own, and all that uses a piece would be compiled for both."""
-    from scipy.integrate import BDF, DOP853, RK23, RK45, OdeSolver, Radau
-    from scipy.integrate._ivp import bdf, radau, rk
-
-    kind, t, y = type(solver), solver.t, solver.y
-    if kind not in (RK23, RK45, DOP853, Radau, BDF) or solver.t_old is None:
-        return from_source(OdeSolver.dense_output, solver)
-    if t != solver.t_old:
-        return solver._dense_output_impl()
-    if kind is BDF:
-        return bdf.BdfDenseOutput(t, t, 1.0, 0, y[None].copy())
-    if kind is DOP853:
-        piece = rk.Dop853DenseOutput(t, t, y, np.zeros((7, len(y)), y.dtype))
-    elif kind is Radau:
-        piece = radau.RadauDenseOutput(t, t, y, np.zeros((len(y), 3)))
-    else:
-        piece = rk.RkDenseOutput(t, t, y, np.zeros((len(y), kind.P.shape[1]), y.dtype))
-    piece.h = 1.0
-    return piece
-
-
 def _warn_if_at_rest(slopes: Any, start: Any, states: Any, span: Any, rtol: Any, atol: Any) -> None:
     """Errors that stay zero let the steps grow far beyond what a small change of the solution would need."""
     if np.all(np.abs(states - start) <= 3 * (atol + rtol * np.abs(start))):

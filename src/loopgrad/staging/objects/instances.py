@@ -22,7 +22,7 @@ from loopgrad.staging.objects.pools.storage import PooledInstance
 from loopgrad.staging.origins import own_attribute
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Call, Kind, Members, kind_of, serves
+from loopgrad.staging.protocol.kinds import Kind, Members, kind_of, serves
 from loopgrad.staging.protocol.models import Intrinsic, Model, find_model, model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Structure, TreeDef
@@ -152,13 +152,6 @@ class _ClassBehaviour(Kind):
 
     def special(self, cx: Context, owner: Any, name: str) -> Any:
         return lookup.special(cx, owner, name)
-
-    def is_callable(self, cx: Context, value: Any) -> bool:
-        return self.special(cx, value, "__call__") is not None
-
-    def forward(self, cx: Context, call: Call) -> Call | None:
-        method = self.special(cx, call.function, "__call__")
-        return call._replace(function=method) if method else super().forward(cx, call)
 
     def iterated(self, cx: Context, value: Any) -> Any:
         return cx.call(prelude.items_of_instance, value)

@@ -171,7 +171,7 @@ class Kind:
         return NotImplemented
 
     def is_callable(self, cx: Context, value: Any) -> bool:
-        return False
+        return self.special(cx, value, "__call__") is not None
 
     def real_function(self, value: Any) -> Any:
         """The real object by which a model of it is found, if there is one."""
@@ -179,6 +179,8 @@ class Kind:
 
     def forward(self, cx: Context, call: Call) -> Call | None:
         """The call that a call of this value comes down to. None if only CPython can make it."""
+        if method := self.special(cx, call.function, "__call__"):
+            return call._replace(function=method)
         cx.throw(TypeError, (f"'{self.type_name(call.function)}' object is not callable",))
 
     def copy(self, cx: Context, value: Any) -> Any:
