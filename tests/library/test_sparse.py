@@ -338,3 +338,17 @@ def test_indices_out_of_range_are_never_followed():
     a.indices[-1] = 10**6
     with pytest.raises(ValueError, match="do not fit"):
         lg.jit(lambda a: a @ X, backend="reference")(a)
+
+
+@pytest.mark.parametrize("use", [abs, lambda a: a.power(2), lambda a: a.max(), lambda a: a.todok(), lambda a: -a])
+def test_duplicates_are_summed_in_place_where_scipy_does_that(use):
+    places = np.array([[2, 0, 2, 1], [1, 0, 1, 1]])
+
+    def f(given, x):
+        made = sparse.coo_array((x, tuple(places)), shape=(3, 3))
+        for _ in range(int(x[0])):
+            use(made), use(given)
+        return made.nnz, made.data, given.data
+
+    for trips in (0.5, 2.5):
+        assert_like_scipy(f, sparse.coo_array((X[:4], places), shape=(3, 3)), np.array([trips, 1.0, 2.0, 3.0]))

@@ -35,7 +35,7 @@ def mapped(model: Any, a: Matrix, function: Any, is_linear: bool = False) -> Mat
     if type(storage) is Diagonals and model.format == "dia":
         data = ops.convert(function(storage.data.read()), model.dtype)
         return Matrix(type(model), replace(storage, dtype=data.dtype, data=Array.new(data)))
-    own = a.entries() if is_linear else a.entries().canonical()
+    own = a.entries() if is_linear else a.summed_entries()
     return like(model, own.with_values(function(own.values)))
 
 

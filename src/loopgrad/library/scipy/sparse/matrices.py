@@ -86,6 +86,16 @@ class Matrix(Box):
     def refill(self, entries: Entries) -> None:
         self.change(Matrix.of(self.python_type, entries, self.ndim, type(self.storage) is Table).storage)
 
+    def sum_duplicates(self) -> None:
+        if not (self.storage.is_canonical and (self.format != "coo" or self.storage.major == 0)):
+            self.refill(self.entries().canonical(int(self.format == "csc")))
+
+    def summed_entries(self) -> Entries:
+        """For an operation that needs each place once. SciPy leaves the sums in the matrix, where `data` shows them."""
+        if self.format in ("coo", "csr", "csc"):
+            self.sum_duplicates()
+        return self.entries().canonical()
+
 
 @dataclass(frozen=True, eq=False)
 class DenseMatrix(Record):

@@ -107,6 +107,8 @@ def converted(a: Matrix, kind: Any, copies: Any = False) -> Matrix:
 def asformat(a: Matrix, format: Any, copy: Any = False) -> Matrix:
     if format in (None, a.format):
         return METHODS["copy"](a) if known_flag(copy, "`copy`") else a
+    if a.format == "coo" and format in ("dok", "dia"):
+        a.sum_duplicates()
     return converted(a, type(_asked(a, "asformat", format)), copy or format != "coo")
 
 
@@ -222,7 +224,7 @@ def _extreme(name: str, a: Matrix, axis: Any = None, out: None = None) -> Any:
     )
     model, kept = _asked(a, name, axis), _kept_axis(a, axis)
     host.require(dims.negated(dims.equal(ops.size(a.shape), 0)), ValueError, "zero-size array to reduction operation")
-    own, with_zero = a.entries().canonical(kept), ops.combiner(name, a.dtype)
+    own, with_zero = a.summed_entries() if kept is None else a.entries().canonical(kept), ops.combiner(name, a.dtype)
     if kept is None:
         found = ops.reduce(own.values, name)
         return like(model, ops.select(own.count < ops.size(a.shape), with_zero(found, 0), found))
@@ -243,7 +245,7 @@ def _counted(own: Entries, mask: Value, kept: int | None) -> Any:
 
 @method()
 def count_nonzero(a: Matrix, axis: Any = None) -> Any:
-    own = a.entries().canonical()
+    own = a.summed_entries()
     return _counted(own, ops.ne(own.values, 0), _kept_axis(a, axis))
 
 
@@ -296,10 +298,7 @@ def eliminate_zeros(a: Matrix) -> None:
     a.refill(a.entries().without_zeros().pruned())
 
 
-@method("sum_duplicates")
-def sum_duplicates(a: Matrix) -> None:
-    if not (a.storage.is_canonical and (a.format != "coo" or a.storage.major == 0)):
-        a.refill(a.entries().canonical(int(a.format == "csc")))
+METHODS["sum_duplicates"] = Matrix.sum_duplicates
 
 
 @method()
