@@ -7,8 +7,7 @@ from corpora import assert_same
 
 import loopgrad as lg
 
-rng = np.random.default_rng(5)
-WEIGHTS = rng.standard_normal((4, 4))
+WEIGHTS = np.random.default_rng(5).standard_normal((4, 4))
 
 
 def factorised(a):
@@ -16,7 +15,7 @@ def factorised(a):
     return (
         np.linalg.eig(a),
         scipy.linalg.eigh(a),
-        scipy.linalg.sqrtm(a @ a),
+        scipy.linalg.sqrtm(a @ a).astype(complex),
         factors,
         scipy.linalg.lu_solve(factors, a.T),
     )
@@ -24,6 +23,7 @@ def factorised(a):
 
 @pytest.mark.parametrize("twist", [0, 1j])
 def test_native_factorisations_have_the_order_and_the_signs_of_the_librarys(twist):
+    rng = np.random.default_rng(0)
     compiled = lg.jit(lambda a, n: factorised(a[:n, :n]))
     for order in (3, 45, 1):
         a = rng.standard_normal((order, order)) + twist * rng.standard_normal((order, order)) + 9 * np.eye(order)
@@ -31,7 +31,7 @@ def test_native_factorisations_have_the_order_and_the_signs_of_the_librarys(twis
 
 
 def assert_slope(f, a, backend="reference"):
-    move, step = rng.standard_normal(a.shape), 1e-5
+    move, step = np.random.default_rng(1).standard_normal(a.shape), 1e-6
     expected = (f(a + step * move) - f(a - step * move)) / (2 * step)
     assert np.sum(lg.grad(f, backend=backend)(a) * move) == pytest.approx(expected, rel=1e-6)
 
@@ -70,7 +70,7 @@ def test_the_gradient_of_a_solve_factorises_once(backend):
     def compliance(a):
         return np.sum(np.linalg.solve(a, np.arange(12.0)) ** 2)
 
-    a = rng.standard_normal((12, 12))
+    a = np.random.default_rng(2).standard_normal((12, 12))
     assert_slope(compliance, a, backend)
     used = [op.primitive.name for op in lg.trace(lg.grad(compliance), a).body.walk()]
     assert (used.count("lu"), used.count("solve")) == (1, 0)
@@ -81,6 +81,6 @@ def test_a_banded_solve_that_exchanges_rows(widths):
     def energy(band):
         return np.sum(scipy.linalg.solve_banded(widths, band, np.cos(band[0])) ** 2)
 
-    band = rng.standard_normal((sum(widths) + 1, 7))
+    band = np.random.default_rng(3).standard_normal((sum(widths) + 1, 7))
     assert lg.jit(energy)(band) == pytest.approx(energy(band))
     assert_slope(energy, band, "native" if widths == (3, 1) else "reference")

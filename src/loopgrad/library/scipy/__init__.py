@@ -1,6 +1,8 @@
 """The functions of SciPy that are written in the primitives, or in plain Python."""
 
 from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the registry.
+    cosines,
+    distances,
     equations,
     filters,
     fitpack,

@@ -1,8 +1,7 @@
-"""The linear systems of `scipy.linalg`, its norm, and `cdist`. The solvers reject infinities and NaNs."""
+"""The linear systems of `scipy.linalg`, and its norm. The solvers reject infinities and NaNs."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -176,20 +175,3 @@ def solve_triangular(
         kernels.every(ops.ne(shaping.diagonal(matrix).read(), 0)), LinAlgError, "singular matrix: resolution failed"
     )
     return operands.result(_substituted(matrix, finite(b, check_finite), is_lower), None)
-
-
-METRIC_ORDERS = {"euclidean": 2, "sqeuclidean": 2, "cityblock": 1, "chebyshev": math.inf}
-
-
-@implements("scipy.spatial.distance.cdist")
-def cdist(XA: Any, XB: Any, metric: Any = "euclidean") -> Value:
-    if metric not in METRIC_ORDERS:
-        refuse(f"The metric {metric!r} is not supported.", f"Use one of {', '.join(METRIC_ORDERS)}.")
-    a, b = operands.value_of(XA, ir.FLOAT), operands.value_of(XB, ir.FLOAT)
-    require(a.ndim == b.ndim == 2, ValueError, "XA and XB must be 2-dimensional arrays.")
-    require(ops.eq(a.shape[1], b.shape[1]), ValueError, "XA and XB must have the same number of columns")
-    shape = (a.shape[0], *b.shape)
-    gaps = ops.broadcast(a, shape, (0, 2)) - ops.broadcast(b, shape)
-    return (
-        ops.reduce(gaps * gaps, "sum", [2]) if metric == "sqeuclidean" else linalg.norm(gaps, METRIC_ORDERS[metric], 2)
-    )

@@ -73,4 +73,4 @@ def _last_piece(solver: Any) -> Any:
             rows = ALTERNATING @ np.vstack([theirs.y_old, theirs.F])
         else:
             rows = np.vstack([theirs.y_old, theirs.Q.T * (1.0 if kind is Radau else h)])
-    return Piece(*[np.float64(each) for each in (t_old, t, origin, h)], rows.copy())
+    return Piece(np.float64(t_old), np.float64(t), np.float64(origin), np.float64(h), rows.copy())
