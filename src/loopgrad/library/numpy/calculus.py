@@ -15,7 +15,7 @@ from loopgrad.arrays.mapping import map_elements
 from loopgrad.ir import Dim, Value
 from loopgrad.library.numpy import joining, kernels, operands, sorting, ufuncs
 from loopgrad.library.numpy.operands import as_axes, as_axis, inexact, promoted, value_of
-from loopgrad.library.numpy.registry import implements
+from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.library.numpy.sorting import neighbours, vector
 from loopgrad.ops import Span
 from loopgrad.staging.values import dims
@@ -213,6 +213,8 @@ def correlate(a: Any, v: Any, mode: Any = "valid") -> Value:
 
 @implements("polyval")
 def polyval(p: Any, x: Any) -> Value:
+    if value_of(p).ndim > 1:
+        raise NotHonoured("the coefficients are arrays")
     coefficients, points = promoted(vector(p), value_of(x))
     count = coefficients.shape[0]
     if isinstance(count, int) and count <= MOST_UNROLLED_COEFFICIENTS:
