@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, overload
 
-from loopgrad import autodiff, backends, staging, system
+from loopgrad import backends, staging, system
 from loopgrad.api import dispatch, programs
 from loopgrad.api.decorated import Decorated
 from loopgrad.errors import UnsupportedError
@@ -84,8 +83,7 @@ class Compiled(Decorated):
         return self._compile_and_call(args, kwargs, self._entries, tries - 1)
 
     def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> Any:
-        with autodiff.for_gpu() if self.backend == "cuda" else contextlib.nullcontext():
-            return cx.call(self.function, *args, **kwargs)
+        return cx.call(self.function, *args, **kwargs)
 
     def stage_call(self, /, *args: Any, **kwargs: Any) -> programs.StagedCall:
         return programs.stage_call(self, args, kwargs)

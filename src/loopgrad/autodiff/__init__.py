@@ -12,12 +12,10 @@ from loopgrad.autodiff.custom.pushforwards import with_pushforward
 from loopgrad.autodiff.linearize import jvp
 from loopgrad.autodiff.reverse import gradient, vjp
 from loopgrad.autodiff.rules import is_pending, pending
-from loopgrad.autodiff.strategies.trips import for_gpu
 
 __all__ = [
     "Convergence",
     "fixed_point",
-    "for_gpu",
     "gradient",
     "is_pending",
     "jacobian",

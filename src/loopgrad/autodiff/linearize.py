@@ -255,11 +255,13 @@ class Linearization:
         return not self.wanted.isdisjoint(op.results)
 
     def is_outermost(self, loop: Op) -> bool:
-        """Whether no loop is around this one: of the regions within the whole, only a loop's body has parameters."""
-        region: Any = loop.regions[0].parent
-        while not region.params:
+        return not self.is_in_a_loop(loop.regions[0].parent)
+
+    def is_in_a_loop(self, region: Region | None) -> bool:
+        """Of the regions within the whole, only a loop's body has parameters."""
+        while region is not None and not region.params:
             region = region.parent
-        return region is self.region
+        return region is not None and region.depth > self.region.depth
 
     def is_retyping(self, op: Op) -> bool:
         return op.primitive is ops.reshape and self.shape(op.args[0]) == op.args[1]

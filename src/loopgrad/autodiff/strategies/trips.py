@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
 from loopgrad import ir, ops
 from loopgrad.analysis.dependence import Appended, Partition, Reduction, Role, follow_carries
 from loopgrad.analysis.flow import Flow
 from loopgrad.autodiff.linearize import Linearization
+from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.accumulators import Cotangents
 from loopgrad.autodiff.sweeps.backward import Backward, Strategy
 from loopgrad.autodiff.sweeps.carrying import carrying_loop, gathering
@@ -28,25 +27,8 @@ from loopgrad.ops.given import apply_rule
 from loopgrad.passes.pruning import replaced
 
 SUM = Reduction("sum")
-# So many are worth a launch on a GPU.
+# So many are worth threads, vectors or a launch on a GPU.
 MANY_TRIPS = 32
-
-
-class _Gpu(threading.local):
-    depth = 0
-
-
-_gpu = _Gpu()
-
-
-@contextmanager
-def for_gpu() -> Iterator[None]:
-    """Inside, independent trips are replayed within other loops too, since one tape would put them in order."""
-    _gpu.depth += 1
-    try:
-        yield
-    finally:
-        _gpu.depth -= 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,9 +216,16 @@ class Replayed(_TripByTrip):
 
     @staticmethod
     def suits(site: Site) -> bool:
-        count = Loop.of(site.op).count
-        is_wide = _gpu.depth and site.enclosing is None and count is not None and ir.bounds(count)[1] >= MANY_TRIPS
-        return bool(is_wide or site.linearization.is_outermost(site.op)) and site.outputs is not None
+        if site.linearization.is_outermost(site.op):
+            return site.outputs is not None
+        # Within another loop, one tape would put the trips in order. To replay them, their arrays are stored instead.
+        loop, linearization = Loop.of(site.op), site.linearization
+        is_wide = site.enclosing is None and loop.count is not None and ir.bounds(loop.count)[1] >= MANY_TRIPS
+
+        def is_renewed(array: Value) -> bool:
+            return array not in linearization.linear and linearization.is_in_a_loop(array.region)
+
+        return is_wide and storage.sweeps_its_arrays(loop, is_renewed) and site.outputs is not None
 
     def __init__(self, site: Site, needed: Sequence[int] = (), effects: bool = False) -> None:
         super().__init__(site, needed, effects)

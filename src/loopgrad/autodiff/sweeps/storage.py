@@ -6,10 +6,11 @@ The unit is that of `analysis.costs`, for one element at a time.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 
 from loopgrad import ir, ops
 from loopgrad.analysis import costs
-from loopgrad.ir import Op, Region, Value
+from loopgrad.ir import Dim, Loop, Op, Region, Shape, Value
 from loopgrad.ops.integers import affine
 
 # An array of at most so many elements is stored as scalars.
@@ -24,6 +25,8 @@ NEXT_CARRY = 0.75
 COMPLEX = 3
 # Storing a whole table where the program touches only a part of it would make the gradient's work disproportionate.
 DISPROPORTION = 10**6
+# A step of work may stand for so many elements, as for the coordinates of a particle.
+ELEMENTS_PER_STEP = 8
 
 
 def is_small(value: Value) -> bool:
@@ -80,8 +83,43 @@ def tables(region: Region) -> set[Value]:
 
 def _covers(array: Value, index: ops.Index) -> bool:
     """Whether a slice is all of an array but for a margin."""
-    for length, entry in zip(array.shape, index, strict=True):
-        margin = affine(length).plus(affine(entry.length if isinstance(entry, ops.Span) else 1), -1)
-        if margin.terms or margin.offset > SMALL:
+    lengths = (entry.length if isinstance(entry, ops.Span) else 1 for entry in index)
+    return all(map(_is_nearly_all, lengths, array.shape))
+
+
+def _is_nearly_all(part: Dim, length: Dim) -> bool:
+    margin = affine(length).plus(affine(part), -1)
+    return not margin.terms and margin.offset <= SMALL
+
+
+def sweeps_its_arrays(loop: Loop, is_renewed: Callable[[Value], bool]) -> bool:
+    """Whether a loop's work is in proportion to each array that it is given anew by the loops around it."""
+    assert loop.count is not None
+    extents = {(loop.count, *extent) for extent in _extents(loop.body)}
+    given = (each for each in (*loop.init, *loop.body.captures) if each.shape and is_renewed(each))
+    return all(any(_spans(extent, each.shape) for extent in extents) for each in given)
+
+
+def _extents(region: Region) -> Iterator[Shape]:
+    """The shapes of the work that every run of a region does."""
+    yield ()
+    for op in region.ops:
+        if not op.regions:
+            yield from (value.shape for value in costs.touched(op) if not op.primitive.view)
+        elif op.primitive.repeats and (loop := Loop.of(op)).is_counted and loop.count is not None:
+            yield from ((loop.count, *extent) for extent in _extents(loop.body))
+
+
+def _spans(extent: Shape, shape: Shape) -> bool:
+    """Whether work of this extent has a step for every few elements of an array."""
+    unmatched, elements = list(extent), 1
+    for length in shape:
+        part = next((part for part in unmatched if _is_nearly_all(part, length)), None)
+        if isinstance(length, int):
+            elements *= length
+        elif part is None:
             return False
-    return True
+        else:
+            unmatched.remove(part)
+    steps = math.prod(part for part in unmatched if isinstance(part, int))
+    return elements <= ELEMENTS_PER_STEP * steps
