@@ -9,6 +9,7 @@ from loopgrad import ir
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Region
 from loopgrad.passes.calls import without_calls
+from loopgrad.passes.distribution import Distributor
 from loopgrad.passes.factoring import factored
 from loopgrad.passes.finalization import finalize
 from loopgrad.passes.overflow import SumGuard
@@ -58,6 +59,11 @@ def _scalarized(region: Region, target: Target) -> Region:
     return scalarizer.region(region) if scalarizer.expandable else region
 
 
+def _distributed(region: Region, target: Target) -> Region:
+    distributor = Distributor(region)
+    return distributor.region(region) if distributor.chains else region
+
+
 def _tiled(region: Region, target: Target) -> Region:
     tiler = Tiler(region, target)
     return tiler.region(region) if tiler.tilings else region
@@ -95,6 +101,8 @@ FOR_REGISTERS = (
     SIMPLIFICATION,
     Pass("scalarization", _scalarized),
     *TIDYING,
+    Pass("distribution", _distributed),
+    *TIDYING,
     Pass("tiling", _tiled),
     Pass("vectorization", _vectorized),
     Pass("versioning", _versioned),
@@ -103,7 +111,8 @@ FOR_REGISTERS = (
     Pass("overflow guards", _guarded),
 )
 # A GPU's threads stand in for tiles and lanes.
-FOR_THREADS = tuple(each for each in FOR_REGISTERS if each.name not in ("tiling", "vectorization", "versioning"))
+_FOR_VECTORS = ("distribution", "tiling", "vectorization", "versioning")
+FOR_THREADS = tuple(each for each in FOR_REGISTERS if each.name not in _FOR_VECTORS)
 
 
 def run(passes: Sequence[Pass], region: Region, target: Target) -> Region:
