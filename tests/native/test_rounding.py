@@ -52,3 +52,16 @@ def test_a_product_keeps_its_order():
     factors = np.resize([1e-300, 1e300], 4000)
     for function in (lambda x: np.prod(x), lambda x: x.reshape(-1, 1).prod(axis=0)[0]):
         assert lg.jit(function)(factors) == function(factors)
+
+
+@pytest.mark.parametrize("shape", [(1002,), (40, 300)])
+def test_additions_to_overlapping_slices_keep_their_order(shape):
+    def spread(a, x):
+        a[2:] += x * 2
+        a[:-2] -= x * 8
+        a[1:-1] += x
+        return a
+
+    a = np.random.default_rng(0).normal(size=shape)
+    x = 1e3 * a[2:]
+    assert np.array_equal(lg.jit(spread)(a.copy(), x), spread(a, x))

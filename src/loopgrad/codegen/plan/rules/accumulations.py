@@ -30,15 +30,17 @@ def _accumulate_all(here: BufferAssignment, run: Run) -> None:
         for stores, (x, index, values) in zip(passes, (op.args for op in chain), strict=False):
             stores.append(Store.of(part_of(here, array, x.shape, index), here.node(values), "sum"))
     shape, reaches = here.shape(run.shape), [_reach(chain) for _, chain in chains.values()]
-    first, *others = (Kernel(shape, tuple(stores)) for stores in passes)
-    if has_long_rows(run.shape) and None not in reaches:
+    kernels = [Kernel(shape, tuple(stores)) for stores in passes]
+    # Row by row, windows that begin in different rows reach an element in another order, as only a derivative may.
+    may_interleave = not any(reaches) or here.planning.contractible.issuperset(run.ops)
+    if has_long_rows(run.shape) and None not in reaches and may_interleave:
         here.retire()
-        here.compute(first, beside=others, reach=max(reach or 0 for reach in reaches))
+        here.compute(kernels[0], beside=kernels[1:], reach=max(reach or 0 for reach in reaches))
     else:
-        for kernel in others:
+        for kernel in kernels[:-1]:
             here.add(kernel)
         here.retire()
-        here.compute(first)
+        here.compute(kernels[-1])
     for result, (array, _) in chains.items():
         here.give(result, array)
 
