@@ -279,3 +279,8 @@ def test_an_int_enum_stays_an_enum(x):
         level = Level.HIGH if value > 0 else Level.LOW
         counts[level] += level + 1
     return level.name, repr(level), counts, x[:level]
+
+
+@same((np.array([1.0, -1.0]),), (np.array([1.0, 2.0]),), constant_ints=True)
+def test_the_rank_that_squeeze_gives_depends_on_the_data(x):
+    return x[x > 0].squeeze()

@@ -287,3 +287,16 @@ def test_locals_and_globals(x):
     if x > 0:
         shift = 3.0
     return dict(locals()), globals()["np"].sin(x)
+
+
+class Spring:
+    def __init__(self, stiffness, rest=0.0):
+        self.stiffness = stiffness
+
+
+@same((1.5,))
+def test_a_method_is_told_from_a_partial_function(x):
+    start, partial = Spring(x).__init__, functools.partial(Spring, x)
+    kinds = [(inspect.ismethod(each), isinstance(each, functools.partial)) for each in (start, partial)]
+    names = inspect.getfullargspec(start).args, list(inspect.signature(start).parameters), start.__name__
+    return kinds, names, start.__self__.stiffness, partial.args

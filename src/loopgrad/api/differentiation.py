@@ -14,6 +14,7 @@ from loopgrad.autodiff.closures import closed, quiet
 from loopgrad.ir import Region, Value
 from loopgrad.ops.derivatives import is_inexact
 from loopgrad.staging import Context, Intrinsic
+from loopgrad.staging.objects.derived import plain
 from loopgrad.staging.program import parameter_names
 from loopgrad.staging.protocol.kinds import kind_of, members
 from loopgrad.staging.values import host
@@ -89,6 +90,7 @@ def _real_number(cx: Context, value: Any) -> Any:
     """What to differentiate. Where its type depends on the path, that is the number on the path that was taken."""
     if type(value) is TaggedUnion:
         return cx.split(value, lambda option: cx.call(float, _real_number(cx, option)))
+    value = plain(cx, value)
     if not (is_number(value) or (type(value) is Array and not value.ndim)):
         what = "an array" if type(value) is Array else "something else"
         hint = "Sum it, use has_aux=True for further results, or use `jacobian` or `vjp`"

@@ -28,6 +28,7 @@ IMMUTABLE = (
     *(type(None), types.EllipsisType, types.NotImplementedType, str, bytes, range, frozenset, enum.Enum),
     *(type, types.UnionType, types.GenericAlias, type(sys.float_info), type(sys.version_info)),
     *(types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.CodeType),
+    types.GetSetDescriptorType,
     *(fractions.Fraction, decimal.Decimal, datetime.date, datetime.time, datetime.timedelta, datetime.timezone),
     *(re.Pattern, re.Match, inspect.Signature, inspect.Parameter),
     *(np.dtype, np.finfo, np.iinfo, np.ufunc, type(np.sum)),

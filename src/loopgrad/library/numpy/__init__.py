@@ -22,4 +22,5 @@ from loopgrad.library.numpy import (  # noqa: F401  # Importing them fills the r
     selection,
     sorting,
     statistics,
+    subclasses,
 )

@@ -86,6 +86,9 @@ PROPERTIES: dict[str, Callable[[Any], Any]] = {
     "flat": lambda x: shaping.flat_view(operands.array_of(x)),
     "flags": lambda x: layout.Flags(operands.array_of(x)),
     "strides": layout.strides,
+    "__array_interface__": lambda x: layout.interface(operands.array_of(x)),
+    "__array_priority__": lambda x: 0.0 if isinstance(x, Array) else np.float64().__array_priority__,
+    "__array_ufunc__": lambda x: functools.partial(np.ndarray.__array_ufunc__, x),
     "device": lambda x: "cpu",
 }
 
@@ -97,6 +100,7 @@ def _register_operator(op: Any) -> None:
         return
     implements(method=f"__{name}__")(lambda self, other, /: operators.binary(op, operands.array_of(self), other))
     if hasattr(np.ndarray, f"__r{name}__"):
+        implements(method=f"__i{name}__")(lambda self, other, /: operators.inplace(op, self, other))
         implements(method=f"__r{name}__")(lambda self, other, /: operators.binary(op, other, operands.array_of(self)))
 
 

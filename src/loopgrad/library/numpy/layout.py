@@ -6,6 +6,8 @@ Arrays are values here, so each answer is what NumPy's would be where staging ca
 from __future__ import annotations
 
 import functools
+import inspect
+import operator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +15,13 @@ import numpy as np
 
 from loopgrad import ir, ops
 from loopgrad.arrays.arranging import coordinate, flatten, move_axis
-from loopgrad.library.numpy import kernels, operands, shaping
+from loopgrad.library.numpy import kernels, operands, shaping, subclasses
 from loopgrad.library.numpy.operands import adopted, array_of
 from loopgrad.library.numpy.registry import implements
 from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import Kind, kind_of, serves
-from loopgrad.staging.values import dims, views
+from loopgrad.staging.protocol.kinds import Kind, Operator, kind_of, serves
+from loopgrad.staging.protocol.models import Model
+from loopgrad.staging.values import dims, host, views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require, throw
 from loopgrad.staging.values.scalars import as_index, known_flag, number
@@ -90,6 +93,36 @@ class FlagsKind(Kind):
         setflags(owner.array, value)
 
 
+@dataclass(frozen=True)
+class Address:
+    """Where an array starts. Two can be compared."""
+
+    array: Array
+
+
+def interface(array: Array) -> dict[str, Any]:
+    return {"data": (Address(array), not array.writable), "shape": tuple(map(number, array.shape))}
+
+
+@serves(Address)
+class AddressKind(Kind):
+    def binary(self, cx: Context, op: Operator, left: Any, right: Any) -> Any:
+        if op not in (operator.eq, operator.ne) or type(left) is not type(right):
+            return NotImplemented
+        first, second = left.array, right.array
+        if first.buffer is not second.buffer:
+            cx.tell_apart(first.buffer, second.buffer)
+            return op is operator.ne
+        whole = first.buffer.value.shape
+        places = ops.reshape(ops.iota(ops.size(whole)), whole)
+        same = first.view == second.view or ops.eq(*(_first(views.read(places, x.view)) for x in (first, second)))
+        return number(same if op is operator.eq else dims.negated(same))
+
+
+def _first(places: ir.Value) -> ir.Value:
+    return ops.read(ops.concatenate([flatten(places), ops.zeros((1,), ir.INDEX)]), [0])
+
+
 def _in_place_of_view(value: ir.Value, source: Array, order: views.Order = None) -> Array:
     """A copy, which stands for a view until one of the two is written."""
     return Array.new(value, order).unless_copied(False, source)
@@ -111,8 +144,7 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any
     def offsets(shape: ir.Shape, steps: ir.Shape) -> ir.Value:
         return sum((coordinate(shape, k) * step for k, step in enumerate(steps)), ops.zeros(shape, ir.INDEX))
 
-    own = flatten(views.read(offsets(whole.shape, _strides(whole)), array.view))
-    places = offsets(lengths, steps) + ops.read(ops.concatenate([own, ops.zeros((1,), ir.INDEX)]), [0])
+    places = offsets(lengths, steps) + _first(views.read(offsets(whole.shape, _strides(whole)), array.view))
     inside = kernels.every((places >= 0) & (places < memory.shape[0]))
     insist(inside, "These strides reach outside the array's memory.", "Check them, or use `sliding_window_view`.")
     return _in_place_of_view(ops.gather(memory, (places,)), array)
@@ -121,9 +153,9 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any
 @implements(method="view")
 def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
     array = array_of(self)
-    wanted = array.dtype if dtype is None or dtype is np.ndarray else operands.as_dtype(dtype)
-    if type not in (None, np.ndarray):
-        refuse("A view as a subclass of `ndarray` is not supported.", "Use the plain array.")
+    if type is not None or (inspect.isclass(dtype) and issubclass(dtype, np.ndarray)):
+        return host.current().call(Model(subclasses.view), array, dtype, type)
+    wanted = array.dtype if dtype is None else operands.as_dtype(dtype)
     if wanted == array.dtype:
         return Array(array.buffer, array.view).made_here()
     x, last = array.read(), array.ndim - 1

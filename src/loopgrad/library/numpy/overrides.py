@@ -42,6 +42,8 @@ def is_taken_over(left: Any, right: Any) -> bool:
 def gives_way(cx: Context, value: Any, other: Any) -> bool:
     """Whether an operator on one of NumPy's objects is left to the reflected method of the other operand."""
     kind = class_of(other)
+    if issubclass(kind, (np.ndarray, float, int, list)):
+        return True
     if hasattr(kind, "__array_ufunc__"):
         return kind.__array_ufunc__ is None
     if getattr(kind, "__array_priority__", _LOWEST_PRIORITY) > (0 if type(value) is Array else _LOWEST_PRIORITY):

@@ -171,7 +171,7 @@ def lookup(function: object) -> Callable[..., Any] | None:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
     if isinstance(owner, np.ufunc) and name in UFUNC_METHODS and lookup(owner):
         return functools.partial(UFUNC_METHODS[name], owner)
-    if isinstance(owner, np.ndarray | np.generic) and name in METHODS:
+    if (type(owner) is np.ndarray or isinstance(owner, np.generic)) and name in METHODS:
         return functools.partial(METHODS[name], owner)
     return METHODS.get(name) if getattr(function, "__objclass__", None) is np.ndarray else None
 

@@ -13,7 +13,7 @@ from loopgrad.library.numpy import indexing, operands
 from loopgrad.library.numpy.operands import array_of, as_axes, as_axis, one_or_many
 from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.ops import Span
-from loopgrad.staging.values import dims, views
+from loopgrad.staging.values import dims, host, views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.host import insist, refuse, require, throw
@@ -83,6 +83,11 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     ones = [dims.equal(length, 1) for length in array.shape]
     if axis is None:
         dropped = tuple(k for k, one in enumerate(ones) if one is True)
+        if len(unsure := [k for k, one in enumerate(ones) if isinstance(one, ir.Value)]) == 1:
+            cx: Any = host.current()
+            fewer, more = (dims.without(range(array.ndim), each) for each in ((*dropped, *unsure), dropped))
+            if not cx.bake:
+                return cx.branch(ones[unsure[0]], lambda: arranged(array, fewer), lambda: arranged(array, more))
         unexpected = dims.any_of(*dims.without(ones, dropped))
         insist(dims.negated(unexpected), "The rank that `squeeze` gives here depends on the data.", "Pass `axis=`.")
     else:

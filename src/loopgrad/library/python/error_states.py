@@ -16,6 +16,7 @@ from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Call, serves
 from loopgrad.staging.protocol.models import model
+from loopgrad.staging.values.heap import Box
 
 _ERRORS = ("divide", "over", "under", "invalid")
 
@@ -28,11 +29,12 @@ class _ErrorState(Manager):
     ignored: frozenset[str]
 
     def manage(self, stager: Stager, body: Callable[[Any], None]) -> None:
-        outer, stager.watched = stager.watched, stager.watched - self.ignored | self.raised
+        outer = stager.watched, stager.error_settings
+        stager.watched, stager.error_settings = outer[0] - self.ignored | self.raised, Box(outer[1].value)
         try:
             body(None)
         finally:
-            stager.watched = outer
+            stager.watched, stager.error_settings = outer
 
 
 @serves(_ErrorState)
@@ -51,7 +53,7 @@ def _errstate(cx: Context, *, all: Any = None, **settings: Any) -> Manager:
 @model(np.geterr)
 def _geterr(stager: Stager) -> Any:
     settings = stager.contents(stager.error_settings)
-    return stager.call(dict, stager.read(np.geterr) if settings is None else settings)
+    return stager.split(settings, lambda each: stager.call(dict, stager.read(np.geterr) if each is None else each))
 
 
 @model(np.seterr)

@@ -27,6 +27,8 @@ def _counterpart(cx: Context, function: Any) -> Any:
     if isinstance(function, Closure):
         wrapped = UNBOUND if function.real else operations.find_attribute(cx, function, "__wrapped__")
         return (function.real or _with_same_parameters(function)) if wrapped is UNBOUND else _counterpart(cx, wrapped)
+    if isinstance(function, Partial) and function.python_type is types.MethodType:
+        return types.MethodType(_counterpart(cx, function.function), function)
     if isinstance(function, Partial):
         keywords = dict(zip(function.names, function.keywords, strict=True))
         return functools.partial(_counterpart(cx, function.function), *function.args, **keywords)

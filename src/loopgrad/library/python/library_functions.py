@@ -62,7 +62,7 @@ def _index(cx: Context, value: Any, /) -> Any:
 
 @model(functools.partial, settles=False)
 def _partial(cx: Context, function: Any, /, *args: Any, **kwargs: Any) -> Partial:
-    return Partial(function, args, tuple(kwargs), tuple(kwargs.values()))
+    return Partial(function, args, tuple(kwargs), tuple(kwargs.values()), functools.partial)
 
 
 @model(dataclasses.replace, settles=False)

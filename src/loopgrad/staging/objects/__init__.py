@@ -3,6 +3,7 @@
 from loopgrad.staging.objects import (  # noqa: F401
     classes,
     constants,
+    derived,
     dict_subclasses,
     dicts,
     exceptions,

@@ -54,7 +54,7 @@ def _entry(cx: Context, view: Attributes, key: Any) -> Any:
 def _as_dict(cx: Context, view: Attributes) -> Dict:
     """A copy."""
     made = Dict({})
-    for name in kind_of(view.instance).copy(cx, view.instance).fields:
+    for name in filter(None, kind_of(view.instance).copy(cx, view.instance).fields):
         cx.split(_entry(cx, view, name), functools.partial(_put_if_bound, cx, made, name))
     return made
 

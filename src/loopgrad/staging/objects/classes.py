@@ -65,8 +65,8 @@ def _maker(kind: type) -> Callable[..., Any] | None:
     if kind is types.SimpleNamespace:
         return lambda cx, kind, /, **fields: InstanceDef(kind, tuple(fields)).staged(tuple(fields.values()))
     if origins.is_plain_class(kind):
-        return _instance if kind.__new__ is object.__new__ else _made_by_new
-    return _made_by_new if issubclass(kind, tuple) and origins.is_python_class(kind) else None
+        return _instance if kind.__new__ is object.__new__ else made_by_new
+    return made_by_new if issubclass(kind, tuple) and origins.is_python_class(kind) else None
 
 
 @model(type.__call__)
@@ -76,7 +76,7 @@ def _call_class(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return make(cx, kind, *args, **kwargs)
 
 
-def _made_by_new(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+def made_by_new(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     def initialised(made: Any) -> Any:
         if kind_of(made).instance_of(made, kind) is True and (start := operations.special(cx, made, "__init__")):
             cx.call(start, *args, **kwargs)

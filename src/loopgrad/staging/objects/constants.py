@@ -210,7 +210,7 @@ def _standard_special(cx: Context, owner: Any, name: str) -> Any:
 def _fixed_attribute(cx: Context, owner: Any, name: str) -> Any:
     value = getattr(owner, name, UNBOUND)
     if isinstance(value, types.MethodType) and not (origins.is_pure(value) or find_model(value)):
-        return Partial(value.__func__, (value.__self__,))
+        return Partial.method(value.__func__, value.__self__)
     return cx.own(value)
 
 

@@ -122,6 +122,21 @@ class PartialKind(RecordKind, Passable):
     def is_callable(self, cx: Context, value: Partial) -> bool:
         return True
 
+    def attribute(self, cx: Context, owner: Partial, name: str) -> Any:
+        if name == "__call__":
+            return owner
+        if owner.python_type is types.MethodType:
+            own = {"__func__": owner.function, "__self__": owner.args[0]}
+            return own[name] if name in own else operations.find_attribute(cx, owner.function, name)
+        if owner.python_type is functools.partial and name in ("func", "args"):
+            return owner.function if name == "func" else owner.args
+        return super().attribute(cx, owner, name)
+
+    def has_attribute(self, cx: Context, owner: Partial, name: str) -> Flag:
+        if owner.python_type is types.MethodType and name not in ("__func__", "__self__", "__call__"):
+            return kind_of(owner.function).has_attribute(cx, owner.function, name)
+        return name == "__call__" or super().has_attribute(cx, owner, name)
+
     def real_function(self, value: Partial) -> Any:
         """A method of an object from outside may have a model of its own."""
         match value:
@@ -145,6 +160,6 @@ class PartialKind(RecordKind, Passable):
             return boundary.translate(getattr(thing, name), place.within(f"{place.code}.{name}", label))
 
         if type(thing) is types.MethodType:
-            return Partial(part("__func__", "function"), (part("__self__", "self"),))
+            return Partial.method(part("__func__", "function"), part("__self__", "self"))
         function, args, keywords = part("func", "function"), part("args", "args"), part("keywords", "keywords").value
-        return Partial(function, args, tuple(keywords), tuple(keywords.values()))
+        return Partial(function, args, tuple(keywords), tuple(keywords.values()), functools.partial)

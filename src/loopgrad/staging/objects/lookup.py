@@ -14,7 +14,7 @@ from loopgrad.staging import origins, prelude
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import class_of
-from loopgrad.staging.protocol.models import Intrinsic, Model
+from loopgrad.staging.protocol.models import Intrinsic, Model, find_model
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial
 
@@ -64,9 +64,11 @@ def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) ->
     if isinstance(declared, staticmethod):
         return declared.__func__
     if isinstance(declared, classmethod):
-        return Partial(declared.__func__, (owner if is_class else class_of(owner),))
+        return Partial.method(declared.__func__, owner if is_class else class_of(owner))
     if not is_class and isinstance(declared, (property, functools.cached_property, _TUPLE_FIELD)):
         return _described(cx, declared, owner, name)
+    if not is_class and isinstance(declared, types.GetSetDescriptorType) and (getter := find_model(declared)):
+        return cx.call(getter, owner)
     value = cx.variable(kind, name).value if origins.is_python_class(kind) else declared
     getter = getattr(type(declared), "__get__", None)
     if isinstance(getter, types.FunctionType) and not isinstance(declared, (Intrinsic, functools.cached_property)):
@@ -75,7 +77,7 @@ def from_class(cx: Context, classes: tuple[type, ...], owner: Any, name: str) ->
         return value
     if not callable(declared):
         cx.refuse(f"The descriptor `{kind.__name__}.{name}` is not supported.", "Use a `property`.")
-    return Partial(value, (owner,))
+    return Partial.method(value, owner) if isinstance(declared, types.FunctionType) else Partial(value, (owner,))
 
 
 def _described(cx: Context, descriptor: Any, owner: Any, name: str) -> Any:

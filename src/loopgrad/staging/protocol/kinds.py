@@ -106,7 +106,9 @@ class Kind:
         )
 
     def has_attribute(self, cx: Context, owner: Any, name: str) -> Flag:
-        return hasattr(owner if self.is_known(owner) else self.python_type(owner), name)
+        if self.is_known(owner):
+            return hasattr(owner, name)
+        return any(name in vars(each) for each in self.python_type(owner).__mro__)
 
     def set_attribute(self, cx: Context, owner: Any, name: str, value: Any) -> None:
         """`owner.name = value`, or with `UNBOUND`, `del owner.name`."""

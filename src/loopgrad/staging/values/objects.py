@@ -7,6 +7,7 @@ is immutable and has staged parts. What is mutable lives in boxes.
 from __future__ import annotations
 
 import dataclasses
+import types
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -72,11 +73,17 @@ class Record:
 class Partial(Record):
     """A function with its first arguments: a bound method, or a `functools.partial`."""
 
-    static = ("names",)
+    static = ("names", "python_type")
     function: Any
     args: tuple[Any, ...]
     names: tuple[str, ...] = ()
     keywords: tuple[Any, ...] = ()
+    # It is `object` for those that stand for a builtin's method.
+    python_type: type = object  # type: ignore[misc]
+
+    @staticmethod
+    def method(function: Any, owner: Any) -> Partial:
+        return Partial(function, (owner,), python_type=types.MethodType)
 
 
 @dataclass(frozen=True, eq=False)
