@@ -133,7 +133,7 @@ def attribute(x: Any, name: str) -> Any:
     if name in PROPERTIES:
         return PROPERTIES[name](x)
     if name not in METHODS or (name.startswith("__") and not name.startswith("__array") and isinstance(x, Scalar)):
-        refuse(f"`{type_name(x)}.{name}` is not supported.")
+        refuse(f"`{type_name(x)}.{name}` is not supported.", "Use it within `lg.external`, or outside the function.")
     return functools.partial(METHODS[name], x)
 
 

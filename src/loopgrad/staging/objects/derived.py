@@ -26,7 +26,7 @@ from loopgrad.staging.protocol.kinds import Members, Operator, class_of, kind_of
 from loopgrad.staging.protocol.models import Model, model_finder, register_model
 from loopgrad.staging.protocol.snapshot import TreeMap
 from loopgrad.staging.values.heap import UNBOUND
-from loopgrad.staging.values.scalars import boolean
+from loopgrad.staging.values.scalars import boolean, is_known_number
 
 BASES = (float, int, list, np.ndarray)
 # The name of the field, which no attribute can have.
@@ -158,6 +158,8 @@ def call_inherited(name: str, cx: Context, owner: Any, /, *args: Any, **kwargs: 
     if name == "__init__":
         cx.call(operations.attribute(cx, value, "clear"))
         return cx.call(operations.attribute(cx, value, "extend"), *args or [()])
+    if is_known_number(value) and cx.can_read(*args, *kwargs.values()):
+        return operations.fold(cx, getattr(value, name), *args, **kwargs)
     return cx.call(operations.attribute(cx, value, name), *args, **kwargs)
 
 
