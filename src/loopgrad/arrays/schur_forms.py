@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from loopgrad import ir, ops
-from loopgrad.arrays.arranging import coordinate
+from loopgrad.arrays.arranging import coordinate, flip
 from loopgrad.arrays.matrices import adjoint, identity
 from loopgrad.arrays.matrix_functions import one_norm
 from loopgrad.ir import Value
@@ -29,6 +29,10 @@ class Form(NamedTuple):
     matrix: Value
     triangle: Value
     basis: Value
+
+    def adjoint(self) -> Form:
+        """The triangle is an upper one again once the basis is reversed."""
+        return Form(adjoint(self.matrix), flip(adjoint(self.triangle), [0, 1]), flip(self.basis, [1]))
 
 
 def form_of(a: Value) -> tuple[Form, Value]:

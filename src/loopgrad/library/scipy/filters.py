@@ -11,6 +11,7 @@ import numpy as np
 from loopgrad.library.numpy.recipes import only_if
 from loopgrad.library.numpy.registry import recipe
 from loopgrad.library.scipy.callbacks import from_source
+from loopgrad.staging.markers import stop_gradient
 
 # How `np.pad` spells each of `ndimage`'s codes for what lies beyond an edge.
 PADDINGS: tuple[Any, ...] = ("edge", "wrap", "symmetric", "reflect", "constant", "wrap", "constant")
@@ -156,9 +157,35 @@ def uniform_filter1d(x: Any, size: int, axis: int, output: Any, mode: int, cval:
     correlate1d(x, np.full(size, 1 / size), axis, output, mode, cval, origin)
 
 
+def _comparable(x: Any) -> Any:
+    """NaNs rank last."""
+    return np.fmin(stop_gradient(x), np.inf)
+
+
 @recipe("scipy.ndimage._nd_image.rank_filter")
 def rank_filter(x: Any, rank: int, footprint: Any, output: Any, mode: int, cval: float, origins: Any, /) -> None:
-    generic_filter(x, lambda values: np.sort(values)[rank], footprint, output, mode, cval, origins, (), {})
+    """Each search goes from value to value, and starts at the last one's answer, which is near."""
+    padded, corner = _around(x, footprint.shape, mode, cval, origins), (0,) * x.ndim
+    places, keys = np.arange(padded.size).reshape(padded.shape), _comparable(padded).ravel()
+    offsets, chosen = (
+        _window(places, corner, footprint.shape)[footprint != 0],
+        _window(places, corner, x.shape).flatten(),
+    )
+    window, guess, rank = np.empty(len(offsets)), np.float64(0), rank % len(offsets)
+    for k in range(len(chosen)):
+        for j in range(len(window)):
+            window[j] = keys[chosen[k] + offsets[j]]
+        while True:
+            below, up_to, lower, higher, at = 0, 0, np.float64(-np.inf), np.float64(np.inf), 0
+            for j, value in enumerate(window):
+                below, up_to, at = below + (value < guess), up_to + (value <= guess), j if value == guess else at
+                lower = value if lower < value < guess else lower
+                higher = value if guess < value < higher else higher
+            if below <= rank < up_to:
+                break
+            guess = lower if below > rank else higher
+        chosen[k] += offsets[at]
+    output[...] = padded.ravel()[chosen].reshape(x.shape)
 
 
 @recipe("scipy.ndimage._nd_image.generic_filter")
@@ -172,7 +199,20 @@ def generic_filter(
 
 @recipe("scipy.ndimage._rank_filter_1d.rank_filter")
 def rank_filter1d(x: Any, rank: int, size: int, output: Any, mode: int, cval: float, origin: int, /) -> None:
-    rank_filter(x, rank, np.ones(size, bool), output, mode, cval, (origin,))
+    """The window's positions are kept in the order of their values, as one leaves and one enters."""
+    padded = _around(x, (size,), mode, cval, (origin,))
+    keys, chosen = np.append(_comparable(padded), 0.0), np.empty(len(x), np.intp)
+    order = np.argsort(keys[:size])
+    for k in range(len(x)):
+        chosen[k], at, new = order[rank], 0, keys[k + size]
+        while order[at] != k:
+            at += 1
+        while at > 0 and keys[order[at - 1]] > new:
+            order[at], at = order[at - 1], at - 1
+        while at < size - 1 and keys[order[at + 1]] < new:
+            order[at], at = order[at + 1], at + 1
+        order[at] = k + size
+    output[...] = padded[chosen]
 
 
 @recipe("scipy.ndimage._nd_image.min_or_max_filter1d")

@@ -112,10 +112,13 @@ _register_function("sqrtm", schur_forms.square_root)
 _register_function("logm", schur_forms.logarithm)
 
 
-def _sylvester(a: Value, b: Value, q: Value) -> Array:
+def _sylvester(a: Value, other: Value | None, q: Value) -> Array:
+    """Without another matrix, the second is the adjoint of the first."""
+    b = a if other is None else other
     require(dims.same_shape(q.shape, (a.shape[0], b.shape[0])), ValueError, "The shapes of the matrices do not fit.")
     a, b, q = operands.promoted(a, b, ops.reshape(q, (a.shape[0], b.shape[0])))
     (first, has_first), (second, has_second) = schur_forms.form_of(a), schur_forms.form_of(b)
+    second = second.adjoint() if other is None else second
     require(has_first & has_second, LinAlgError, "Schur form not found. Possibly ill-conditioned.")
     return operands.result(schur_forms.sylvester(first, second, q), None)
 
@@ -127,4 +130,4 @@ def solve_sylvester(a: Any, b: Any, q: Any) -> Array:
 
 @implements("scipy.linalg.solve_continuous_lyapunov")
 def solve_continuous_lyapunov(a: Any, q: Any) -> Array:
-    return _sylvester(x := square_matrix(a, True), adjoint(x), square_matrix(q, True))
+    return _sylvester(square_matrix(a, True), None, square_matrix(q, True))
