@@ -62,3 +62,15 @@ def test_a_batch_may_only_restore_what_it_changes():
     assert lg.vmap(restoring)(np.ones(2)).tolist() == [6.0, 6.0]
     with pytest.raises(lg.UnsupportedError, match=r"(?s)state.calls \+= 1.*not given as an argument"):
         lg.vmap(counting)(np.ones(2))
+
+
+def test_a_global_that_is_also_an_argument_may_not_be_changed():
+    field = np.ones(3)
+
+    def loss(x):
+        field[0] = 5.0
+        return x.sum()
+
+    for argument in (field, field[:2]):
+        with pytest.raises(lg.UnsupportedError, match=r"another way|overlaps another"):
+            lg.value_and_grad(loss, backend="reference")(argument)

@@ -33,8 +33,8 @@ def check_grad(
     direction. A result with several numbers is summed with random weights. Gives the largest relative difference.
     """
     rng = np.random.default_rng(0)
-    # A generator among the arguments has to start from the same state each time.
-    value, pullback = vjp(f, *copy.deepcopy(args))
+    # A generator among the arguments has to start from the same state each time. Arrays keep what they share.
+    value, pullback = vjp(f, *copy.deepcopy(args, {id(each): each for each in args if isinstance(each, np.ndarray)}))
     weights = _mapped(value, lambda _, leaf: _random_like(rng, leaf))
     slopes = dict(_leaves(pullback(weights)))
     chosen = range(len(args)) if argnums is None else [at % len(args) for at in np.atleast_1d(argnums)]

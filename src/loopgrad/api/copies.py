@@ -23,7 +23,10 @@ def call_on_copies(
     pairs = dict(zip(_parts(copies), _parts(originals), strict=False))
     _link(cx, pairs)
     heap.originals.update((copy, heap.originals.get(original, original)) for copy, original in pairs.items())
+    before = {location: location.value for original in pairs.values() for location in _locations(original).values()}
     result = call()
+    for location in (each for each, value in before.items() if each.value is not value):
+        _refuse_change(cx, heap.last_written.get(location))
     reached = functools.cache(lambda: _reached_from((function, copies)))
     for copy, original in pairs.items():
         for name, location in _locations(copy).items():
@@ -31,12 +34,7 @@ def call_on_copies(
                 continue
             source = heap.last_written[location]
             if _is_used(cx, original, since) or (type(original) is not Buffer and id(original) in reached()):
-                with ir.located(source):
-                    cx.refuse(
-                        "This changes an argument that the function also reaches in another way, such as a global. "
-                        "A transformed function is given copies, so the change would not be seen there.",
-                        "Use only the argument, or pass a `.copy()`.",
-                    )
+                _refuse_change(cx, source)
             own = original if type(original) is Buffer else kind_of(original).field(original, name)
             # It may itself be the copy that an outer transform made.
             heap.last_written[own] = source
@@ -50,6 +48,15 @@ def call_on_copies(
             "Pass it a seed and make the generator inside, or draw first and pass the numbers.",
         )
     return result
+
+
+def _refuse_change(cx: Context, source: ir.Source | None) -> None:
+    with ir.located(source):
+        cx.refuse(
+            "This changes an argument that the function also reaches in another way, such as a global. "
+            "A transformed function is given copies, so the change would not be seen there.",
+            "Use only the argument, or pass a `.copy()`.",
+        )
 
 
 def _advance_generators(cx: Context, pairs: dict[Any, Any]) -> None:
