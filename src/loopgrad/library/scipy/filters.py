@@ -178,7 +178,8 @@ def rank_filter(x: Any, rank: int, footprint: Any, output: Any, mode: int, cval:
         while True:
             below, up_to, lower, higher, at = 0, 0, np.float64(-np.inf), np.float64(np.inf), 0
             for j, value in enumerate(window):
-                below, up_to, at = below + (value < guess), up_to + (value <= guess), j if value == guess else at
+                below, up_to = below + int(value < guess), up_to + int(value <= guess)
+                at = j if value == guess else at
                 lower = value if lower < value < guess else lower
                 higher = value if guess < value < higher else higher
             if below <= rank < up_to:

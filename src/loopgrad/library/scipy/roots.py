@@ -85,7 +85,11 @@ def _in_bracket(
         return np.float64(float(stop_gradient(f(float(x), *as_tuple(args)))))
 
     a, b = np.float64(stop_gradient(a)), np.float64(stop_gradient(b))
-    fa, fb = value(a), value(b)
+    # In a loop, the callback is compiled once for both ends.
+    ends = np.array([a, b])
+    for k in range(2):
+        ends[k] = value(ends[k])
+    fa, fb = ends
     if np.isnan(fa) or np.isnan(fb):
         x, trips, flag = a if np.isnan(fa) else b, 0, UNDEFINED
     elif fa == 0 or fb == 0:
