@@ -256,3 +256,19 @@ class Doubled:
 def test_a_class_decides_every_attribute(x):
     thing = Doubled(x)
     return thing.x, thing.other, object.__getattribute__(thing, "x"), thing.reads
+
+
+class NoConvergence(RuntimeError):
+    def __init__(self, steps, best):
+        super().__init__(f"{steps} steps")
+        self.best = best
+
+
+@same((1.5,), (0.5,))
+def test_a_handler_reads_the_attributes_of_an_exception(x):
+    try:
+        if x > 1:
+            raise NoConvergence(3, best=x / 2)
+    except RuntimeError as error:
+        return error.best, error.args, hasattr(error, "worst")
+    return x

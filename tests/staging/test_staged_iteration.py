@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import operator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from cpython_oracle import refused, same, wave
@@ -65,3 +66,9 @@ def test_operator_and_bisect(x, s):
 def test_tuples_of_numbers_are_sorted_part_by_part(x):
     rows = [(int(v), v > 0, 1 if v > 2 else round(v, 1), k % 7) for k, v in enumerate(x)]
     return sorted(rows), sorted(range(len(x)), key=lambda k: (k % 3 * 5000, -int(x[k])))
+
+
+@same((wave(3),))
+def test_an_iterator_is_known_for_one(x):
+    things = ((v for v in x), zip(x, x, strict=True), enumerate(x), x.sum, f"{x[0]}")
+    return [(isinstance(each, Iterator), isinstance(each, Callable), np.isscalar(each)) for each in things]

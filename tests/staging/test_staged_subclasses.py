@@ -64,7 +64,7 @@ def masks(m):
     a = np.ma.masked_less(m, 0.0)
     a[0, 0] = np.ma.masked
     a += 1
-    return a.mean(0).filled(0.0), a.std(), np.ma.log(a - 2).mask, a.compressed(), a[0, 0] is np.ma.masked
+    return a.mean(0).filled(0.0), a.min(), np.mean(a=a), np.ma.log(a - 2).mask, a.compressed(), a[0, 0] is np.ma.masked
 
 
 def numbers_and_lists(m):

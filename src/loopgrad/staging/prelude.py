@@ -5,6 +5,7 @@ A refusal or an error in one of them names the user's line.
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from types import GeneratorType
 from typing import Any
 
 from loopgrad.staging.origins import register_prelude
@@ -85,7 +86,12 @@ def items_of_instance(instance: Any) -> Any:
     if not hasattr(instance, "__iter__"):
         return _indexed_in_turn(instance)
     iterator = instance.__iter__()
-    return _drained(iterator) if hasattr(type(iterator), "__next__") else iterator
+    return _drained(iterator) if has_next(iterator) else iterator
+
+
+def has_next(iterator: Any) -> bool:
+    """Whether it gives one item at a time. Python's own iterators are staged as loops."""
+    return hasattr(type(iterator), "__next__") and not isinstance(iterator, (GeneratorType, zip, enumerate, reversed))
 
 
 def _indexed_in_turn(instance: Any) -> Iterator[Any]:

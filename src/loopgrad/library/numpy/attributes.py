@@ -13,6 +13,7 @@ from loopgrad import ir, ops
 from loopgrad.library.numpy import indexing, kernels, layout, operands, operators, selection, shaping
 from loopgrad.library.numpy.operands import adopted
 from loopgrad.library.numpy.registry import METHODS, implements
+from loopgrad.staging.protocol.kinds import class_of
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import insist, need_constant, refuse, require, throw
@@ -202,7 +203,7 @@ def instance_of(x: Any, classes: Any) -> Any:
 
 @implements("isscalar")
 def isscalar(element: Any) -> bool:
-    return is_number(element) or isinstance(element, str | bytes)
+    return is_number(element) or issubclass(class_of(element), str | bytes)
 
 
 @implements("iscomplexobj")

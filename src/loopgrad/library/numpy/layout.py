@@ -24,7 +24,7 @@ from loopgrad.staging.protocol.models import Model
 from loopgrad.staging.values import dims, host, views
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require, throw
-from loopgrad.staging.values.scalars import as_index, known_flag, number
+from loopgrad.staging.values.scalars import as_index, is_number, known_flag, number
 
 UNKNOWN = ("How this array lies in memory is not known to compiled code.", "Pass it through `np.ascontiguousarray`.")
 FLAG_LETTERS = {"A": "aligned", "C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
@@ -151,8 +151,10 @@ def as_strided(x: Any, shape: Any = None, strides: Any = None, *, writeable: Any
 
 
 @implements(method="view")
-def view(self: Any, dtype: Any = None, type: Any = None) -> Array:
+def view(self: Any, dtype: Any = None, type: Any = None) -> Any:
     array = array_of(self)
+    if is_number(self):
+        return operands.value_of(view(array, dtype, type))
     if type is not None or (inspect.isclass(dtype) and issubclass(dtype, np.ndarray)):
         return host.current().call(Model(subclasses.view), array, dtype, type)
     wanted = array.dtype if dtype is None else operands.as_dtype(dtype)

@@ -252,7 +252,8 @@ def _find(function: Any) -> Intrinsic | None:
 
 
 def _holds_objects(items: Any) -> bool:
-    return items is None or isinstance(items, str) or any(map(_holds_objects, parts_of(items)))
+    parts = parts_of(items) if kind_of(items).is_sequence else ()
+    return items is None or isinstance(items, str) or any(map(_holds_objects, parts))
 
 
 def _array_from(function: Any, cx: Context, *args: Any, **kwargs: Any) -> Any:

@@ -71,7 +71,7 @@ def overridden(cx: Context, call: Call) -> Any:
     """The result of a call that an argument's class decides, or NotImplemented."""
     function, args, kwargs = call
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-    for each in _instances(args):
+    for each in _instances((*args, *kwargs.values())):
         if owner is math:
             if method := name in ("floor", "ceil", "trunc") and operations.special(cx, each, f"__{name}__"):
                 return cx.call(method)
@@ -88,7 +88,7 @@ def overridden(cx: Context, call: Call) -> Any:
             if method := operations.special(cx, each, "__array_function__"):
                 keywords = dicts.from_pairs(cx, kwargs.items())
                 return _implemented(cx, call, cx.call(method, function, (class_of(each),), args, keywords))
-            if each is args[0] and hasattr(class_of(each), name) and not origins.is_standard(class_of(each)):
+            if args and each is args[0] and hasattr(class_of(each), name) and not origins.is_standard(class_of(each)):
                 # NumPy's own code decides whether to call the method of that name.
                 return cx.call(call.function.__wrapped__, *args, **kwargs)
     return NotImplemented

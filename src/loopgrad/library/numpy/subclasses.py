@@ -185,6 +185,8 @@ def _call_method(name: str, cx: Context, owner: Any, /, *args: Any, **options: A
         return hooks[name](cx, owner, *args, **options)
     if name in ("__array_finalize__", "__init__"):
         return None
+    if name in ("__copy__", "__deepcopy__"):
+        return _call_method("copy", cx, owner, "K")
     if name == "__iter__":
         return cx.call(_rows, owner)
     if name == "__array_wrap__":

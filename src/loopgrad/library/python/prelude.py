@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.staging.origins import register_prelude
+from loopgrad.staging.prelude import has_next
 
 register_prelude(__name__)
 
@@ -182,7 +183,7 @@ def backwards(sequence: Any) -> Iterator[Any]:
 
 
 def next_(iterator: Any, default: Any = MISSING, /) -> Any:
-    if not hasattr(type(iterator), "__next__"):
+    if not has_next(iterator):
         for item in iterator:
             return item
         if default is MISSING:

@@ -23,7 +23,7 @@ from loopgrad.staging.calls_out import prelude
 from loopgrad.staging.calls_out.performing import Expected, Thrown, call_out
 from loopgrad.staging.calls_out.results import IntOrFloat, NumberOf
 from loopgrad.staging.objects.bases import ContainerKind, RecordKind
-from loopgrad.staging.objects.exceptions import RaisedKind
+from loopgrad.staging.objects.classes import RaisedKind
 from loopgrad.staging.objects.strings import Text
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
@@ -339,6 +339,9 @@ class ThrownKind(RaisedKind):
 
     def attribute(self, cx: Context, owner: Any, name: str) -> Any:
         return attribute_of(cx, _handle(owner), name, owner.python_type)
+
+    def has_attribute(self, cx: Context, owner: Any, name: str) -> Any:
+        return cx.truth(run(cx, "hasattr", False, hasattr, _handle(owner), name))
 
 
 def _handle(error: Thrown) -> Handle:

@@ -1,9 +1,10 @@
-"""Classes as values: their variables, making their instances, and `super`."""
+"""Classes as values: their variables, making their instances and exceptions, and `super`."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import math
 import types
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Call, Kind, class_of, kind_of, serves
 from loopgrad.staging.protocol.models import Model, model, model_finder
+from loopgrad.staging.values import dims
+from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.heap import UNBOUND
 from loopgrad.staging.values.objects import Partial, Record
 from loopgrad.staging.values.requests import Site, near
@@ -128,6 +131,38 @@ def _instance(cx: Context, kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     instance = cx.placed(_blank(cx, kind), Site(kind, ("__new__", lines)))
     cx.call(operations.attribute(cx, instance, "__init__"), *args, **kwargs)
     return cx.placed(instance, Site(kind, lines)) if type(instance) is Instance else instance
+
+
+@serves(Raised)
+class RaisedKind(RecordKind):
+    # Each place that raises gives an option of its own, but there are only so many.
+    most_options = math.inf
+
+    def attribute(self, cx: Context, owner: Raised, name: str) -> Any:
+        is_plain = not isinstance(owner.python_type.__init__, types.FunctionType)
+        if is_plain:
+            return owner.args if name == "args" else super().attribute(cx, owner, name)
+        made = Instance(owner.python_type)
+        made.field("args").value = owner.args
+        keywords = dict(zip(owner.names, owner.keywords, strict=True))
+        cx.call(operations.attribute(cx, made, "__init__"), *owner.args, **keywords)
+        return operations.find_attribute(cx, made, name)
+
+    def has_attribute(self, cx: Context, owner: Raised, name: str) -> Flag:
+        if super().has_attribute(cx, owner, name) or not isinstance(owner.python_type.__init__, types.FunctionType):
+            return super().has_attribute(cx, owner, name)
+        return dims.negated(operations.identical(cx, self.attribute(cx, owner, name), UNBOUND))
+
+
+@model_finder
+def _find_initialiser(function: Any) -> Model | None:
+    """What a class of the user's reaches through `super().__init__`."""
+    is_it = type(function) is types.WrapperDescriptorType and issubclass(function.__objclass__, BaseException)
+    return Model(_set_args) if is_it and function.__name__ == "__init__" else None
+
+
+def _set_args(cx: Context, error: Instance, /, *args: Any) -> None:
+    cx.set_field(error, "args", args)
 
 
 @dataclass(frozen=True, eq=False)

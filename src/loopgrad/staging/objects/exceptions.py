@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 import types
 from dataclasses import dataclass, field
 from typing import Any
 
 from loopgrad import ir
-from loopgrad.staging.objects.bases import RecordKind
-from loopgrad.staging.protocol.context import Context
-from loopgrad.staging.protocol.kinds import serves
 from loopgrad.staging.values.objects import Record
 
 
@@ -39,16 +35,6 @@ class Raised(Record):
         for note in self.notes:
             error.add_note(note)
         return error.with_traceback(traceback_to(self.source))
-
-
-@serves(Raised)
-class RaisedKind(RecordKind):
-    # Each place that raises gives an option of its own, but there are only so many.
-    most_options = math.inf
-
-    def attribute(self, cx: Context, owner: Raised, name: str) -> Any:
-        is_plain = not isinstance(owner.python_type.__init__, types.FunctionType)
-        return owner.args if name == "args" and is_plain else super().attribute(cx, owner, name)
 
 
 def traceback_to(source: ir.Source | None) -> types.TracebackType | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from loopgrad.staging.values.scalars import as_index, number
 class Generator(Record):
     """Something that gives its items by calling a consumer. The interpreter runs it."""
 
+    python_type = types.GeneratorType
     spent: Box
 
     def run(self, stager: Any, consumer: Callable[[Any], None]) -> None:
@@ -47,6 +49,9 @@ class Combined(Record):
 
 @serves(Combined)
 class CombinedKind(RecordKind):
+    def python_type(self, value: Combined) -> type:
+        return value.function
+
     def length(self, cx: Context, value: Combined) -> Any:
         cx.throw(TypeError, (f"object of type '{value.function.__name__}' has no len()",))
 

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from loopgrad import ir, ops
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import (
@@ -183,8 +185,9 @@ def identical(cx: Context, left: Any, right: Any) -> Flag:
     if type(left) is TaggedUnion:
         cases = cx.options(left)
         return dims.any_of(*(dims.all_of(ops.eq(left.tag, k), identical(cx, each, right)) for k, each in cases))
-    if type(left) is Scalar and isinstance(right, bool):
-        return left.dtype == ir.BOOL and dims.all_of(left.python, left.value if right else ~left.value)
+    if type(left) is Scalar and isinstance(right, (bool, np.bool_)):
+        is_alike = left.python if type(right) is bool else dims.negated(left.python)
+        return left.dtype == ir.BOOL and dims.all_of(is_alike, left.value if right else ~left.value)
     first, second = kind_of(left).identity(left), kind_of(right).identity(right)
     if first is not None and second is not None:
         cx.tell_apart(first, second)

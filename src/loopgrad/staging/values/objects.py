@@ -78,8 +78,7 @@ class Partial(Record):
     args: tuple[Any, ...]
     names: tuple[str, ...] = ()
     keywords: tuple[Any, ...] = ()
-    # It is `object` for those that stand for a builtin's method.
-    python_type: type = object  # type: ignore[misc]
+    python_type: type = types.BuiltinMethodType  # type: ignore[misc]
 
     @staticmethod
     def method(function: Any, owner: Any) -> Partial:
