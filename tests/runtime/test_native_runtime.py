@@ -10,7 +10,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 from handwritten import F8, I8, program
 
@@ -128,6 +127,7 @@ def test_a_stack_keeps_its_contents_as_it_grows(grow):
 
 
 def test_a_spilled_stack_leaves_memory_and_no_file(tmp_path, monkeypatch):
+    psutil = pytest.importorskip("psutil")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     run, process = appending("lg_grow_spilled"), psutil.Process()
     count_open = process.num_handles if sys.platform == "win32" else process.num_fds
@@ -162,6 +162,8 @@ def test_a_disk_that_cannot_hold_the_stack_is_a_clear_error():
 
 
 def test_many_calls_do_not_grow_the_process_even_when_they_fail():
+    psutil = pytest.importorskip("psutil")
+
     def refuse(values):
         raise ValueError(values)
 
@@ -219,6 +221,7 @@ def test_each_chunk_runs_once_while_several_callers_compete(threads, count):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="processes do not fork here")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_the_pool_works_in_a_forked_child(threads):
+    psutil = pytest.importorskip("psutil")
     threads(3)
     run = program(rounds_of_chunks, [INTEGER], [VECTOR])
     run(10)

@@ -8,7 +8,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 
 import loopgrad as lg
@@ -186,6 +185,7 @@ def history(x, i):
 
 
 def test_many_calls_do_not_grow_the_process_even_when_they_fail():
+    psutil = pytest.importorskip("psutil")
     compiled, x = lg.jit(history), np.ones(40)
 
     def footprint_after(calls):
