@@ -109,11 +109,12 @@ def buckets():
 
 def feature(values):
     kind = {bytes: "bytes_list", float: "float_list", int: "int64_list"}[type(values[0])]
-    return {kind: {"value": values}}
+    return protos.message_class("Feature")(**{kind: {"value": values}})
 
 
 def example(lists=None, **features):
-    steps = {key: {"feature": list(map(feature, rows))} for key, rows in (lists or {}).items()}
+    feature_list = protos.message_class("FeatureList")
+    steps = {key: feature_list(feature=map(feature, rows)) for key, rows in (lists or {}).items()}
     context = {"feature": {key: feature(values) for key, values in features.items()}}
     record = protos.message_class("SequenceExample")(
         context=context, feature_lists={"feature_list": steps} if steps else None
