@@ -24,6 +24,8 @@ from loopgrad.staging.values.requests import NeedsConstant
 from loopgrad.staging.values.scalars import number
 
 Argnums = int | tuple[int, ...]
+# A larger function takes seconds to compile, so it gets the products in which zero beats NaN from the start.
+MOST_OPS_TO_RETRY = 2000
 
 
 def _traced(cx: Context, function: Any, *call: Any, may_change: bool = True) -> Traced:
@@ -54,7 +56,7 @@ class Gradient(Intrinsic):
             of=traced.outputs,
             memory_limit=self.memory_limit,
             debug_nans=self.debug_nans,
-            on_nan=self.on_nan,
+            on_nan=self.on_nan if sum(1 for _ in traced.region.walk()) < MOST_OPS_TO_RETRY else None,
         )
         slopes = pullback([ir.constant(1, results[position].dtype) for position in traced.outputs])
         gradient = _selected(self.argnums, trees.derivative_like(cx, tuple(args[at] for at in positions), slopes))
