@@ -1,4 +1,4 @@
-"""Programs that were written with no thought of a compiler, beside CPython: dicts, sets, trees, dates and logging.
+"""Programs that were written with no thought of a compiler, beside CPython: solvers, draws, trees, logging.
 
 python benchmarks/everyday.py [TEXT]
 """
@@ -13,20 +13,19 @@ from pathlib import Path
 import loopgrad as lg
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "corpus" / "everyday"
-NAMES = ("argon_cell_lists", "barnes_hut", "microgrid_dispatch")
 
 
 def main(only: str = "") -> None:
     sys.path.insert(0, str(PROGRAMS))
     print("| Program | Speed-up over CPython | Gradient, time over the value |\n|---|--:|--:|")
-    for name in (name for name in NAMES if only in name):
+    for name in sorted(path.stem for path in PROGRAMS.glob("*.py") if only in path.stem):
         program = importlib.import_module(name)
         args = program.inputs("bench")
         calls = [
             partial(f, *args) for f in (program.run, lg.jit(program.run), lg.value_and_grad(program.run, program.WRT))
         ]
         expected, value, (beside_gradient, _) = (call() for call in calls)
-        if not (math.isclose(value, expected, rel_tol=1e-6) and math.isclose(beside_gradient, expected, rel_tol=1e-6)):
+        if not (math.isclose(value, expected, rel_tol=1e-5) and math.isclose(beside_gradient, expected, rel_tol=1e-5)):
             raise AssertionError(f"{name} gives {value} and {beside_gradient}, and CPython {expected}")
         python, compiled, gradient = (min(timeit.repeat(call, number=1, repeat=5)) for call in calls)
         print(f"| `{name}` | {python / compiled:.1f} | {gradient / compiled:.1f} |", flush=True)

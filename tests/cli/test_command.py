@@ -1,4 +1,3 @@
-import importlib.metadata
 import json
 import subprocess
 import sys
@@ -7,7 +6,7 @@ import numpy as np
 import pytest
 from tf_cases import CASES, constant, node, placeholder, written
 
-from loopgrad import protos, tf
+from loopgrad import __version__, protos, tf
 from loopgrad.cli import main
 
 SOLVER = """
@@ -32,7 +31,7 @@ def loopgrad(capsys):
 
 def test_the_version_is_the_packages():
     printed = subprocess.check_output([sys.executable, "-m", "loopgrad", "--version"], text=True)
-    assert printed == f"loopgrad {importlib.metadata.version('loopgrad')}\n"
+    assert printed == f"loopgrad {__version__}\n"
 
 
 def test_cfg_finds_a_name_that_the_parser_normalises(loopgrad, tmp_path):

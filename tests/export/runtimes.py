@@ -32,6 +32,7 @@ def run_graph(runtime: str, graph: ir.Graph, arguments: Sequence[Any], folder: P
     outputs = [f"output_{position}" for position in range(len(graph.outputs))]
     feeds = dict(zip(inputs, map(np.asarray, arguments), strict=True))
     if runtime == "onnx":
+        pytest.importorskip("onnx")
         onnx.save(graph, inputs, outputs, folder / "model.onnx")
         return onnx_session(folder / "model.onnx").run(outputs, feeds)
     exporting.save(graph, inputs, folder / "model.meta")

@@ -96,13 +96,13 @@ def test_a_product_has_the_same_bits_at_any_thread_count(threads):
     assert len(products) == 1
 
 
-def assert_as_numpy(primitive, sizes, operands, flags=()):
+def assert_as_numpy(primitive, sizes, operands, flags=(), native_flags=()):
     before = [x.copy() for x in operands]
     expected = primitive.evaluate(*operands, *flags)
     expected = list(expected) if primitive.multiple else [expected]
     succeeded = expected.pop() if expected[-1].dtype == bool else True
     results = [np.empty(np.shape(each), each.dtype) for each in expected]
-    status = call(primitive.name, operands[0].dtype, *sizes, *operands, *results, *flags)
+    status = call(primitive.name, operands[0].dtype, *sizes, *operands, *results, *flags, *native_flags)
     assert status == (runtime.OK if succeeded else runtime.NOT_FACTORISED)
     for got, wanted in zip(results, expected, strict=True) if succeeded else ():
         assert_close(got, wanted)
@@ -117,7 +117,7 @@ def test_square_matrices(dtype, n):
     for k in (0, 1, 9):
         assert_as_numpy(ops.solve, (n, k), (a, random(dtype, n, k)))
         for lower in (False, True):
-            assert_as_numpy(ops.triangular_solve, (n, k), (positive, random(dtype, n, k)), (lower,))
+            assert_as_numpy(ops.triangular_solve, (n, k), (positive, random(dtype, n, k)), (lower,), (False, False))
     for primitive in (ops.det, ops.slogdet):
         assert_as_numpy(primitive, (n,), (a,))
     assert_as_numpy(ops.cholesky, (n,), (positive,))

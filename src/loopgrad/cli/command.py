@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import argparse
 import importlib
-import importlib.metadata
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from loopgrad import backends
+from loopgrad import __version__, backends
 from loopgrad.errors import LoopgradError
 
 _INTERRUPTED = 130
@@ -57,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="loopgrad", description="Draw a function's control flow, or open a TensorFlow model without TensorFlow."
     )
-    parser.add_argument("--version", action="version", version=f"loopgrad {importlib.metadata.version('loopgrad')}")
+    parser.add_argument("--version", action="version", version=f"loopgrad {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, module: str, purpose: str) -> argparse.ArgumentParser:

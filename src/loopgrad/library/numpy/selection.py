@@ -153,7 +153,8 @@ def argwhere(a: Any) -> Array:
 
 
 @implements(method="compress")
-def compress(a: Any, condition: Any, axis: Any = None) -> Value:
+def compress(a: Any, condition: Any, axis: Any = None, out: None = None) -> Value:
+    host.insist(out is None, "`out` is not supported here.", "Assign the result.")
     mask = truths(condition)
     require(mask.ndim == 1, ValueError, "condition must be a 1-d array")
     return take(a, ops.nonzero(mask), axis)
