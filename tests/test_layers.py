@@ -17,7 +17,7 @@ MOST_IN_A_CIRCLE_OF_TYPES = 5
 
 # Each part may import only the parts before it.
 LAYERS = [
-    *("errors", "files", "nesting", "notebook", "stopping", "system", "target"),
+    *("errors", "files", "nesting", "notebook", "stopping", "system", "target", "version"),
     *("ir", "ops", "analysis", "arrays", "passes", "autodiff", "codegen", "protos", "dataflow", "backends"),
     *("cfg", "staging", "library", "export", "api"),
     *("onnx", "tf", "cluster", "viz", "cli"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from loopgrad import cfg, ir
 from loopgrad.errors import GraphFileError, LoopgradError, UnsupportedError
 from loopgrad.notebook import drawn_in_notebooks
+from loopgrad.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from loopgrad import cluster, dataflow, onnx, tf, viz
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
         while_loop,
         xla_scope,
     )
-
-__version__ = "0.1.0"
 
 drawn_in_notebooks(cfg.Graph)
 drawn_in_notebooks(ir.Graph)

@@ -221,3 +221,19 @@ def test_trips_that_add_to_neighbouring_rows_share_one_sum(threads):
     expected = sum(np.pad(2 * taps[k] * rows, ((k, 5 - k), (0, 0))) for k in range(6))
     np.testing.assert_allclose(results[0][0], expected, rtol=1e-12)
     assert len({np.hstack([slopes.ravel() for slopes in each]).tobytes() for each in results}) == 1
+
+
+def test_a_module_that_llvm_breaks_is_optimised_again_with_fewer_passes():
+    def corners(x):
+        return x[0] * x[1] + x[2] - 0.7 * x[-1] + 1
+
+    def unreached(x, n):
+        for i in range(len(x)):
+            if i < 2:
+                break
+            if n == 0:
+                return 0.5 - x[i] * 0.6
+        return corners(x)
+
+    value, slopes = lg.value_and_grad(unreached)(np.arange(4.0), 1)
+    assert (value, slopes.tolist()) == (corners(np.arange(4.0)), [1.0, 0.0, 1.0, -0.7])

@@ -10,8 +10,9 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from loopgrad import __version__, backends
+from loopgrad import backends
 from loopgrad.errors import LoopgradError
+from loopgrad.version import __version__
 
 _INTERRUPTED = 130
 

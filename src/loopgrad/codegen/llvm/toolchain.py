@@ -89,6 +89,13 @@ def _optimized(text: str, machine: Any, effort: Effort) -> Any:
         passes.add_simplify_cfg_pass()
     passes.run(module, builder)
     releases.dispose(passes)
+    try:
+        module.verify()
+    except RuntimeError:
+        # LLVM's vectorisers can put a use before its definition, and its code generator would then end the process.
+        if not effort.level:
+            raise
+        return _optimized(text, machine, effort._replace(vectorize=False) if effort.vectorize else PLAIN)
     return module
 
 
