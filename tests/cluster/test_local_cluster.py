@@ -4,6 +4,7 @@ import io
 import math
 import os
 import threading
+import time
 import traceback
 
 import numpy as np
@@ -164,9 +165,13 @@ def kill_once_busy(client):
 def test_a_lost_worker_ends_a_split_loop_and_its_successor_takes_over(client):
     compiled, out = lg.jit(relay, backend="dataflow"), np.zeros(100_000)
     compiled(out, 1, 2)
+    before, deadline = set(client.nthreads()), time.monotonic() + 60
     kill_once_busy(client)
     with pytest.raises(lg.cluster.ClusterError, match=r"worker:\d \(.*\) was lost"):
         compiled(out, 1_000_000, len(out))
+    # The scheduler may hear of the loss later than we do.
+    while set(client.nthreads()) == before and time.monotonic() < deadline:
+        time.sleep(0.05)
     client.wait_for_workers(2)
     compiled(out, 2, 1)
     assert_same(out[0], orbit(1.0, 4))

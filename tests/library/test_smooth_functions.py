@@ -111,8 +111,9 @@ def test_first_and_second_derivatives(line):
 def test_every_slope_has_a_line():
     public = {name.strip("_").removesuffix("_d") for name in slopes.table(scipy_function)}
     called = set(re.findall(r"special\.(\w+)\(", TEXT))
-    # These are reached through others.
-    assert public - called == {"psi", "sinpi", "cospi"}
+    # These are reached through others, and those of the distributions by `test_stats.py`.
+    of_distributions = {name for name in public if re.fullmatch(r"(n?binom|beta|cauchy)_(p[dmp]f|cdf|i?sf)", name)}
+    assert public - called - of_distributions == {"psi", "sinpi", "cospi"}
 
 
 def test_native_code_has_the_value_of_every_function_that_cython_special_exports():

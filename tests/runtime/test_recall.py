@@ -61,6 +61,7 @@ def test_another_version_of_loopgrad_recalls_nothing(builds, monkeypatch):
 
 def test_nothing_is_remembered_once_loopgrads_files_have_changed(builds, monkeypatch):
     monkeypatch.setattr(cache, "compiler_digest", lambda: "upgraded")
+    monkeypatch.setattr(toolchain, "_is_the_keyed_compiler", toolchain._is_the_keyed_compiler.__wrapped__)
     weighing(np.ones(2), []), weighing(np.ones(2), [])
     assert len(builds) == 2
 

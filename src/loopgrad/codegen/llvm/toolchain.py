@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import json
+import sys
 import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -144,10 +145,15 @@ def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
     return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
 
 
+@functools.lru_cache(1)
+def _is_the_keyed_compiler(modules_loaded: int) -> bool:
+    """A changed file matters once it is imported: what makes code may then be newer than the key says."""
+    return cache.compiler_digest() == _COMPILER
+
+
 def remember_code(name: str, code: ObjectCode, notes: Any = None, target: Target | None = None) -> None:
     """Keep code, and notes that JSON can hold, under a name that tells what this version of loopgrad made it from."""
-    # If the files have changed, some of what made the code may be newer than the key says.
-    if cache.compiler_digest() == _COMPILER:
+    if _is_the_keyed_compiler(len(sys.modules)):
         entry = json.dumps([code.imports, notes]).encode() + b"\n" + code.image
         cache.store(_key(target or host(), name, _COMPILER), entry)
 
