@@ -5,7 +5,8 @@ from functools import partial
 import numba
 import numba_ports
 
-INDEPENDENT = "barrier_option bouncing_ball heat_jacobi implied_vol lanczos_logdet ragged_lstm sphere_tracing"
+# For `heat_jacobi`, Numba had not finished compiling after five minutes.
+INDEPENDENT = "barrier_option bouncing_ball implied_vol lanczos_logdet ragged_lstm sphere_tracing"
 
 
 def _in_parallel(name: str) -> partial:
