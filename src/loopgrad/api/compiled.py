@@ -90,10 +90,13 @@ class Compiled(Decorated):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """For each loop: what it carries, what a gradient stores, where it allocates, or why it is unrolled."""
+        return self._explanation(args, kwargs, is_gradient=False)
+
+    def _explanation(self, args: tuple[Any, ...], kwargs: dict[str, Any], is_gradient: bool) -> str:
         from loopgrad.api.explain import explain
 
         call = self.stage_call(*args, **kwargs)
-        return explain(call.graph, call.program.donated, call.program.choices, backend=self.backend)
+        return explain(call.graph, call.program.donated, call.program.choices, is_gradient, self.backend)
 
     def by_value(self) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]:
         """What has been compiled is left behind."""

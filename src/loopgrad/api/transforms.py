@@ -59,10 +59,7 @@ class CompiledGradient(Compiled):
         return super().__call__(*args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        from loopgrad.api.explain import explain
-
-        call = (self._hasty or self).stage_call(*args, **kwargs)
-        return explain(call.graph, call.program.donated, call.program.choices, is_gradient=True, backend=self.backend)
+        return (self._hasty or self)._explanation(args, kwargs, is_gradient=True)
 
 
 def _remembered(make: Function, *key: Any) -> Any:

@@ -213,6 +213,11 @@ class _PlainProducts(ir.Copier):
         return (ops.mul(*self.values(op.args)),) if is_careful else super().emit(op)
 
 
+def with_plain_products(region: Region, args: Sequence[Value], tangents: Sequence[Value]) -> tuple[Value, ...]:
+    """Record a linearized region, with ordinary products for its tangents. Its own values keep their careful ones."""
+    return _PlainProducts(Flow(region).varied(region.params[len(args) :])).inline(region, [*args, *tangents])
+
+
 def hasty_jvps(region: Region, x: Value, tangents: Sequence[Value]) -> tuple[Value, ...]:
     """Several tangents of the one result of a function of one argument, which share their run of it.
 
@@ -221,7 +226,7 @@ def hasty_jvps(region: Region, x: Value, tangents: Sequence[Value]) -> tuple[Val
     region = without_calls(with_slopes_found(region, [0]))
     for _ in tangents:
         region = ir.verified(_Evaluator(region, [0], [0]).record(), "forward mode")
-    result, *changes = _PlainProducts(Flow(region).varied(region.params[1:])).inline(region, [x, *tangents])
+    result, *changes = with_plain_products(region, [x], tangents)
     return tuple(ops.reshape(change, result.shape) for change in changes)
 
 

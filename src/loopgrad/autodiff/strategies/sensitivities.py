@@ -15,7 +15,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.analysis import costs
 from loopgrad.analysis.dependence import independence
-from loopgrad.autodiff.linearize import Linearizer, Transposable
+from loopgrad.autodiff.linearize import Linearizer, Transposable, with_plain_products
 from loopgrad.ir import Loop, Op, Value
 
 # Each number costs a copy of the loop's arithmetic, which mostly fills the waits between the steps of the recurrence.
@@ -61,7 +61,7 @@ class Preaccumulator(Transposable):
         for position in range(len(numbers)):
             region = Linearizer(region, [position], of).record()
         ones = [ir.constant(1, number.dtype) for number in numbers]
-        made = _PlainProducts().inline(region, [*self.values(tuple(numbers)), *ones])
+        made = with_plain_products(region, self.values(tuple(numbers)), ones)
         for position, (old, at) in enumerate(zip(outputs, of, strict=True)):
             pairs = zip(numbers, made[len(results) + position :: len(outputs)], strict=True)
             terms = (
@@ -87,8 +87,3 @@ def _is_real_number(value: Value) -> bool:
 def _finite(slope: Value) -> Value:
     """A slope that has overflowed on its way might not have in reverse, so it has the gradient start again."""
     return ops.select(ops.isinf(slope), np.nan, slope)
-
-
-class _PlainProducts(ir.Copier):
-    def emit(self, op: Op) -> Sequence[Value]:
-        return (ops.mul(*self.values(op.args)),) if op.primitive is ops.scale else super().emit(op)
