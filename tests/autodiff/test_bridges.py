@@ -82,9 +82,10 @@ def test_jax_may_pass_a_number_that_decides_what_is_compiled():
 
 
 def test_jax_is_refused_a_shape_that_depends_on_the_data():
-    pytest.importorskip("jax")
+    jax = pytest.importorskip("jax")
+    assert lg.to_jax(lambda x: x[x > 0])(np.ones(3)).shape == (3,)
     with pytest.raises(lg.UnsupportedError, match="depends on the data"):
-        lg.to_jax(lambda x: x[x > 0])(np.ones(3))
+        jax.jit(lg.to_jax(lambda x: x[x > 0]))(np.ones(3))
 
 
 @pytest.fixture

@@ -72,8 +72,6 @@ def leaves(
     """Copies of the contents, by path. With `seen`, an instance or one of those types is told in full only once."""
     is_instance = type(value).__module__ == "generated_program"
     has_identity = seen is not None and (is_instance or isinstance(value, by_identity))
-    if has_identity and isinstance(value, np.ndarray) and path.startswith(RESULT):
-        has_identity = id(value) in seen
     if has_identity and seen.setdefault(id(value), path) != path:
         yield path, f"the same object as {seen[id(value)]}"
     elif is_instance or isinstance(value, list | tuple | dict):
@@ -112,7 +110,9 @@ def run(
     numbers = Numbers(case.seed, noise)
     module = load(case.source, draw=numbers.draw, fixed=functools.partial(numbers.draw, moves=False))
     program, argnums, calls = module["program"], module["ARGNUMS"], module["calls"]()
-    by_identity = (list, dict, set, np.ndarray) if "identity_of_results" in case.features else (list, dict, set)
+    # Two views of the very same elements may come back as one object.
+    has_arrays = "identity_of_results" in case.features and "slices" not in case.features
+    by_identity = (list, dict, set, np.ndarray) if has_arrays else (list, dict, set)
     if backend:
         program = lg.value_and_grad(program, argnums, backend=backend) if argnums else lg.jit(program, backend=backend)
     for position in itertools.count():

@@ -246,7 +246,7 @@ def identity(w: Writer) -> None:
 
 @feature
 def identity_of_results(w: Writer) -> None:
-    """With this, the comparison also asks which of the results, arguments and globals are the caller's own arrays."""
+    """With this, the comparison also asks which of the results, arguments and globals are the same arrays."""
     w.is_differentiated = False
     w.add("simple", "$vector_name = $vector_name", "u = x if $test else y")
 

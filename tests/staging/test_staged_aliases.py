@@ -1,9 +1,13 @@
 """Writes are seen through every name for an object, even where the data decides which object a name holds."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from cpython_oracle import ramp, refused, same, wave
+import pytest
+from cpython_oracle import assert_matches_cpython, ramp, refused, same, wave
+
+import loopgrad as lg
 
 
 @same((wave(6), 0), (wave(6), 1), (wave(6), 4))
@@ -202,3 +206,53 @@ def test_a_view_that_was_not_taken_is_never_read(table, k, n):
     row = table[k] if k < len(table) else None
     other = table[0] * 2 if n == 1 else row
     return row, other, [row for _ in range(n)]
+
+
+def one_in_a_branch(x):
+    a = x * 2
+    b = a if x[0] > 0 else x * 3
+    return a, b, b if x[1] > 0 else a.copy()
+
+
+def best_and_last(x):
+    best = last = x * 1.0
+    for value in x:
+        last = x * value
+        if value > 0:
+            best = last
+        elif value < -2:
+            break
+    return best, last
+
+
+def first_or_later(x):
+    first = kept = x * 1.0
+    for value in x:
+        for _ in range(int(value)):
+            kept = kept + 1
+    return first, kept, None if x[0] > 0 else first
+
+
+def rotated(x):
+    a, b = x * 1.0, x * 2.0
+    c = a
+    for value in x:
+        a, b, c = (b, c, a) if value > 0 else (a, a * 2, c)
+    return a, b, c
+
+
+def containers(x):
+    a, body = [x[0]], Body(x * 2, 0.0)
+    other = body if x[1] > 0 else Body(body.position, 1.0)
+    return a, a if x[0] > 0 else [x[1]], body, other, body.position, other.position
+
+
+@pytest.mark.parametrize("program", [one_in_a_branch, best_and_last, first_or_later, rotated, containers])
+def test_results_are_one_object_on_just_the_paths_where_they_are_in_cpython(program):
+    def identities(results):
+        return [first is second for first, second in itertools.combinations(results, 2)]
+
+    compiled = lg.jit(program, backend="reference")
+    for x in map(np.array, itertools.product([-3.0, -1.0, 1.0], repeat=3)):
+        assert identities(compiled(x)) == identities(program(x)), x
+        assert_matches_cpython(compiled, program, (x,))

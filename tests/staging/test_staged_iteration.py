@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from cpython_oracle import refused, same, wave
+from cpython_oracle import ramp, refused, same, wave
 
 SECOND_AND_FIRST = operator.itemgetter(1, 0)
 
@@ -72,3 +72,16 @@ def test_tuples_of_numbers_are_sorted_part_by_part(x):
 def test_an_iterator_is_known_for_one(x):
     things = ((v for v in x), zip(x, x, strict=True), enumerate(x), x.sum, f"{x[0]}")
     return [(isinstance(each, Iterator), isinstance(each, Callable), np.isscalar(each)) for each in things]
+
+
+def scaled_total(factor, *values, offset=0.0):
+    return factor * sum(values) + offset + len(values)
+
+
+@same((wave(7),), (np.array([-1.0, 2.0]),), (-ramp(2),))
+def test_starred_items_whose_number_depends_on_the_data(x):
+    some = [value for value in x if value > 0]
+    print("some:", *some, "and no more", sep="|")
+    chained = list(itertools.chain(*[[value, 1.0] for value in some]))
+    totals = scaled_total(2.0, 1.0, *some, 3.0, offset=0.5), functools.partial(scaled_total, 2.0)(*some)
+    return (0.5, *some, 1.5), chained, totals, min(1.0, 2.0, *some), max(*some, key=lambda value: -value)

@@ -118,31 +118,32 @@ class _TorchCall:
 def to_jax(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f` as a function of JAX arrays and pytrees of them, which works under `jax.jit`, `jax.grad` and `jax.vmap`.
 
-    `f` runs on the CPU, on copies. The shapes of its results have to follow from those of its arguments. Like any
-    function that JAX traces, it sees its globals as they were when it was traced.
+    `f` runs on the CPU, on copies. Where JAX traces it, the shapes of its results have to follow from those of its
+    arguments, and it sees its globals as they were then.
     """
     jax = import_extra("jax", "xla")
     function = _compiled(f)
     pullbacks = _pullbacks(function, to_jax)
 
+    def dtype_of(x: Any) -> Any:
+        return jax.dtypes.canonicalize_dtype(np.result_type(x))
+
+    def run(*arrays: Any) -> Any:
+        result = function(*jax.tree.map(lambda x: np.array(x, jax.numpy.result_type(x))[()], arrays))
+        return jax.tree.map(lambda x: np.asarray(x, dtype_of(x)), result)
+
     def call(*args: Any) -> Any:
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args)):
+            return jax.tree.map(jax.numpy.asarray, run(*args))
+        from loopgrad.api.foreign_calls import foreign_call
+
         examples = jax.tree.map(lambda x: np.zeros(np.shape(x), jax.numpy.result_type(x))[()], args)
-        like = _result_like(function, examples)
-        types = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(np.shape(x), jax.dtypes.canonicalize_dtype(np.result_type(x))), like
-        )
-
-        def run(*arrays: Any) -> Any:
-            result = function(*jax.tree.map(lambda x: np.array(x)[()], arrays))
-            return jax.tree.map(lambda x, each: np.asarray(x, each.dtype), result, types)
-
+        directly = foreign_call(jax, function, examples) if function.backend == "native" else None
+        like = jax.eval_shape(directly, *examples) if directly else _result_like(function, examples)
+        types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), dtype_of(x)), like)
         through_python = functools.partial(jax.pure_callback, run, types, vmap_method="sequential")
-        is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(args))
-        if is_traced and function.backend == "native":
-            from loopgrad.api.foreign_calls import foreign_call
-
-            if directly := foreign_call(jax, function, examples, like):
-                return jax.lax.platform_dependent(*args, cpu=directly, default=through_python)
+        if directly:
+            return jax.lax.platform_dependent(*args, cpu=directly, default=through_python)
         return through_python(*args)
 
     def is_inexact(x: Any) -> bool:

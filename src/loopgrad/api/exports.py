@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,13 +18,18 @@ from loopgrad.staging.protocol import structure
 FreeAxes = Mapping[str, Collection[int]]
 
 
-def stage_for_export(
-    f: Callable[..., Any], example_args: Sequence[Any], free_axes: FreeAxes | None = None
-) -> tuple[ir.Graph, list[str]]:
-    """The graph, and the names of its inputs."""
+class Exported(NamedTuple):
+    graph: ir.Graph
+    input_names: list[str]
+    # The function's result, as `Context.flatten` gives it.
+    result: tuple[list[ir.Value], staging.Structure]
+
+
+def stage_for_export(f: Callable[..., Any], example_args: Sequence[Any], free_axes: FreeAxes | None = None) -> Exported:
     if not isinstance(example_args, (tuple, list)):
         raise TypeError(f"example_args must be a tuple of arguments, not {type(example_args).__name__}: write (x,)")
-    function = Compiled(_Tensors(f), static_argnums=getattr(f, "static_argnums", ()), like=f)
+    tensors = _Tensors(f)
+    function = Compiled(tensors, static_argnums=getattr(f, "static_argnums", ()), like=f)
     # Each argument is copied by itself, because a file's inputs never share their memory.
     args = [arg if callable(arg) else copy.deepcopy(arg) for arg in example_args]
     for position, arg in enumerate(args):
@@ -39,7 +44,7 @@ def stage_for_export(
     taken = [*names, *(f"output_{position}" for position in range(len(graph.outputs)))]
     if clashes := [name for name in names if taken.count(name) > 1]:
         raise _refusal(f, f"two of its inputs and outputs would be called {clashes[0]!r}. Rename the parameter.")
-    return passes.prune(graph), names
+    return Exported(passes.prune(graph), names, tensors.result)
 
 
 def _refusal(f: Any, reason: str) -> UnsupportedError:
@@ -72,7 +77,7 @@ class _Tensors(staging.Intrinsic):
         self.function = function
 
     def stage(self, cx: staging.Context, /, *args: Any, **kwargs: Any) -> tuple[ir.Value, ...]:
-        leaves, parts = cx.flatten(cx.call(self.function, *args, **kwargs))
+        leaves, parts = self.result = cx.flatten(cx.call(self.function, *args, **kwargs))
         return tuple(leaves[position] for position in self._positions(parts))
 
     def _positions(self, part: staging.Structure) -> Iterator[int]:

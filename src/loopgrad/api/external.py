@@ -25,7 +25,7 @@ from loopgrad.staging.calls_out.performing import (
     perform,
 )
 from loopgrad.staging.objects import stacks
-from loopgrad.staging.protocol.kinds import class_of, members, type_name
+from loopgrad.staging.protocol.kinds import class_of, kind_of, members, type_name
 from loopgrad.staging.protocol.structure import TreeDef
 from loopgrad.staging.values import dims, host
 from loopgrad.staging.values.arrays import Array
@@ -34,6 +34,7 @@ from loopgrad.staging.values.scalars import as_scalar, number
 
 # A central difference is most accurate with a step of the rounding error to this power.
 STEP_POWER = 1 / 3
+_RANDOM_STATES = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, np.random.SeedSequence)
 
 
 @dataclass(frozen=True)
@@ -207,7 +208,7 @@ class External(Wrapper):
     def stage(self, cx: Context, /, *args: Any, **kwargs: Any) -> Any:
         name, examples = origins.qualified_name(self.function).removeprefix("__main__."), list[Any]()
         for part in stacks.mutable_parts((args, tuple(kwargs.values()))):
-            if getattr(getattr(part, "python_type", None), "__module__", "").startswith("loopgrad.library.random"):
+            if issubclass(kind_of(part).seen_class(cx, part), _RANDOM_STATES):
                 cx.refuse(
                     f"`{name}` would draw from a copy of this generator.", "Pass it a seed, drawn with `integers`."
                 )

@@ -15,6 +15,7 @@ from loopgrad.api.exports import stage_for_export
 from loopgrad.codegen.cpu.fingerprint import Fingerprint
 from loopgrad.codegen.runtime import xla_handler
 from loopgrad.errors import UnsupportedError
+from loopgrad.staging.protocol.structure import Rebuilding
 
 TARGET = "loopgrad"
 # JAX does not say when it drops a program, so the code that one may call is kept for good.
@@ -26,12 +27,15 @@ def _register(jax: Any) -> None:
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(xla_handler.handler()), platform="cpu")
 
 
-def foreign_call(jax: Any, function: Compiled, examples: Sequence[Any], like: Any) -> Callable[..., Any] | None:
-    """For arguments like `examples`, a function whose result is like `like`. None if no one graph serves them."""
+def foreign_call(jax: Any, function: Compiled, examples: Sequence[Any]) -> Callable[..., Any] | None:
+    """A function of JAX's for arguments like `examples`. None if no one graph serves them."""
     try:
-        graph, _ = stage_for_export(function, examples)
+        graph, _, (leaves, build) = stage_for_export(function, examples)
     except UnsupportedError:
         return None
+    if any(ir.values_in(leaf.shape) for leaf in leaves):
+        return None
+    like = build.real(Rebuilding([np.zeros(leaf.shape, leaf.dtype)[()] for leaf in leaves]))  # type: ignore[type-var]
     operands, results = jax.tree.leaves(examples), list(_leaves(like))
     if _shapes(graph.inputs) != list(map(np.shape, operands)) or len(graph.outputs) != len(results):
         return None

@@ -31,7 +31,7 @@ def export(
     """
     from loopgrad.api.exports import stage_for_export
 
-    graph, names = stage_for_export(f, example_args, free_axes)
+    graph, names, _ = stage_for_export(f, example_args, free_axes)
     save(graph, names, [f"output_{position}" for position in range(len(graph.outputs))], path)
 
 

@@ -30,14 +30,6 @@ def rows_of(array: Any) -> list[Any]:
     return [row.tolist() for row in array]
 
 
-def columns_of(rows: Any) -> Iterator[Any]:
-    return (tuple([row[position] for row in rows]) for position in tuple(range(len(rows[0]))))
-
-
-def begins_with_shortest(rows: Any) -> bool:
-    return all(len(row) >= len(rows[0]) for row in rows)
-
-
 def append_each(target: list[Any], items: list[Any]) -> None:
     for item in items:
         target.append(item)

@@ -28,6 +28,7 @@ from loopgrad.codegen.plan.statements import (
     Check,
     Compute,
     Copy,
+    Draw,
     For,
     Free,
     Grow,
@@ -138,11 +139,14 @@ def _copy(copy: Copy, function: Function) -> None:
 
 
 @write.register
+def _draw(draw: Draw, function: Function) -> None:
+    state, count, out, *params = map(function.value, draw.operands)
+    random.fill(function.code, draw.bits, draw.routine, state, count, out, params)
+
+
+@write.register
 def _call(call: Call, function: Function) -> None:
     code = function.code
-    if call.routine.startswith("draw."):
-        (_, bits, name), (state, count, out, *params) = call.routine.split("."), map(function.value, call.operands)
-        return random.fill(code, bits, name, state, count, out, params)
     routine = linalg.routine(code.fn.module, call.routine, call.dtype)
     status = code.call(routine, function.context, *map(function.value, call.operands))
     function.propagate((status == NOT_FACTORISED).select(OK, status))

@@ -131,6 +131,13 @@ class Call(Statement):
     succeeded: Symbol | None = None
 
 
+@dataclass(eq=False, kw_only=True)
+class Draw(Call):
+    """The routine is a distribution's. Its operands are the state of these `bits`, a count, a result and parameters."""
+
+    bits: str
+
+
 class Passed(NamedTuple):
     """A value that crosses to or from Python: a scalar, or an array that is contiguous."""
 

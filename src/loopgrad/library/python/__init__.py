@@ -17,6 +17,7 @@ from loopgrad.library.python import (  # noqa: F401
     marker_functions,
     numba_wrappers,
     progress,
+    starred,
     warning_functions,
     wrappers,
 )

@@ -20,8 +20,9 @@ from loopgrad.staging.protocol.kinds import first_of, kind_of, objects_in
 from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer, Scalar
 from loopgrad.staging.values.frames import Live, is_dead
-from loopgrad.staging.values.heap import Box, Clobbered, Location
+from loopgrad.staging.values.heap import OUTSIDE, Box, Clobbered, Location
 from loopgrad.staging.values.objects import Conflict, TaggedUnion, read_if
+from loopgrad.staging.values.requests import FollowedAliases
 from loopgrad.staging.values.scalars import are_same_number, as_scalar, held_as, number
 
 Trail = tuple[Hashable, ...]
@@ -62,6 +63,8 @@ class Join:
         self._contents: list[tuple[Location, Builder]] = []
         self._made: dict[Hashable, Any] = {}
         self._sources: dict[Any, Column] = {}
+        # The same, with None where an array is a view of its source.
+        self._wholes: dict[Any, Column] = {}
         self._ambiguous: list[Any] = []
         self._links: dict[tuple[Any, Any], None] = {}
         # The changed locations of the pools that may be reclaimed, and the pools that are referred to.
@@ -173,6 +176,24 @@ class Join:
         self._links.update(((made, made), None) for made in self._ambiguous)
         order = {made: position for position, made in enumerate(self._sources)}
         self.form.append({(order[first], order.get(second, second)) for first, second in self._links})
+        if self.state.granted(FollowedAliases()):
+            self._follow_aliases(order)
+
+    def _follow_aliases(self, order: Mapping[Any, int]) -> None:
+        heap, self._root, self._guess = self.state.heap, None, {}
+        pairs = {
+            (order[made], order[other] if other in order else -heap.born(other)): (made, other)
+            for made, other in self._links
+            if order.get(other, -1) < order[made] and heap.born(other) != OUTSIDE
+        }
+        for role, (made, other) in sorted(pairs.items()):
+            others = self._wholes.get(other, dict.fromkeys(self.edges, other))
+            column = {
+                edge: source is not None and heap.are_same(source, others.get(edge), edge.path.region)
+                for edge, source in (dict.fromkeys(self.edges) | self._wholes[made]).items()
+            }
+            heap.sameness[frozenset((made, other))] = box = Box()
+            self._contents.append((box, self._small(role, column)))
 
     def install(self) -> None:
         """Put the joined state on the current path. The phis have their values."""
@@ -324,7 +345,7 @@ class Join:
 
     def _follow(self, made: Any, sources: Column) -> None:
         """Keep track of which of the caller's objects this is, if any, in case it is given back."""
-        origins = self.state.heap.origins
+        origins, self._wholes[made] = self.state.heap.origins, sources
         if any(source in origins for source in sources.values()):
             column = {edge: origins[source].value if source in origins else -1 for edge, source in sources.items()}
             origins[made] = Box()

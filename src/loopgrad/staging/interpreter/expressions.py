@@ -11,7 +11,6 @@ from dataclasses import replace
 from typing import Any
 
 from loopgrad import ir
-from loopgrad.staging import prelude
 from loopgrad.staging.interpreter import calls
 from loopgrad.staging.interpreter.stager import Stager, stages
 from loopgrad.staging.objects import dicts, lists, sequences
@@ -25,7 +24,7 @@ from loopgrad.staging.objects.strings import Text, joined
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.kinds import Call, Operator, is_known
 from loopgrad.staging.protocol.models import model
-from loopgrad.staging.values import dims, host
+from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag, flag
 from loopgrad.staging.values.frames import Closure, FunctionNode, code_of
@@ -160,7 +159,7 @@ def _compare(stager: Stager, node: ast.Compare) -> Any:
     def compare_from(left: Any, position: int) -> Any:
         op, syntax = node.ops[position], node.comparators[position]
         is_display = isinstance(op, (ast.In, ast.NotIn)) and isinstance(syntax, ast.Set)
-        right = tuple(_items(stager, syntax.elts)) if is_display else stager.eval(syntax)  # type: ignore[attr-defined]
+        right = _items(stager, syntax.elts) if is_display else stager.eval(syntax)  # type: ignore[attr-defined]
         stager.mark(node)
         result = _compared(stager, op, left, right)
         if position == len(node.ops) - 1:
@@ -180,25 +179,36 @@ def _compared(stager: Stager, op: ast.cmpop, left: Any, right: Any) -> Any:
     return boolean(holds if isinstance(op, (ast.Is, ast.In)) else dims.negated(holds))
 
 
-def _items(stager: Stager, nodes: Sequence[ast.expr]) -> list[Any]:
-    items = []
+def _counted_and_rest(stager: Stager, nodes: Sequence[ast.expr]) -> tuple[tuple[Any, ...], Any]:
+    """The items before the first `*items` whose number depends on the data, and a tuple of the others, if any."""
+    counted, rest = list[Any](), None
     for node in nodes:
-        if isinstance(node, ast.Starred):
-            items += sequences.items_of(stager, stager.eval(node.value))
+        is_starred = isinstance(node, ast.Starred)
+        part = tuple_of(stager, stager.usable(stager.eval(node.value))) if is_starred else (stager.eval(node),)  # type: ignore[attr-defined]
+        if rest is not None:
+            rest = operations.binary(stager, operator.add, rest, part)
+        elif isinstance(part, tuple):
+            counted += part
         else:
-            items.append(stager.eval(node))
-    return items
+            rest = part
+    return tuple(counted), rest
+
+
+def _items(stager: Stager, nodes: Sequence[ast.expr]) -> tuple[Any, ...]:
+    counted, rest = _counted_and_rest(stager, nodes)
+    return counted if rest is None else (*counted, *sequences.items_of(stager, rest))
 
 
 @stages(ast.Tuple)
-def _tuple(stager: Stager, node: ast.Tuple) -> tuple[Any, ...]:
-    return tuple(_items(stager, node.elts))
+def _tuple(stager: Stager, node: ast.Tuple) -> Any:
+    counted, rest = _counted_and_rest(stager, node.elts)
+    return counted if rest is None else operations.binary(stager, operator.add, counted, rest)
 
 
 @stages(ast.List)
 def _list(stager: Stager, node: ast.List) -> List:
     if not any(isinstance(each, ast.Starred) for each in node.elts):
-        return List(tuple(_items(stager, node.elts)))
+        return List(_items(stager, node.elts))
     made = List(())
     for each in node.elts:
         if isinstance(each, ast.Starred):
@@ -223,34 +233,23 @@ def _dict(stager: Stager, node: ast.Dict) -> Dict:
 def _set(stager: Stager, node: ast.Set) -> Any:
     items = _items(stager, node.elts)
     stager.mark(node)
-    return stager.call(set, List(tuple(items)))
+    return stager.call(set, List(items))
 
 
 @stages(ast.Call)
 def _call(stager: Stager, node: ast.Call) -> Any:
     function = stager.eval(node.func)
-    if function is zip and len(node.args) == 1 and isinstance(node.args[0], ast.Starred) and not node.keywords:
-        rows = stager.eval(node.args[0].value)
-        stager.mark(node)
-        return stager.split(rows, lambda each: _transposed(stager, tuple_of(stager, each)))
-    return calls.resolve(stager, Call(function, *arguments(stager, node)))
-
-
-def _transposed(stager: Stager, rows: Any) -> Any:
-    """`zip(*rows)`, which does not have to know how many rows there are."""
-    if isinstance(rows, tuple):
-        return stager.call(zip, *rows)
-
-    def columns() -> Any:
-        is_even = stager.truth(stager.call(prelude.begins_with_shortest, rows))
-        host.insist(is_even, "`zip` is given any number of rows here, of several lengths.", "Cut them to one length.")
-        return stager.call(prelude.columns_of, rows)
-
-    return stager.branch(stager.truth(rows), columns, lambda: stager.call(zip))
+    args, rest = _counted_and_rest(stager, node.args)
+    call = Call(function, args, _keywords(stager, node))
+    return calls.resolve(stager, call) if rest is None else calls.resolve_starred(stager, call, rest)
 
 
 def arguments(stager: Stager, node: ast.Call) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    args, kwargs = _items(stager, node.args), {}
+    return _items(stager, node.args), _keywords(stager, node)
+
+
+def _keywords(stager: Stager, node: ast.Call) -> dict[str, Any]:
+    kwargs = {}
     for keyword in node.keywords:
         value = stager.eval(keyword.value)
         for name, each in ({keyword.arg: value} if keyword.arg else dicts.entries_of(stager, value)).items():
@@ -258,7 +257,7 @@ def arguments(stager: Stager, node: ast.Call) -> tuple[tuple[Any, ...], dict[str
                 stager.throw(TypeError, (f"got multiple values for keyword argument '{name}'",))
             kwargs[name] = each
     stager.mark(node)
-    return tuple(args), kwargs
+    return kwargs
 
 
 def mangled(stager: Stager, name: str) -> str:

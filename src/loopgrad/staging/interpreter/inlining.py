@@ -16,6 +16,7 @@ from loopgrad.staging.control.paths import Exit
 from loopgrad.staging.interpreter import recursion
 from loopgrad.staging.objects.dicts import Dict
 from loopgrad.staging.objects.iterators import Generator
+from loopgrad.staging.protocol import operations
 from loopgrad.staging.values.frames import Closure, Frame
 from loopgrad.staging.values.heap import Box
 from loopgrad.staging.values.objects import TaggedUnion
@@ -30,12 +31,19 @@ Kwargs = dict[str, Any]
 _DEFAULTS = operator.attrgetter("__defaults__", "__kwdefaults__")
 
 
-def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Any:
+def gathers(closure: Closure, count: int) -> bool:
+    """Whether all positional arguments after so many go to the function's `*args`."""
+    declared = closure.code.node.args
+    return bool(declared.vararg) and count >= len(declared.posonlyargs) + len(declared.args)
+
+
+def call(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs, rest: Any = None) -> Any:
+    """`rest` is a tuple of further arguments, which the function `gathers`."""
     if any(type(cell) is TaggedUnion for cell in closure.cells):
         return stager.for_each_option(
-            lambda *cells: call(stager, replace(closure, cells=cells), args, kwargs), *closure.cells
+            lambda *cells: call(stager, replace(closure, cells=cells), args, kwargs, rest), *closure.cells
         )
-    arguments = _bind(stager, closure, args, kwargs)
+    arguments = _bind(stager, closure, args, kwargs, rest)
     if closure.code.is_generator:
         return GeneratorCall(tuple(arguments), ir.current_source(), closure, tuple(arguments.values()))
     return _run(stager, closure, arguments, ir.current_source())
@@ -89,7 +97,7 @@ class GeneratorCall(Generator):
         _run(stager, self.closure, dict(zip(self.names, self.arguments, strict=True)), self.caller, consumer)
 
 
-def _bind(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Kwargs:
+def _bind(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs, rest: Any) -> Kwargs:
     declared = closure.code.node.args
     positional = [each.arg for each in (*declared.posonlyargs, *declared.args)]
     by_keyword = [each.arg for each in (*declared.args, *declared.kwonlyargs)]
@@ -99,7 +107,8 @@ def _bind(stager: Stager, closure: Closure, args: Args, kwargs: Kwargs) -> Kwarg
 
     bound = dict(zip(positional, args, strict=False))
     if declared.vararg:
-        bound[declared.vararg.arg] = args[len(positional) :]
+        more = args[len(positional) :]
+        bound[declared.vararg.arg] = more if rest is None else operations.binary(stager, operator.add, more, rest)
     elif len(args) > len(positional):
         complain(f"takes {len(positional)} positional arguments but {len(args)} were given")
     extra = {name: value for name, value in kwargs.items() if name not in by_keyword}

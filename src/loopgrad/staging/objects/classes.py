@@ -12,7 +12,7 @@ from typing import Any
 
 from loopgrad import ir
 from loopgrad.staging import origins
-from loopgrad.staging.objects import lookup, sequences, tuples
+from loopgrad.staging.objects import dict_subclasses, lookup, sequences, tuples
 from loopgrad.staging.objects.bases import RecordKind
 from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.objects.exceptions import Raised
@@ -67,6 +67,8 @@ def _maker(kind: type) -> Callable[..., Any] | None:
         return lambda cx, kind, /, *args, **kwargs: Raised(kind, args, tuple(kwargs), tuple(kwargs.values()))
     if kind is types.SimpleNamespace:
         return lambda cx, kind, /, **fields: InstanceDef(kind, tuple(fields)).staged(tuple(fields.values()))
+    if dict_subclasses.is_subclass(kind):
+        return dict_subclasses.make
     if origins.is_plain_class(kind):
         return _instance if kind.__new__ is object.__new__ else made_by_new
     return made_by_new if issubclass(kind, tuple) and origins.is_python_class(kind) else None

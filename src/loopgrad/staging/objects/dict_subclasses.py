@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from loopgrad.staging.objects.keyed.entries import Entry
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import Members, kind_of, members, serves
-from loopgrad.staging.protocol.models import Model, model_finder, register_model
+from loopgrad.staging.protocol.models import Model, register_model
 from loopgrad.staging.protocol.snapshot import Snapshot, TreeMap
 from loopgrad.staging.protocol.structure import Group, Structure, TreeDef
 from loopgrad.staging.values import dims
@@ -39,24 +38,19 @@ class DictInstance(Dict):
         return Dict(contents)
 
 
-def _is_subclass(kind: Any) -> bool:
+def is_subclass(kind: Any) -> bool:
     if not (isinstance(kind, type) and issubclass(kind, dict)) or issubclass(kind, dicts.CLASSES[1:]) or kind is dict:
-        return False
-    # SciPy's `dok` classes derive from `dict`, but keep their entries elsewhere.
-    if kind.__module__.startswith("scipy.sparse"):
         return False
     return kind.__new__ is dict.__new__ and all(
         each in (dict, object) or origins.is_python_class(each) for each in kind.__mro__
     )
 
 
-def _make(kind: type, cx: Context, /, *args: Any, **kwargs: Any) -> DictInstance:
+def make(cx: Context, kind: type, /, *args: Any, **kwargs: Any) -> DictInstance:
     made = DictInstance({}, Dict({}), kind)
     cx.call(lookup.from_class(cx, kind.__mro__, made, "__init__"), *args, **kwargs)
     return made
 
-
-model_finder(lambda function: Model(functools.partial(_make, function)) if _is_subclass(function) else None)
 
 # What such a class reaches through `super()`, or by name.
 for _name, _method in {
@@ -195,7 +189,7 @@ class DictInstanceKind(DictKind):
     def accepts(self, thing: Any) -> bool:
         """What is read from the caller's instance is read by the methods of its class."""
         readers = ("__iter__", "__getitem__", "__len__", "keys", "values", "items")
-        is_plain = _is_subclass(type(thing)) and all(getattr(type(thing), name) is vars(dict)[name] for name in readers)
+        is_plain = is_subclass(type(thing)) and all(getattr(type(thing), name) is vars(dict)[name] for name in readers)
         return is_plain and bases.are_plain_keys(thing)
 
     def load(self, boundary: Boundary, thing: Any, place: Place) -> Dict:

@@ -39,6 +39,7 @@ class Model(Intrinsic):
 _signature = functools.lru_cache(maxsize=512)(inspect.signature)
 _by_identity: dict[int, tuple[Any, Any]] = {}
 _finders: list[Callable[[Any], Any]] = []
+_starred: dict[int, Any] = {}
 
 
 def find_model(function: Any) -> Any:
@@ -52,6 +53,15 @@ def find_model(function: Any) -> Any:
 
 def register_model(function: Any, replacement: Any) -> None:
     _by_identity[id(function)] = function, replacement
+
+
+def register_starred(builtin: Any, replacement: Any) -> None:
+    """`builtin(*items)` is `replacement(items)`, where the number of items depends on the data."""
+    _starred[id(builtin)] = replacement
+
+
+def find_starred(function: Any) -> Any:
+    return None if substitutes.find(function) else _starred.get(id(function))
 
 
 def model_finder(find: Callable[[Any], Any]) -> Callable[[Any], Any]:

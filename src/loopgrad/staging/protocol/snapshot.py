@@ -25,7 +25,7 @@ from loopgrad.staging.values import dims, views
 from loopgrad.staging.values.arrays import Array, Buffer
 from loopgrad.staging.values.heap import OUTSIDE
 from loopgrad.staging.values.objects import TaggedUnion, read_if
-from loopgrad.staging.values.requests import KeptIdentities
+from loopgrad.staging.values.requests import FollowedAliases, KeptIdentities
 
 
 class Snapshot:
@@ -108,13 +108,27 @@ class Snapshot:
             self.cx.need(*heap.pooling([thing]))
             self.cx.need(KeptIdentities())
 
-    def _once(self, key: Any, describe: Callable[[], Structure]) -> Structure:
-        # A view is read only if its option is chosen, so what may hold one cannot serve another option.
-        key = key if isinstance(key, Buffer) else (key, self._is_chosen)
+    def _once(self, thing: Any, describe: Callable[[], Structure]) -> Structure:
+        key = self._key(thing)
         if key not in self._shared:
             number, self._shared[key] = len(self._shared), None
-            self._shared[key] = Shared(number, describe())
+            self._shared[key] = Shared(number, self._unless_described(thing, describe()))
         return self._shared[key] or self.cx.refuse("This object contains itself.", "Leave out the link back to it.")
+
+    def _key(self, thing: Any) -> Any:
+        """A view is read only if its option is chosen, so what may hold one cannot serve another option."""
+        return thing if isinstance(thing, Buffer) else (thing, self._is_chosen)
+
+    def _unless_described(self, thing: Any, own: Structure) -> Structure:
+        """On the paths where it is an object that has been described already, the caller gets that one again."""
+        heap = self.cx.heap
+        for other in heap.aliases(thing) if self.keeps_views else ():
+            earlier = self._shared.get(self._key(other))
+            if earlier and (thing in heap.join_sites or other in heap.join_sites):
+                self.cx.need(FollowedAliases())
+                is_same = ir.as_value(heap.are_same(thing, other, ir.current_region()))
+                own = Chosen(self.leaf(ops.convert(is_same, ir.INDEX)), (own, earlier))
+        return own
 
 
 @dataclass(frozen=True)

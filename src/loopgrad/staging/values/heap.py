@@ -17,6 +17,7 @@ import numpy as np
 
 from loopgrad import ir
 from loopgrad.staging.values.arrays import Array, Buffer
+from loopgrad.staging.values.dims import Flag, flag
 from loopgrad.staging.values.requests import Pooled, Site
 
 # The birth of what existed before the call.
@@ -97,6 +98,8 @@ class Heap:
         self.pool_of: dict[Location, Any] = {}
         # For each object that is or may be the caller's, a box with its position among those, or -1 on other paths.
         self.origins: dict[Any, Box] = {}
+        # For each pair of objects whose `FollowedAliases` flag is kept, a box with that.
+        self.sameness: dict[frozenset[Any], Box] = {}
         # For each copy that a transformed function has been given, what it was first copied from.
         self.originals: dict[Any, Any] = {}
         self.read_outside: set[Buffer] = set()
@@ -130,6 +133,14 @@ class Heap:
 
     def link(self, first: Any, second: Any) -> None:
         self._aliases[first][second] = self._aliases[second][first] = None
+
+    def are_same(self, first: Any, second: Any, region: ir.Region | None) -> Flag:
+        """As far as joins have followed it. A flag that is out of scope in `region` is of an object that is gone."""
+        if first is second or (box := self.sameness.get(frozenset((first, second)))) is None:
+            return first is second
+        while region is not None and region is not box.value.region:
+            region = region.parent
+        return flag(box.value) if region is box.value.region else False
 
     def inherit(self, heir: Any, source: Any) -> None:
         """`heir` holds the memory of `source`, or a part of it."""

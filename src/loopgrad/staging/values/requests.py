@@ -141,6 +141,11 @@ class KeptIdentities(Decision):
 
 
 @dataclass(frozen=True)
+class FollowedAliases(Decision):
+    """Joins keep a flag for each pair of objects that may be one, since the caller is given such a pair."""
+
+
+@dataclass(frozen=True)
 class WideInnerLists(Decision):
     """A list within a list has room for floats, whatever numbers it starts with."""
 

@@ -33,7 +33,7 @@ def export(
     """
     from loopgrad.api.exports import stage_for_export
 
-    graph, names = stage_for_export(f, example_args, free_axes)
+    graph, names, _ = stage_for_export(f, example_args, free_axes)
     save(graph, names, path)
 
 

@@ -6,7 +6,7 @@ from loopgrad import ir
 from loopgrad.codegen.plan.assignment import BufferAssignment
 from loopgrad.codegen.plan.indices import size
 from loopgrad.codegen.plan.regions import rule
-from loopgrad.codegen.plan.statements import Call, Operand
+from loopgrad.codegen.plan.statements import Draw, Operand
 from loopgrad.ir import Op, Value
 from loopgrad.ops.random import draw
 
@@ -19,6 +19,6 @@ def _draw(
     words = here.take(state, state in here.dying)
     given: list[Operand] = [here.contiguous(x) if x.shape else here.scalar(x) for x in params]
     drawn, count = here.new_like(result), size(here.shape(shape))
-    here.add(Call(f"draw.{bits}.{routine}", result.dtype, (words, count, drawn, *given), size([count, draw.cycles])))
+    here.add(Draw(routine, result.dtype, (words, count, drawn, *given), size([count, draw.cycles]), bits=bits))
     here.give(following, words)
     here.give(result, drawn)

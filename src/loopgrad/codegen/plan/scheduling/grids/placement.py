@@ -191,7 +191,7 @@ class _Placer:
                 self._place_loop(place, statement, repeated)
             case _:
                 if isinstance(statement, Call | Scan):
-                    name = statement.kind if isinstance(statement, Scan) else statement.routine.rpartition(".")[2]
+                    name = statement.kind if isinstance(statement, Scan) else statement.routine
                     self.notes.append(Note(place.op, f"on the host: only it has `{name}`", self._is_slow(statement)))
                 place.keep(statement)
 

@@ -106,7 +106,7 @@ class Trips:
         if _roles(loop) is None:
             return why_in_order(loop.original) or "its trips copy an array of which each writes a part"
         if call := next((each for each in inside if isinstance(each, Call) and not kernels.is_product(each)), None):
-            return f"`{call.routine.rpartition('.')[2]}` is a routine of the host's"
+            return f"`{call.routine}` is a routine of the host's"
         for at, (carry, role) in enumerate(self.roles):
             if isinstance(role, Overwritten) and carry.shape:
                 return "it leaves behind an array of its last trip"
