@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import itertools
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from handwritten import I8, program
 
 from loopgrad import ops
 from loopgrad.codegen import runtime
-from loopgrad.codegen.llvm import capsules, symbols
+from loopgrad.codegen.llvm import capsules, symbols, ufuncs
 from loopgrad.codegen.runtime import linalg
+from loopgrad.codegen.runtime.linalg import fourier
 from loopgrad.errors import UnsupportedError
 from loopgrad.target import host
 
@@ -155,6 +158,19 @@ def test_qr_and_svd_have_numpys_signs(dtype):
 def test_fourier_transforms(dtype):
     for shape, inverse in itertools.product([(0, 4), (1, 1), (3, 64), (2, 101)], (False, True)):
         assert_as_numpy(ops.fft, shape, (random(dtype, *shape),), (inverse,))
+
+
+@pytest.mark.parametrize("changed", [None, np.add, np.fft._pocketfft_umath.ifft], ids=["gone", "other", "reversed"])
+def test_a_change_in_numpys_private_transform_is_an_error(monkeypatch, changed):
+    monkeypatch.setitem(sys.modules, "changed", types.SimpleNamespace(fft=changed))
+    monkeypatch.setattr(fourier, "_HOME", "changed")
+    with pytest.raises(UnsupportedError, match=r"`fft` of NumPy .* has changed"):
+        fourier._checked_loop.__wrapped__("fft", np.dtype(complex))
+
+
+def test_a_loop_that_a_ufunc_lacks_is_an_error():
+    with pytest.raises(UnsupportedError, match="`sin` has no loop for int8, int8"):
+        ufuncs.inner_loop(np.sin, "bb")
 
 
 @pytest.mark.parametrize("dtype", ["?", "i1", "u4", "i8", "u8", "f4", "f8"])

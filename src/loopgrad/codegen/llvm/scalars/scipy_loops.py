@@ -15,29 +15,19 @@ import numpy as np
 from loopgrad import ir
 from loopgrad.codegen.llvm.symbols import I64, PTR, PURE_APART, external
 from loopgrad.codegen.llvm.terms import Code, Term, llvm_type, routine
+from loopgrad.codegen.llvm.ufuncs import inner_loop
 from loopgrad.ops.special import PREFIX, SciPyLoop, ufunc_named
 
 
-class _Ufunc(ctypes.Structure):
-    """The start of `PyUFuncObject`, in NumPy's public header."""
-
-    _fields_ = (
-        ("header", ctypes.c_char * object.__basicsize__),
-        ("counts", ctypes.c_int * 4),
-        ("functions", ctypes.POINTER(ctypes.c_void_p)),
-        ("data", ctypes.POINTER(ctypes.c_void_p)),
-    )
-
-
 @functools.cache
-def _loop_and_data(name: str, position: int) -> Any:
-    ufunc = _Ufunc.from_address(id(ufunc_named(name)))
-    return (ctypes.c_void_p * 2)(ufunc.functions[position], ufunc.data[position])
+def _loop_and_data(name: str, chars: str) -> Any:
+    return (ctypes.c_void_p * 2)(*inner_loop(ufunc_named(name), chars))
 
 
 def _located(symbol: str) -> str:
-    name, position = symbol.removeprefix(PREFIX).split(".")
-    return external(symbol, None, read_only=True, locate=lambda: ctypes.addressof(_loop_and_data(name, int(position))))
+    """A symbol names its loop by the dtypes, since cached code may meet a SciPy that lists them in another order."""
+    name, chars = symbol.removeprefix(PREFIX).split(".")
+    return external(symbol, None, read_only=True, locate=lambda: ctypes.addressof(_loop_and_data(name, chars)))
 
 
 def define_all(symbols: Iterable[str]) -> None:
@@ -50,8 +40,8 @@ def define_all(symbols: Iterable[str]) -> None:
 @functools.cache
 def _routine(ufunc: np.ufunc, dtypes: tuple[np.dtype, ...]) -> str:
     """It gives all the results, so that LLVM shares one call among them."""
-    loops = [tuple(map(np.dtype, each.replace("->", ""))) for each in ufunc.types]
-    symbol, types = _located(f"{PREFIX}{ufunc.__name__}.{loops.index(dtypes)}"), list(map(llvm_type, dtypes))
+    symbol = _located(f"{PREFIX}{ufunc.__name__}.{''.join(dtype.char for dtype in dtypes)}")
+    types = list(map(llvm_type, dtypes))
     returned = f"[{ufunc.nout} x {types[-1]}]"
 
     @routine(returned, *types[: ufunc.nin], name=f"{symbol}.once", attributes=PURE_APART.replace("speculatable ", ""))
