@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ORACLES = ("torch", "tensorflow")
+EXTRAS = ("jax", "onnx", "onnxruntime", "distributed", "pygraphviz")
 
 
 def python_blocks(page):
@@ -24,6 +25,9 @@ def test_the_code_on_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text("\n".join(blocks))
     (tmp_path / "main.py").write_text("import runpy\nif __name__ == '__main__':\n    runpy.run_path('page.py')\n")
     done = subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    absent = re.search(r"^ModuleNotFoundError: No module named '(\w+)'", done.stderr, re.MULTILINE)
+    if absent and absent[1] in EXTRAS:
+        pytest.skip(f"the page needs {absent[1]}")
     assert done.returncode == 0, done.stderr
 
 

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy
 from scipy import sparse
 from scipy.sparse import csgraph, linalg
 
@@ -77,6 +78,8 @@ def parts(a, x, i):
 
 @pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.lil_matrix])
 def test_indexing(kind):
+    if kind is sparse.csr_array and np.lib.NumpyVersion(scipy.__version__) < "1.15.0":
+        pytest.skip("this SciPy cannot take one row of a sparse array")
     assert_like_scipy(parts, kind(REGULAR), X, PICKS)
 
 

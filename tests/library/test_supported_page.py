@@ -14,6 +14,8 @@ from numpy_cases import GLOBALS, LINES
 from loopgrad.library.numpy import attributes, registry
 from loopgrad.library.scipy import special
 
+pytestmark = pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="the page lists a later NumPy")
+
 PAGE = (Path(__file__).parents[2] / "docs" / "supported.md").read_text()
 LEFT_OUT = set(re.findall(r"`([\w.]+)`", PAGE.partition("## What is left out")[2].partition("\n## ")[0]))
 SMOOTH = [

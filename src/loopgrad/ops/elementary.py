@@ -31,6 +31,13 @@ def _special(name: str) -> Callable[[Any], Any]:
     return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
 
 
+def _gamma(x: Any) -> Any:
+    """At the poles it is C's, whatever the release of SciPy."""
+    at_poles = np.where(x == 0, np.copysign(np.inf, x), np.nan)
+    values = _special("gamma")(x)
+    return np.where((x <= 0) & (x == np.floor(x)), at_poles, values).astype(values.dtype)
+
+
 def _power(x: Any, y: Any) -> Any:
     return np.power(x, np.maximum(y, 0) if x.dtype.kind == "i" else y)
 
@@ -97,5 +104,5 @@ arccosh = _function("arccosh", np.arccosh, lambda y, x: 1 / (sqrt(x - 1) * sqrt(
 arctanh = _function("arctanh", np.arctanh, lambda y, x: 1 / ((1 - x) * (1 + x)))
 erf = _function("erf", _special("erf"), lambda y, x: ERF_SLOPE * exp(-(x * x)), cycles=18)
 erfc = _function("erfc", _special("erfc"), lambda y, x: -ERF_SLOPE * exp(-(x * x)))
-gamma = _function("gamma", _special("gamma"), lambda y, x: y * digamma(x))
+gamma = _function("gamma", _gamma, lambda y, x: y * digamma(x))
 lgamma = _function("lgamma", _special("gammaln"), lambda y, x: digamma(x))

@@ -24,8 +24,8 @@ def is_known(*objects: Any) -> bool:
 def scalar_of(x: Any, *complaint: str) -> Scalar:
     """A number, or an array of rank 0 as one."""
     if isinstance(x, Array):
-        require(x.ndim == 0, TypeError, "only 0-dimensional arrays can be converted to Python scalars")
-        return Scalar(x.read(), False)
+        not_one = "only 0-dimensional arrays can be converted to Python scalars"
+        return Scalar(scalars.as_one_number(x.read(), TypeError, not_one), False)
     if not is_number(x):
         throw(TypeError, *(complaint or (f"must be real number, not {type_name(x)}",)))
     return as_scalar(x)

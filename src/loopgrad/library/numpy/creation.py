@@ -119,9 +119,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 @implements(method="fill")
 def _fill(self: Any, value: Any) -> None:
-    content = value_of(value, self.dtype)
-    require(content.ndim == 0, ValueError, "setting an array element with a sequence.")
-    array_of(self).write(content)
+    array_of(self).write(operands.element_from(value, value_of(value, self.dtype)))
 
 
 @implements(method="tolist")

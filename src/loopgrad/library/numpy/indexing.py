@@ -222,7 +222,7 @@ def setitem(x: Any, key: Any, new: Any) -> None:
         return
     value = operands.assigned_value(new, x.dtype)
     if value.ndim and _is_one_element(key, view):
-        throw(ValueError, "setting an array element with a sequence.")
+        value = operands.element_from(new, value)
     view.write(operands.fitted(value, view.shape))
 
 

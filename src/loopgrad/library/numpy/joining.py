@@ -66,7 +66,12 @@ def _typed(value: Value, dtype: Any) -> Value:
 
 
 @implements("concatenate", "concat")
-def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    # An older NumPy's compiled functions have no signature to tell that this is the default.
+    if casting != "same_kind":
+        raise NotHonoured("`casting` must be 'same_kind'")
     if axis is not None and known_index(axis, "An axis") == 0 and (ragged := host.current().concatenated(arrays)):
         value = ragged.read()
     elif (stack := _stack_of(arrays)) is not None:

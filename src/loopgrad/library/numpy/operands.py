@@ -69,6 +69,16 @@ def assigned_value(x: Any, dtype: np.dtype) -> Value:
     return value_of(x, dtype)
 
 
+def element_from(source: Any, converted: Value) -> Value:
+    """What one element of an array gets from an object, given that object's value in the array's dtype."""
+    complaint = "setting an array element with a sequence."
+    require(not converted.ndim or isinstance(adopted(source), Array), ValueError, complaint)
+    if converted.dtype == ir.BOOL and converted.ndim:  # It asks for the truth, not for a number.
+        require(dims.equal(ops.size(converted.shape), 1), ValueError, complaint)
+        return scalars.only_element(converted)
+    return scalars.as_one_number(converted, ValueError, complaint)
+
+
 def truncated(x: Value) -> Value:
     """`int(x)`, for a float."""
     require(~ops.isnan(x), ValueError, "cannot convert float NaN to integer")

@@ -16,7 +16,7 @@ from loopgrad.library.numpy.joining import flat_or_along
 from loopgrad.library.numpy.operands import as_axes, dtype_or, value_of
 from loopgrad.library.numpy.registry import UFUNC_METHODS, Implementation, implements
 from loopgrad.ops import Span
-from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values import dims, host, releases, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import refuse, require, throw
 from loopgrad.staging.values.scalars import known_flag
@@ -284,8 +284,9 @@ def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
 
 
 @implements("count_nonzero")
-def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
-    return reduce(np.add, scalars.nonzero(value_of(a)), axis, keepdims=keepdims)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    count = reduce(np.add, scalars.nonzero(value_of(a)), axis, keepdims=keepdims)
+    return scalars.number(count) if releases.COUNT_IS_PYTHONS and axis is None and not count.ndim else count
 
 
 @implements("trace", method="trace")
@@ -358,5 +359,5 @@ def nanmean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = Fals
 @implements("nanvar")
 def nanvar(a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Value:
     present = ~kernels.isnan(value_of(a))
-    enough = ufuncs.apply(np.greater, count_nonzero(present, axis, keepdims=keepdims), ddof)
+    enough = ufuncs.apply(np.greater, reduce(np.add, present, axis, keepdims=keepdims), ddof)
     return ops.select(enough, var(a, axis, dtype, None, ddof, keepdims, where=present), np.nan)

@@ -14,7 +14,7 @@ from loopgrad.library.numpy import creation, indexing, kernels, masks, operands,
 from loopgrad.library.numpy.joining import flat_or_along
 from loopgrad.library.numpy.operands import adopted, as_axis, broadcast, items_of, promoted, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values import dims, host, releases, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import refuse, require, throw
 from loopgrad.staging.values.scalars import as_index, known_flag, known_index, number
@@ -61,7 +61,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: 
 
 
 def _reachable(limit: Any, dtype: np.dtype) -> Any:
-    if type(limit) is int and dtype.kind in "iu":
+    if type(limit) is int and dtype.kind in "iu" and not releases.CLIP_CHECKS_ITS_LIMITS:
         return int(np.clip(limit, np.iinfo(dtype).min, np.iinfo(dtype).max))
     return limit
 

@@ -56,6 +56,11 @@ KERNELS: dict[str, Kernel] = {
 }
 
 
+def _gamma_with_infinite_poles(x: Value) -> Value:
+    """As in older releases of SciPy."""
+    return ops.select((x <= 0) & ops.eq(x, ops.floor(x)), ops.select(x > -math.inf, math.inf, x), ops.gamma(x))
+
+
 def _kernel_for(ufunc: np.ufunc) -> Kernel | None:
     name = ufunc.__name__
     if "scipy.special" not in sys.modules or ufunc_named(name) is not ufunc:
@@ -63,6 +68,8 @@ def _kernel_for(ufunc: np.ufunc) -> Kernel | None:
 
     def kernel(*values: Value) -> Any:
         ours = KERNELS.get(name) if all(x.dtype.kind == "f" for x in values) else None
+        if ours is ops.gamma and ufunc(-1.0) == math.inf:
+            return _gamma_with_infinite_poles(*values)
         if isinstance(ours, ops.Elementwise) or ours is special.expit:
             return ours(*values)
         found = ours(*(ops.convert(x, ir.FLOAT) for x in values)) if ours else scipy_function(name, *values)

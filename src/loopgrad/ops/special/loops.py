@@ -26,7 +26,11 @@ DTYPES = {"i": ir.INDEX, "f": ir.FLOAT, "c": np.dtype(complex)}
 
 def ufunc_named(name: str) -> Any:
     """Or None. The private ones count, since SciPy's functions of Python call them."""
-    return getattr(importlib.import_module("scipy.special._ufuncs"), name, None)
+    home = importlib.import_module("scipy.special._ufuncs")
+    if name.startswith("_") and not hasattr(home, name) and not hasattr(home, "_beta_pdf"):
+        # SciPy 1.13 keeps those of the distributions apart, and calls a mass function a density.
+        home, name = importlib.import_module("scipy.stats._boost"), name.replace("_pmf", "_pdf")
+    return getattr(home, name, None)
 
 
 class SciPyLoop(Elementwise):

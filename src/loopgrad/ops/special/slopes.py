@@ -219,13 +219,16 @@ def _distributions(f: Call) -> Table:
 
 def _of_stats(f: Call) -> Table:
     """The private functions that `scipy.stats` calls. A count has no slope, and nor has a discrete quantile."""
-    beta = _distributions(f)["betainc"]
+    public = _distributions(f)
+    beta = public["betainc"]
 
     def flat(*args: Value) -> float:
         return 0.0
 
-    def moved(slope: Call) -> Call:
-        return lambda y, x, a, b: slope(y, a, b, x)
+    def point_first(name: str) -> list[Call | None]:
+        """The slopes of a function of `(a, b, x)`, for its twin of `(x, a, b)`."""
+        in_a, in_b, in_x = public[name]
+        return [lambda y, x, a, b, slope=slope: slope(y, a, b, x) for slope in (in_x, in_a, in_b)]
 
     def binomial(k: Value, n: Value, p: Value) -> Value:
         return select((k >= 0) & (k <= n), f("_binom_pmf", k, n, p), 0)
@@ -235,9 +238,8 @@ def _of_stats(f: Call) -> Table:
 
     binomial_tail = [flat, flat, lambda y, k, n, p: -n * binomial(k, n - 1, p)]
     negative_tail = [flat, *(lambda y, k, n, p, slope=slope: slope(y, n, k + 1, p) for slope in beta[::2])]
-    in_a, in_b, in_share = _inverse(beta)
     cauchy = [lambda x, q, loc, scale: math.pi * (scale + (x - loc) * (x - loc) / scale), None, None]
-    return {
+    table: Table = {
         "_binom_pmf": [flat, flat, lambda y, k, n, p: n * (binomial(k - 1, n - 1, p) - binomial(k, n - 1, p))],
         "_binom_cdf": binomial_tail,
         "_binom_sf": _negated(binomial_tail),
@@ -254,10 +256,14 @@ def _of_stats(f: Call) -> Table:
             lambda y, x, a, b: in_beta_shape(y, log(x), a, b),
             lambda y, x, a, b: in_beta_shape(y, log1p(-x), b, a),
         ],
-        "_beta_ppf": [moved(slope) for slope in (in_share, in_a, in_b) if slope],
+        "_beta_cdf": point_first("betainc"),
+        "_beta_sf": point_first("betaincc"),
+        "_beta_ppf": point_first("betaincinv"),
+        "_beta_isf": point_first("betainccinv"),
         "_cauchy_ppf": cauchy,
         "_cauchy_isf": _negated(cauchy),
     }
+    return table | {f"_{kind}_pdf": table[f"_{kind}_pmf"] for kind in ("binom", "nbinom")}  # SciPy 1.13's names.
 
 
 def _polynomials(f: Call) -> Table:

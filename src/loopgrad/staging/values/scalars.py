@@ -10,7 +10,7 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Value
 from loopgrad.ir.builder import dtype_bounds
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, releases
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.host import current, insist, need_constant, refuse, require, throw
@@ -130,6 +130,12 @@ def only_element(x: Value) -> Value:
     return ops.read(x, [0] * x.ndim)
 
 
+def as_one_number(x: Value, error: type[Exception], complaint: str) -> Value:
+    """An array where NumPy wants a number."""
+    require(not x.ndim or (releases.ONE_ELEMENT_IS_A_NUMBER and dims.equal(ops.size(x.shape), 1)), error, complaint)
+    return only_element(x) if x.ndim else x
+
+
 def truth(x: Any) -> Flag:
     """`bool(x)`, for a number or an array."""
     if isinstance(x, Array):
@@ -138,8 +144,10 @@ def truth(x: Any) -> Flag:
             "The truth value of an empty array is ambiguous. Use `array.size > 0` to check that an array is not empty."
         )
         many = "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
-        require(size > 0, ValueError, empty)
         require(size < 2, ValueError, many)
+        if releases.EMPTY_IS_FALSE and dims.flag(size > 0) is not True:
+            return dims.flag(ops.reduce(nonzero(x.read()), "max"))
+        require(size > 0, ValueError, empty)
         return dims.flag(nonzero(only_element(x.read())))
     return dims.flag(nonzero(x.value)) if isinstance(x, Scalar) else bool(x)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -62,7 +63,14 @@ def elementwise(model: Any, ufunc: np.ufunc, left: Any, right: Any) -> Any:
 
     host.insist(ops.eq(apply(ir.constant(0, matrix.dtype)), 0), fills, DENSE)
     own = matrix.entries().canonical()
-    return like(model, replace(own, values=apply(own.values)).without_zeros().pruned())
+    result = replace(own, values=apply(own.values))
+    keeps_zeros = ufunc in (np.maximum, np.minimum) and _extremes_keep_zeros()
+    return like(model, result if keeps_zeros else result.without_zeros().pruned())
+
+
+def _extremes_keep_zeros() -> bool:
+    """As older releases of SciPy do."""
+    return bool(sys.modules["scipy.sparse"].csr_array([[1.0]]).minimum(0).nnz)
 
 
 def _broadcast_entries(a: Entries, shape: ir.Shape) -> Entries:

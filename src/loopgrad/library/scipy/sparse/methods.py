@@ -29,7 +29,7 @@ from loopgrad.library.scipy.sparse.matrices import (
     operand,
 )
 from loopgrad.library.scipy.sparse.storage import Diagonals, Listed, Table
-from loopgrad.staging.values import dims, host
+from loopgrad.staging.values import dims, host, releases
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.scalars import as_index, boolean, is_number, known_flag, number
 
@@ -238,15 +238,15 @@ def _extreme(name: str, a: Matrix, axis: Any = None, out: None = None) -> Any:
 METHODS |= {name: functools.partial(_extreme, name) for name in ("max", "min")}
 
 
-def _counted(own: Entries, mask: Value, kept: int | None) -> Any:
+def _counted(own: Entries, mask: Value, kept: int | None, python: bool = False) -> Any:
     counts = _totals(own, ops.convert(mask, ir.INDEX), kept)
-    return number(counts, False) if kept is None else Array.new(counts)
+    return number(counts, python) if kept is None else Array.new(counts)
 
 
 @method()
 def count_nonzero(a: Matrix, axis: Any = None) -> Any:
     own = a.summed_entries()
-    return _counted(own, ops.ne(own.values, 0), _kept_axis(a, axis))
+    return _counted(own, ops.ne(own.values, 0), _kept_axis(a, axis), releases.COUNT_IS_PYTHONS)
 
 
 @method()
