@@ -15,7 +15,7 @@ from handwritten import F8, I8, program
 
 from loopgrad import stopping, system, target
 from loopgrad.codegen import runtime
-from loopgrad.codegen.llvm import cache, toolchain, writer
+from loopgrad.codegen.llvm import cache, pipelines, writer
 from loopgrad.codegen.llvm.terms import is_null, routine
 
 INTEGER, VECTOR = (I8, 0), (I8, 1)
@@ -294,8 +294,8 @@ def compilations(tmp_path, monkeypatch):
     """With an empty cache in `tmp_path`: a list that gains an entry each time LLVM runs."""
     constant_program(0)
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
-    seen, optimized = [], toolchain._optimized
-    monkeypatch.setattr(toolchain, "_optimized", lambda *args: seen.append(args) or optimized(*args))
+    seen, optimized = [], pipelines._optimized
+    monkeypatch.setattr(pipelines, "_optimized", lambda *args: seen.append(args) or optimized(*args))
     return seen
 
 

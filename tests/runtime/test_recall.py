@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 import loopgrad as lg
 from loopgrad import backends, ir, ops
 from loopgrad.codegen import cpu
-from loopgrad.codegen.llvm import cache, toolchain
+from loopgrad.codegen.llvm import cache, pipelines, toolchain, workers
 
 
 @pytest.fixture
@@ -119,3 +120,42 @@ assert np.isclose(lg.jit(spectrum)(a), spectrum(a))
 def test_a_second_process_finds_the_routines_that_recalled_code_needs(builds, tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     assert [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)] == ["translated\n", ""]
+
+
+def smoothed_then_counted(x):
+    y = np.tanh(x) * 2.0
+    z = np.cos(y[1:] - y[:-1])
+    total = 0.0
+    for i in range(len(z)):
+        total = 0.5 * total + z[i]
+    return total + y.sum()
+
+
+@pytest.mark.parametrize("can_start_threads", [True, False])
+def test_a_program_is_compiled_in_parts_and_recalled_whole(builds, monkeypatch, can_start_threads):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    if not can_start_threads:
+        monkeypatch.setattr(threading.Thread, "start", refuse)
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "4")
+    monkeypatch.setattr(toolchain, "LEAST_LINES_APART", 1)
+    efforts, image, interval = [], pipelines.object_image, sys.getswitchinterval()
+    monkeypatch.setattr(pipelines, "object_image", lambda *args: efforts.append(args[2]) or image(*args))
+    x = np.linspace(-2, 2, 400_000)
+    assert (
+        lg.jit(smoothed_then_counted)(x) == lg.jit(smoothed_then_counted)(x) == pytest.approx(smoothed_then_counted(x))
+    )
+    assert (efforts.count(pipelines.Effort()), len(builds), sys.getswitchinterval()) == (1, 1, interval)
+    assert efforts.count(pipelines.SIMPLIFIED) > 1
+
+
+def test_an_error_on_another_thread_reaches_the_caller():
+    has_begun = threading.Event()
+
+    def fail():
+        has_begun.set()
+        raise RuntimeError("bad module")
+
+    with pytest.raises(RuntimeError, match="bad module"):
+        workers.run_all([fail, bytes], 2, has_begun.wait)

@@ -109,7 +109,7 @@ def test_code_for_windows_names_the_symbols_that_llvm_itself_adds(monkeypatch):
           %rest = frem double %x, 3.0
           ret double %rest
         }""")
-    assert set(windows.pinned_symbols(toolchain.object_code(module).image)) == {"fill", "fmod", "__chkstk"}
+    assert set(windows.pinned_symbols(toolchain.object_code(module).images[0])) == {"fill", "fmod", "__chkstk"}
 
 
 def sum_of_ones(n):

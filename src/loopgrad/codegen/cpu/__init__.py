@@ -31,7 +31,8 @@ def compile(
     if built is None:
         optimized = passes.scalarize(graph, target)
         made = translate(optimized, target, donated)
-        built = Built(runtime.object_code(made.module), made.sites, made.bound, _is_brief(optimized))
+        code = runtime.object_code(made.module, libraries=[runtime.CORE])
+        built = Built(code, made.sites, made.bound, _is_brief(optimized))
         entry.remember(built)
     inputs, outputs = ([(value.dtype, value.ndim) for value in values] for values in (graph.inputs, graph.outputs))
     advice = TAPE_ADVICE if _has_tape(graph) else None

@@ -76,6 +76,8 @@ class Task(Function):
     def __init__(self, outer: Function) -> None:
         module = outer.code.fn.module
         super().__init__(module, f"task.{next(module.serials)}", [PTR, I64], outer.sites)
+        # So it can be compiled apart from the rest.
+        self.code.fn.exported = True
         self.outer = outer
         self._captured: dict[Name, Term] = {}
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from loopgrad.codegen.cpu.functions import Function
 from loopgrad.codegen.cpu.slots import Slots
-from loopgrad.codegen.cpu.statements import write_block
+from loopgrad.codegen.cpu.statements import write_body
 from loopgrad.codegen.llvm.symbols import PTR
 from loopgrad.codegen.plan import Plan
 from loopgrad.codegen.runtime import Module, Site
@@ -35,7 +35,7 @@ def emit(plan: Plan, target: Target) -> Translation:
         if buffer.contents is not None and buffer.contents.nbytes > LARGEST_EMBEDDED:
             made.bound.append(buffer.contents)
             main.bind(buffer, arguments.advance(PTR).load())
-    write_block(main, plan.body)
+    write_body(main, plan.body)
     for value in plan.outputs:
         results.send(value)
     main.finish()

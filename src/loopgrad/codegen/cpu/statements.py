@@ -45,6 +45,24 @@ from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site
 MOST_PASSED_AFRESH = 16
 
 
+def write_body(function: Function, block: Block) -> None:
+    function.code.fn.is_scheduled = not _has_scalar_loop(block)
+    write_block(function, block)
+
+
+def _has_scalar_loop(block: Block) -> bool:
+    """Whether it has a loop of scalar work alone, for LLVM to vectorise or unroll. Those that serve lanes are not."""
+    for statement in block.statements:
+        if isinstance(statement, Loop) and statement.original:
+            if ir.Loop.of(statement.original).options.grouped:
+                continue
+            if not any(isinstance(each, Nest | Loop | Chunks | Call) for each in statement.body.walk()):
+                return True
+        if not isinstance(statement, Chunks) and any(map(_has_scalar_loop, statement.blocks)):
+            return True
+    return False
+
+
 def write_block(function: Function, block: Block) -> None:
     for statement in block.statements:
         if not function.takes_over(statement):
@@ -244,7 +262,7 @@ def _chunks(chunks: Chunks, function: Function) -> None:
     for phase in function.counting(0, chunks.phases):
         task = Task(function)
         task.bind(chunks.index, chunk := task.params[1] * chunks.phases + task.value(phase))
-        write_block(task, chunks.body)
+        write_body(task, chunks.body)
         for column, name in enumerate(chunks.results):
             cell(task.value(table), chunk * columns + column, type_of(name)).store(task.value(name))
         task.launch(chunks.count)

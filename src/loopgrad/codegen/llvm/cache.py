@@ -22,6 +22,8 @@ SUFFIX = ".object"
 # A file system's clock may tick as seldom as this, so a younger file could change again and keep its stamp.
 SETTLED_NS = 2 * 10**9
 _PACKAGE = os.path.dirname(files.__file__)
+# The packages that turn a graph into code. The others only make graphs, and a graph has a digest of its own.
+_COMPILING = ("ir", "ops", "analysis", "arrays", "passes", "codegen")
 _SEAL_BYTES = hashlib.sha256().digest_size
 
 
@@ -46,7 +48,7 @@ class _Stamp(NamedTuple):
 
 
 def compiler_digest(root: str = _PACKAGE) -> str:
-    """Of all of loopgrad's source, and of the versions that it runs on. With no source to read, it matches nothing."""
+    """Of the compiler's source, and of the versions that it runs on. With no source to read, it matches nothing."""
     try:
         stamps = tuple(sorted(_stamps(root)))
         newest = max(max(stamp.modified_ns, stamp.changed_ns) for stamp in stamps)
@@ -61,7 +63,7 @@ def _stamps(folder: str) -> Iterator[_Stamp]:
         if entry.name.endswith(".py") and entry.is_file():
             status = os.stat(entry.path)  # On Windows the entry's own has no inode.
             yield _Stamp(entry.path, status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
-        elif entry.name != "__pycache__" and entry.is_dir():
+        elif entry.name != "__pycache__" and entry.is_dir() and (folder != _PACKAGE or entry.name in _COMPILING):
             yield from _stamps(entry.path)
 
 

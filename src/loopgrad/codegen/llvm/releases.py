@@ -5,6 +5,7 @@ All other code is written for the newest LLVM.
 
 from __future__ import annotations
 
+import ctypes
 import re
 from typing import Any
 
@@ -48,7 +49,27 @@ def parse(text: str) -> Any:
     return llvm.parse_assembly(respelled(text), context)
 
 
-def dispose(passes: Any) -> None:
-    """From llvmlite 0.45, `close` finds another base class's empty method first, and leaks all that the passes hold."""
+def _unlocked(name: str) -> Any:
+    """llvmlite takes one lock around every call, for the sake of its shared context, which we never use."""
+    return getattr(llvm.ffi.lib, name)._cfn
+
+
+def run_passes(passes: Any, code: Any, builder: Any) -> None:
+    """Run them on a module or a function, and dispose of them."""
+    kind = "Module" if isinstance(code, llvm.ModuleRef) else "Function"
+    _unlocked(f"LLVMPY_RunNew{kind}PassManager")(passes, code, builder)
+    # From llvmlite 0.45, `close` finds another base class's empty method first, and leaks all that the passes hold.
     getattr(llvm.newpassmanagers, "NewPassManager", type(passes))._dispose(passes)
     passes.detach()
+
+
+def emit_object(machine: Any, module: Any) -> bytes:
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        buffer = _unlocked("LLVMPY_TargetMachineEmitToMemory")(machine, module, 1, error)
+        if not buffer:
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)

@@ -1,4 +1,4 @@
-"""LLVM itself: optimises a module for its target, and loads the host's object code with the libraries that it needs."""
+"""Compiles a module, in parts and through the cache, and loads the host's object code with the libraries it needs."""
 
 from __future__ import annotations
 
@@ -7,32 +7,21 @@ import itertools
 import json
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from loopgrad import system
-from loopgrad.codegen.llvm import cache, releases, systems
+from loopgrad.codegen.llvm import cache, pipelines, systems, workers
+from loopgrad.codegen.llvm.pipelines import HASTY, PLAIN, SIMPLIFIED, VECTORIZED, Effort
 from loopgrad.codegen.llvm.symbols import PURE_APART, PURE_INLINE, SYMBOLS
-from loopgrad.codegen.llvm.writer import Module
+from loopgrad.codegen.llvm.writer import Function, Module
 from loopgrad.target import Target, host
 
-
-class Effort(NamedTuple):
-    """How hard LLVM works. With no `level` it only inlines and puts variables in registers."""
-
-    level: int = 2
-    vectorize: bool = True
-    unroll: bool = True
-    interleave: bool = True
-    codegen: int = 2
-
-
 # A first call waits for its libraries, so each gets no more work than its speed is worth.
-HASTY, PLAIN = Effort(level=0, codegen=0), Effort(level=0, codegen=1)
-VECTORIZED = Effort(unroll=False, interleave=False)
 _LIBRARY_EFFORTS = dict.fromkeys(("core", "growth", "pool", "spill", "xla", "lg_qr", "lg_svd", "lg_fft"), HASTY)
 _LIBRARY_EFFORTS |= dict.fromkeys(("lg_lu", "lg_substitute", "lg_triangular_solve", "lg_cholesky"), VECTORIZED)
 
@@ -43,26 +32,13 @@ _EFFORTS_BY_LENGTH = ((60_000, PLAIN), (30_000, Effort(1, False, False, False, 1
 LONG_LINES, LONG_SPLIT_BUDGET, USUAL_SPLIT_BUDGET = 6000, 200, 10_000
 # Of the elementary functions on scalars, each of which adds a branch.
 MOST_INLINED_CALLS = 64
+# A part costs a few milliseconds of its own, so it is worth a thread only if it has so many lines.
+LEAST_LINES_APART, MOST_THREADS = 200, 8
 
 _COMPILER = cache.compiler_digest()
 _lock = threading.RLock()
 _serials = itertools.count()
 system.at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=lambda: _lock._at_fork_reinit())  # type: ignore[attr-defined]
-
-
-@functools.cache
-def _machine(target: Target, codegen: int) -> Any:
-    if not target.triple:
-        raise ValueError("this target names no machine, so no code can be made for it")
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    features = list(target.features)
-    if "+avx512f" in features:
-        # Vectors that are written out get their own width, but LLVM's vectoriser goes by the processor's model.
-        features.append("-prefer-256-bit" if target.vector_bytes == 64 else "+prefer-256-bit")
-    rules = systems.of(target.system)
-    family = llvm.Target.from_triple(target.triple + rules.TRIPLE_SUFFIX)
-    return family.create_target_machine(target.cpu, ",".join(features), codegen, rules.RELOCATION, rules.CODE_MODEL)
 
 
 @functools.cache
@@ -72,77 +48,93 @@ def _engine() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=systems.current.HAS_JITLINK)
 
 
-def _optimized(text: str, machine: Any, effort: Effort) -> Any:
-    header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    module = releases.parse(header + text)
-    module.verify()
-    level = max(effort.level, releases.LEAST_LEVEL)
-    tuning = llvm.create_pipeline_tuning_options(level)
-    tuning.loop_vectorization = tuning.slp_vectorization = effort.vectorize
-    tuning.loop_unrolling, tuning.loop_interleaving = effort.unroll, effort.interleave
-    builder = llvm.create_pass_builder(machine, tuning)
-    if level:
-        passes = builder.getModulePassManager()
-    else:
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_always_inliner_pass()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-    passes.run(module, builder)
-    releases.dispose(passes)
-    try:
-        module.verify()
-    except RuntimeError:
-        # LLVM's vectorisers can put a use before its definition, and its code generator would then end the process.
-        if not effort.level:
-            raise
-        return _optimized(text, machine, effort._replace(vectorize=False) if effort.vectorize else PLAIN)
-    return module
-
-
 def assembly(module: Module, effort: Effort | None = None) -> str:
     """The machine code as text. For an NVIDIA GPU that is PTX, which its driver takes."""
-    effort = effort or Effort()
     with _lock:
-        machine = _machine(module.target, effort.codegen)
-        return machine.emit_assembly(_optimized(module.text(), machine, effort))
+        return pipelines.assembly(module.text(), module.target, effort or Effort())
 
 
 class ObjectCode(NamedTuple):
-    """`imports` are the symbols that the process itself does not have."""
+    """The `images` are linked together. `imports` are the symbols that the process itself does not have."""
 
-    image: bytes
+    images: list[bytes]
     imports: list[str]
 
 
+def _packed(images: Sequence[bytes], notes: Any = None) -> bytes:
+    return b"".join([json.dumps([list(map(len, images)), notes]).encode(), b"\n", *images])
+
+
+def _unpacked(entry: bytes) -> tuple[list[bytes], Any]:
+    header, _, joined = entry.partition(b"\n")
+    lengths, notes = json.loads(header)
+    return [joined[start:end] for start, end in itertools.pairwise([0, *itertools.accumulate(lengths)])], notes
+
+
 def _key(target: Target, *ingredients: str) -> str:
-    return cache.key_of(*ingredients, repr(target), llvmlite.__version__)
+    return cache.key_of("parts", *ingredients, repr(target), llvmlite.__version__)
 
 
-def _emit(module: Any, machine: Any, is_long: bool) -> bytes:
+@contextmanager
+def _split_budget(is_long: bool) -> Iterator[None]:
     """LLVM's options belong to the whole process, Numba included, so the one that we change is put back."""
     option = "-grow-region-complexity-budget="
-    llvm.set_option("loopgrad", f"{option}{LONG_SPLIT_BUDGET if is_long else USUAL_SPLIT_BUDGET}")
+    if is_long:
+        llvm.set_option("loopgrad", f"{option}{LONG_SPLIT_BUDGET}")
     try:
-        return machine.emit_object(module)
+        yield
     finally:
-        llvm.set_option("loopgrad", f"{option}{USUAL_SPLIT_BUDGET}")
+        if is_long:
+            llvm.set_option("loopgrad", f"{option}{USUAL_SPLIT_BUDGET}")
 
 
-def object_code(module: Module, effort: Effort | None = None) -> ObjectCode:
+def _effort_for(function: Function, lines: int) -> Effort:
+    effort = next(each for least, each in _EFFORTS_BY_LENGTH if lines >= least)
+    return SIMPLIFIED._replace(codegen=effort.codegen) if effort.level and function.is_scheduled else effort
+
+
+def _length(functions: Sequence[Function]) -> int:
+    return sum(len(function.lines) for function in functions)
+
+
+def _parts(efforts: dict[Function, Effort], threads: int) -> list[tuple[list[Function], Effort]]:
+    """Functions of one effort are dealt evenly into a part for each thread. The longest part comes first."""
+    parts = []
+    for effort in dict.fromkeys(efforts.values()):
+        alike = sorted((each for each in efforts if efforts[each] == effort), key=lambda each: -len(each.lines))
+        count = min(threads, len(alike), 1 + _length(alike[1:]) // LEAST_LINES_APART)
+        groups: list[list[Function]] = [[] for _ in range(count)]
+        for function in alike:
+            min(groups, key=_length).append(function)
+        parts += [(group, effort) for group in groups]
+    return sorted(parts, key=lambda part: -_length(part[0]))
+
+
+def object_code(module: Module, effort: Effort | None = None, libraries: Sequence[str] | None = None) -> ObjectCode:
+    """With no `effort`, each exported function gets what it is worth, and they are compiled side by side.
+
+    Code that is about to be loaded names the `libraries` that it needs beside its own imports. All are made meanwhile.
+    """
     text = module.text()
-    effort = effort or next(each for lines, each in _EFFORTS_BY_LENGTH if text.count("\n") >= lines)
-    key = _key(module.target, text, repr(effort))
-    image = cache.fetch(key)
-    if image is None:
-        is_long = text.count("\n") > LONG_LINES
-        if text.count("call double @lg_") > MOST_INLINED_CALLS:
-            text = text.replace(PURE_INLINE, PURE_APART)
-        with _lock:
-            machine = _machine(module.target, effort.codegen)
-            image = _emit(_optimized(text, machine, effort), machine, is_long)
-        cache.store(key, image)
-    return ObjectCode(image, [symbol.name for symbol in module.imports if symbol.library or symbol.locate])
+    lines, imports = text.count("\n"), [symbol.name for symbol in module.imports if symbol.library or symbol.locate]
+    efforts = {function: effort or _effort_for(function, lines) for function in module.exports}
+    key = _key(module.target, text, repr([effort, *efforts.values()]))
+    if (entry := cache.fetch(key)) is not None:
+        return ObjectCode(_unpacked(entry)[0], imports)
+    threads = min(system.thread_count(), MOST_THREADS)
+    parts = [(text, effort or Effort())]
+    if efforts and not effort:
+        parts = [(module.text(functions), each) for functions, each in _parts(efforts, threads)]
+    if text.count("call double @lg_") > MOST_INLINED_CALLS:
+        parts = [(part.replace(PURE_INLINE, PURE_APART), each) for part, each in parts]
+    jobs = [functools.partial(pipelines.object_image, part, module.target, each) for part, each in parts]
+    needed = () if libraries is None else [*libraries, *(symbol.library for symbol in module.imports)]
+    missing = [name for name in dict.fromkeys(needed) if name and name not in _libraries]
+    with _lock, _split_budget(lines > LONG_LINES):
+        pipelines.initialize()
+        images = workers.run_all(jobs, threads, (lambda: list(map(_library, missing))) if missing else None)
+    cache.store(key, _packed(images))
+    return ObjectCode(images, imports)
 
 
 @functools.lru_cache(1)
@@ -154,23 +146,25 @@ def _is_the_keyed_compiler(modules_loaded: int) -> bool:
 def remember_code(name: str, code: ObjectCode, notes: Any = None, target: Target | None = None) -> None:
     """Keep code, and notes that JSON can hold, under a name that tells what this version of loopgrad made it from."""
     if _is_the_keyed_compiler(len(sys.modules)):
-        entry = json.dumps([code.imports, notes]).encode() + b"\n" + code.image
-        cache.store(_key(target or host(), name, _COMPILER), entry)
+        cache.store(_key(target or host(), name, _COMPILER), _packed(code.images, [code.imports, notes]))
 
 
 def recall_code(name: str, target: Target | None = None) -> tuple[ObjectCode, Any] | None:
     entry = cache.fetch(_key(target or host(), name, _COMPILER))
     if entry is None:
         return None
-    header, _, image = entry.partition(b"\n")
-    imports, notes = json.loads(header)
-    return ObjectCode(image, imports), notes
+    images, (imports, notes) = _unpacked(entry)
+    return ObjectCode(images, imports), notes
 
 
 def load(code: ObjectCode, exports: Sequence[str]) -> Any:
     """The addresses of the exports, by name. The code is unloaded when what this gives is dropped."""
-    builder = llvm.JITLibraryBuilder().add_current_process().add_object_img(code.image)
-    addresses = systems.current.pinned_symbols(code.image) | {name: address_of(name) for name in code.imports}
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    addresses: dict[str, int] = {}
+    for image in code.images:
+        builder.add_object_img(image)
+        addresses |= systems.current.pinned_symbols(image)
+    addresses |= {name: address_of(name) for name in code.imports}
     for name, address in addresses.items():
         builder.import_symbol(name, address)
     for name in exports:
@@ -187,10 +181,14 @@ def address_of(name: str) -> int:
     if symbol.locate is not None:
         return symbol.locate()
     assert symbol.library is not None
-    if symbol.library not in _libraries:
+    return _library(symbol.library)[name]
+
+
+def _library(library: str) -> Any:
+    if library not in _libraries:
         # Two threads may both get here. The first to finish wins, and the other's copy is never used.
-        _libraries.setdefault(symbol.library, _load_library(symbol.library))
-    return _libraries[symbol.library][name]
+        _libraries.setdefault(library, _load_library(library))
+    return _libraries[library]
 
 
 def _load_library(library: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,13 +15,17 @@ from loopgrad.target import Target, host
 
 
 class Function:
+    # Its loops have their vectors and tiles already, so LLVM has none to reshape.
+    is_scheduled = False
+
     def __init__(
         self, module: Module, name: str, returns: str, params: Sequence[str], attributes: str, exported: bool
     ) -> None:
-        self.module, self.name, self.returns = module, name, returns
+        self.module, self.name, self.returns, self.exported = module, name, returns, exported
         self.params = [self.fresh() for _ in params]
         listed = ", ".join(f"{type_} {param}" for type_, param in zip(params, self.params, strict=True))
-        self._head = [f"define {'' if exported else 'internal '}{returns} @{name}({listed}) {attributes} {{", "entry:"]
+        self.signature = f"{returns} @{name}({listed}) {attributes}"
+        self._head = ["entry:"]
         self.lines: list[str] = []
 
     def fresh(self) -> str:
@@ -68,7 +73,8 @@ class Function:
         return ""
 
     def text(self) -> str:
-        return "\n".join([*self._head, *self.lines, "}"])
+        opening = f"define {'' if self.exported else 'internal '}{self.signature} {{"
+        return "\n".join([opening, *self._head, *self.lines, "}"])
 
 
 class Module:
@@ -124,6 +130,20 @@ class Module:
         name = f"!{len(self._metadata)}"
         return self._metadata.setdefault(text.replace("!self", name), name)
 
-    def text(self) -> str:
+    @property
+    def exports(self) -> list[Function]:
+        return [function for function in self._functions if function.exported]
+
+    def text(self, part: Sequence[Function] | None = None) -> str:
+        """Of the whole, or of some exported functions, each with its own copy of the routines that it calls."""
+        functions = [function.text() for function in self._functions] if part is None else self._texts_of(part)
         nodes = [f"{name} = {text}" for text, name in self._metadata.items()]
-        return "\n".join([*self._declarations, *(function.text() for function in self._functions), *nodes, ""])
+        return "\n".join([*self._declarations, *functions, *nodes, ""])
+
+    def _texts_of(self, part: Sequence[Function]) -> list[str]:
+        others = {function.name: function for function in self._functions if function not in part}
+        texts = [function.text() for function in part]
+        for text in texts:
+            named = (others.pop(name) for name in re.findall(r"@([\w.]+)", text) if name in others)
+            texts += [f"declare {each.signature}" if each.exported else each.text() for each in named]
+        return texts

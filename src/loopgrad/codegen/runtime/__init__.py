@@ -4,8 +4,8 @@ The routines are written in Python, in the notation of `terms`. Each library of 
 and cached like any program, which finds them by name.
 """
 
+from loopgrad.codegen.llvm.pipelines import Effort
 from loopgrad.codegen.llvm.toolchain import (
-    Effort,
     ObjectCode,
     assembly,
     object_code,
@@ -13,11 +13,12 @@ from loopgrad.codegen.llvm.toolchain import (
     remember_code,
 )
 from loopgrad.codegen.llvm.writer import Function, Module
-from loopgrad.codegen.runtime.layout import NO_MEMORY, NOT_FACTORISED, OK, RAISED, counters
+from loopgrad.codegen.runtime.layout import CORE, NO_MEMORY, NOT_FACTORISED, OK, RAISED, counters
 from loopgrad.codegen.runtime.linking import Site, link, slot_count
 from loopgrad.codegen.runtime.pool import set_thread_count, thread_count
 
 __all__ = [
+    "CORE",
     "NOT_FACTORISED",
     "NO_MEMORY",
     "OK",
