@@ -38,3 +38,10 @@ def test_long_code_compiles(tmp_path, name):
 def test_calls_past_the_limit_are_refused_for_their_depth(tmp_path):
     with pytest.raises(lg.UnsupportedError, match=r"(?s)generated\.py:.*nested too deeply"):
         lg.jit(program(tmp_path, chain_of_calls(300)))(1000.0)
+
+
+def test_work_past_the_limit_is_refused_at_once_even_under_a_branch(tmp_path, monkeypatch):
+    monkeypatch.setattr("loopgrad.staging.program.MOST_EXPRESSIONS", 1000)
+    f = program(tmp_path, SOURCES["elif"])
+    with pytest.raises(lg.UnsupportedError, match=r"(?s)generated\.py:\d+, in f.*1,000 expressions.*lg\.external"):
+        lg.jit(f)(-1.0)

@@ -19,6 +19,8 @@ MOST_NAMES = 64
 WORTH_UNROLLING = 2000
 # The limit for a whole function.
 MOST_UNROLLED_TRIPS = 100_000
+# The limit for all attempts at one. A call of SciPy's BFGS takes about 100,000.
+MOST_EXPRESSIONS = 500_000
 
 # Each decision so far, with the line that asked for it.
 Granted = dict[Decision, ir.Source | None]
@@ -28,6 +30,10 @@ _Part = tuple[Any, int | None]
 
 class Restage(BaseException):
     """A request has been granted, so the function has to be staged again from its start."""
+
+
+class TooLarge(BaseException):
+    """Staging has done all the work that it may. Unlike a refusal, this is neither postponed nor skipped."""
 
 
 class Choice(NamedTuple):

@@ -18,11 +18,11 @@ from loopgrad.staging.boundary.changes import Changes
 from loopgrad.staging.boundary.guards import Guards, Place
 from loopgrad.staging.control import branches, obstacles
 from loopgrad.staging.control.paths import PathEnded
-from loopgrad.staging.control.refusals import Reported
+from loopgrad.staging.control.refusals import Refusal, Reported
 from loopgrad.staging.hints import Hints
 from loopgrad.staging.interpreter.exceptions import Raise
 from loopgrad.staging.interpreter.stager import Stager
-from loopgrad.staging.policy import Choice, Granted, Policy, Restage
+from loopgrad.staging.policy import MOST_EXPRESSIONS, Choice, Granted, Policy, Restage, TooLarge
 from loopgrad.staging.protocol.snapshot import Snapshot
 from loopgrad.staging.protocol.structure import Known, Structure
 from loopgrad.staging.protocol.substitutes import HISTORY
@@ -64,13 +64,19 @@ class Request:
 def stage(request: Request, hints: Hints) -> Program:
     """Each attempt ends in a program, in a refusal, or in a request that is granted for the next."""
     granted: Granted = {}
+    budget = MOST_EXPRESSIONS
     while True:
-        stager = Stager(getattr(request.function, "__name__", "main"), hints, Policy(granted), request.bake)
+        stager = Stager(getattr(request.function, "__name__", "main"), hints, Policy(granted), request.bake, budget)
         try:
             with host.installed(stager), ir.inside(stager.graph.body), ir.located(None), ir.placed(ir.Placement()):
                 return _stage_once(stager, request)
         except Restage:
+            budget = stager.budget
             continue
+        except TooLarge as stopped:
+            why = f"The function is too large: compiling it had gone through {MOST_EXPRESSIONS:,} expressions by here."
+            way_out = "Move the largest of these calls out of it, or have CPython make it through `lg.external`."
+            obstacles.note(stager.obstacles, Refusal(stopped.args[0], stopped.args[1], why, way_out))
         except UnsupportedError as refusal:
             obstacles.note(stager.obstacles, refusal)
         except Exception:

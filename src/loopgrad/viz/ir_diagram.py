@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from loopgrad import ir
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ir.printer import Printer
-from loopgrad.viz.diagram import Arrow, ArrowKind, Box, Diagram, Frame
+from loopgrad.viz.diagram import Arrow, Box, Diagram, Frame
 
 
 def ir_diagram(graph: ir.Graph) -> Diagram:
@@ -26,9 +26,9 @@ class _Drawing:
         self.boxes: dict[Value, Box] = {}
         self._region(graph.body, self.diagram.root, "return")
 
-    def _connect(self, values: Iterable[Value], target: Box, kind: ArrowKind = "plain") -> None:
+    def _connect(self, values: Iterable[Value], target: Box) -> None:
         sources = dict.fromkeys(self.boxes[value] for value in values if value in self.boxes)
-        self.diagram.arrows += [Arrow(source, target, kind) for source in sources]
+        self.diagram.arrows += [Arrow(source, target) for source in sources]
 
     def _region(self, region: Region, frame: Frame, keyword: str) -> Box:
         """Draw the parameters that have no box yet and the ops, and give the box of the results."""

@@ -27,7 +27,7 @@ from loopgrad.staging.hints import Hints
 from loopgrad.staging.interpreter import calls, exceptions
 from loopgrad.staging.objects import conversions, placing, results
 from loopgrad.staging.objects.exceptions import Raised
-from loopgrad.staging.policy import Policy
+from loopgrad.staging.policy import Policy, TooLarge
 from loopgrad.staging.protocol import operations
 from loopgrad.staging.protocol.kinds import Call, kind_of
 from loopgrad.staging.protocol.snapshot import Snapshot
@@ -61,8 +61,10 @@ def _unsupported(stager: Stager, node: ast.stmt | ast.expr) -> NoReturn:
 class Stager(State):
     """Stages one call. What is known is evaluated, and the rest is recorded in `graph`."""
 
-    def __init__(self, name: str, hints: Hints, policy: Policy, bake: bool) -> None:
+    def __init__(self, name: str, hints: Hints, policy: Policy, bake: bool, budget: int) -> None:
         super().__init__(name, policy, bake)
+        # How many more expressions may be staged.
+        self.budget = budget
         self.boundary = Boundary(self, self.graph, hints, policy)
         self.recorder = Recorder(self.boundary)
         self.frame: Frame = None  # type: ignore[assignment]
@@ -91,6 +93,9 @@ class Stager(State):
         return self.frame.is_returning
 
     def eval(self, node: ast.expr) -> Any:
+        self.budget -= 1
+        if self.budget < 0:
+            raise TooLarge(self.where(), cursor.source)
         since = tick()
         value = SYNTAX.get(type(node), _unsupported)(self, node)
         if type(value) in placing.MOVABLE and type(node) is not ast.Name:

@@ -11,6 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from loopgrad import ir, ops
+from loopgrad.arrays.arranging import replaced as replaced
+from loopgrad.arrays.arranging import without as without
 from loopgrad.ir import Dim, Value
 from loopgrad.staging.values.host import require, throw
 
@@ -87,15 +89,6 @@ def axis_in(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         throw(np.exceptions.AxisError, f"axis {axis} is out of bounds for array of dimension {rank}")
     return axis % rank
-
-
-def without(items: Sequence[Any], axes: Iterable[int]) -> tuple[Any, ...]:
-    dropped = set(axes)
-    return tuple(item for axis, item in enumerate(items) if axis not in dropped)
-
-
-def replaced(items: Sequence[Any], axis: int, *new: Any) -> tuple[Any, ...]:
-    return (*items[:axis], *new, *items[axis + 1 :])
 
 
 def not_negative(length: Dim, *message: object) -> Dim:
