@@ -208,12 +208,25 @@ def test_an_argument_that_only_conditions_see_is_named_with_the_line(transform):
         assert transform(root_by_bisection, (0, 1))(4.0, 1.0) == (0.0, 1.0)
 
 
+def kept_in_ints(x):
+    counts = np.zeros(3, int)
+    counts[:] = 3 * x
+    return 1.0 * counts.sum()
+
+
+@pytest.mark.parametrize("f", [kept_in_ints, lambda x: 1.0 * round(x), lambda x: 1.0 * np.argmax(np.sin(x * ramp(3)))])
+def test_an_argument_that_is_only_rounded_is_named_too(f):
+    with pytest.warns(UserWarning, match="`x` reaches the result only through conditions or rounding"):
+        assert lg.grad(f, backend="reference")(2.2) == 0.0
+
+
 def test_a_slope_that_is_zero_only_here_or_in_the_second_order_gives_no_warning():
     def ramped(x):
         return x if x > 0 else 0.0
 
     with warnings.catch_warnings(action="error"):
         assert (lg.grad(ramped)(-1.0), lg.hessian(ramped)(1.0), lg.grad(root_by_bisection, 1)(4.0, 1.0)) == (0, 0, 1)
+        assert lg.grad(lambda x: lg.stop_gradient(x).sum() + len(x))(ramp(2)).tolist() == [0, 0]
 
 
 def views_of(table, k):

@@ -83,8 +83,8 @@ def _warn_of_conditions(cx: Context, function: Any, args: Sequence[Any], positio
     for group, source in autodiff.seen_only_by_conditions(traced.region, groups, traced.outputs).items():
         at = positions[group]
         name = f"`{names[at]}`" if at < len(names) else f"argument {at}"
-        why = f"{name} reaches the result only through conditions, such as the one here, so its slope is zero"
-        way_out = "For the slope of a root or a limit, end with a step of Newton's method, or use `fixed_point`"
+        why = f"{name} reaches the result only through conditions or rounding, as here, so its slope is zero"
+        way_out = "Keep it in floats. For a root or a limit, end with a Newton step, or use `fixed_point`"
         cx.warn(source, f"{source}: {why}. {way_out}.")
 
 

@@ -46,7 +46,7 @@ class Flow:
 def seen_only_by_conditions(
     region: Region, arguments: Sequence[Sequence[int]], of: Sequence[int]
 ) -> dict[int, ir.Source | None]:
-    """The arguments that sway the results at `of`, but give them no slope, each with the line of its first comparison.
+    """The arguments that sway the results at `of`, but give them no slope, each with the line that first loses it.
 
     An argument is a group of the region's parameters, given by their positions.
     """
@@ -57,14 +57,17 @@ def seen_only_by_conditions(
     for number, params in enumerate(groups):
         if useful.isdisjoint(params):
             varied, live = flow.varied(filter(is_inexact, params)), Liveness(region, results, effects=False)
-            tests = (op for op in region.walk() if op in live and _compares(op) and not varied.isdisjoint(op.operands))
+            tests = (op for op in region.walk() if op in live and _loses_slope(op, varied))
             if test := next(tests, None):
                 found[number] = test.source
     return found
 
 
-def _compares(op: Op) -> bool:
-    return isinstance(op.primitive, ops.Elementwise) and op.result.dtype == ir.BOOL
+def _loses_slope(op: Op, varied: set[Value]) -> bool:
+    """As a comparison, `int`, `floor` and `argmax` do. `stop_gradient` is meant to."""
+    if op.regions or op.primitive in (ir.dim_op, ops.stop_gradient):
+        return False
+    return varied.isdisjoint(op.results) and not varied.isdisjoint(op.operands)
 
 
 def deferrals(region: Region, active: set[Value], inherited: Sequence[Op] = ()) -> dict[Region, list[Op]]:
