@@ -244,7 +244,7 @@ class HandleKind(RecordKind):
         return self.adopted(_context(), value)
 
     def adopted(self, cx: Context, value: Handle) -> Any:
-        return call_out(cx, "as a number", IntOrFloat(), _itself, value) if _like(value) is object else value
+        return call_out(cx, "use as a number", IntOrFloat(), _itself, value) if _like(value) is object else value
 
     def attribute(self, cx: Context, owner: Handle, name: str) -> Any:
         if name in ("__enter__", "__exit__"):
