@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from loopgrad import ir, ops
 from loopgrad.autodiff.sweeps import plan, storage
 from loopgrad.codegen import runtime
 
@@ -95,10 +96,33 @@ def started_anew_on_each_pass(x):
     return x @ x
 
 
+def written_unless_it_stops(x):
+    y = np.cos(x)
+    for i in range(2, len(x)):
+        seen = y[:i]
+        z = np.sin(seen @ seen + seen @ x[:i])
+        if z > 0.999:
+            break
+        y[i - 1 : i + 1] = z, z * y[i - 1]
+    return y @ y
+
+
+def used_on_both_sides_of_a_write_in_a_branch(x):
+    y = np.cos(x)
+    for i in range(2, len(x)):
+        seen = y[:i].copy()
+        if x[i] > 0.3:
+            y[i - 1] = np.sin(seen @ seen)
+            y[i] = np.cos(seen @ y[:i])
+    return y @ y
+
+
 @pytest.mark.parametrize(
     "function",
     [
         echoes,
+        written_unless_it_stops,
+        used_on_both_sides_of_a_write_in_a_branch,
         read_before_a_write_and_used_after,
         written_in_either_branch,
         scattered,
@@ -111,6 +135,12 @@ def test_undoing_writes_gives_the_slopes_of_forward_mode(function, backend, monk
     x, direction = np.random.default_rng(0).uniform(0.1, 0.9, (2, storage.SMALL + 4))
     _, expected = lg.jvp(lg.jit(function, backend="reference"), (x,), (direction,))
     assert lg.grad(function, backend=backend)(x) @ direction == pytest.approx(expected, rel=1e-9)
+
+
+def test_a_slice_is_not_stored_because_the_write_is_in_a_branch():
+    graph = lg.trace(lg.grad(written_unless_it_stops), np.linspace(0.1, 0.9, 500))
+    appended = [op.args[1] for op in graph.body.walk() if op.primitive is ops.append]
+    assert sum(isinstance(length, ir.Value) for row in appended for length in row.shape) == 0
 
 
 def test_second_derivatives_pass_through_what_is_undone():

@@ -13,7 +13,7 @@ from loopgrad.analysis import costs
 from loopgrad.autodiff.linearize import Linearization
 from loopgrad.autodiff.sweeps import storage
 from loopgrad.autodiff.sweeps.mincut import Options, cheapest_to_store
-from loopgrad.autodiff.sweeps.rewinding import Rewind, needed_too_late, rewinds_of
+from loopgrad.autodiff.sweeps.rewinding import Rewind, needed_too_late, rewinds_of, viewed
 from loopgrad.ir import Loop, Op, Region, Value
 
 # To undo a write costs about as much again as to store what it overwrites.
@@ -55,7 +55,7 @@ class Plan:
         self._choose_kept()
         self.rewinds = self._worthwhile_rewinds()
         if self.rewinds:
-            self._late = needed_too_late(self.rewinds, self._can_remake)
+            self._late = needed_too_late(self.rewinds, self._can_remake, linearization.is_wanted)
             self.rewound = {version: rewind for rewind in self.rewinds for version in rewind.versions}
             self._operands += [need for rewind in self.rewinds for need in rewind.needs]
             self._choose_kept()
@@ -90,7 +90,7 @@ class Plan:
         for op in self._stored_loops:
             if any(map(op.regions[0].encloses, stored_from)):
                 for rewind in rewinds_of(op, stored_from, self.depths):
-                    late = needed_too_late([rewind], self._can_remake)
+                    late = needed_too_late([rewind], self._can_remake, self.linearization.is_wanted)
                     saved = (each for version in rewind.versions for each in stored_from.get(version, ()))
                     added = rewind.final, *rewind.overwritten.values()
                     if self._cost_of(set(saved) - late) > REWINDING_GAIN * self._cost_of(added):
@@ -103,6 +103,12 @@ class Plan:
 
     def _can_remake(self, value: Value) -> bool:
         return self._options(value).remake_cost < math.inf
+
+    def follows_rewinding(self, value: Value) -> bool:
+        """Whether it is an array whose writes are undone, or a view of one that is not stored."""
+        while value not in self.rewound and value not in self._kept and viewed(value) is not value:
+            value = cast(Op, value.op).args[0]
+        return value in self.rewound
 
     def undone_write(self, op: Op) -> Rewind | None:
         """If the op is a write that the reverse sweep undoes, that of which array."""

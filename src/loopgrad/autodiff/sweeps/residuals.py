@@ -50,6 +50,8 @@ class Residuals(ir.Copier):
             return self.forward.value(old)
         if old in self.plan.rewound:
             return self.state[self.plan.rewound[old]]
+        if old.op and self.plan.follows_rewinding(old):
+            return old.op.primitive(*self.values(old.op.args))
         pending = [old]
         while pending:
             value = pending[-1]
@@ -61,8 +63,8 @@ class Residuals(ir.Copier):
 
     def _missing_for(self, value: Value) -> list[Value]:
         assert value.op is not None, f"the plan does not supply {value!r}"
-        own = (used for used in value.op.uses if used.region in self.plan.depths and used not in self.plan.rewound)
-        return [used for used in own if used not in self.mapping]
+        own = (used for used in value.op.uses if used.region in self.plan.depths and used not in self.mapping)
+        return [used for used in own if not self.plan.follows_rewinding(used)]
 
     def _supply(self, value: Value) -> None:
         with ir.inside(self._mirrors[self.plan.homes[value]]):

@@ -92,20 +92,41 @@ def _stand_in(write: Op) -> Value:
     return Value(array.dtype, shape, write.result.region)
 
 
-def needed_too_late(rewinds: Collection[Rewind], can_remake: Callable[[Value], bool]) -> set[Value]:
+def viewed(value: Value) -> Value:
+    """The array of which a value is a view, or else the value itself."""
+    while value.shape and value.op and value.op.primitive.view and value.op.args[0].shape:
+        value = value.op.args[0]
+    return value
+
+
+def _precedes_the_writes_of_its_branch(user: Op, view: Value, rewind: Rewind) -> bool:
+    branch = cast(Region, user.results[0].region)
+    is_next_branch = not branch.params and branch.parent is view.region
+    return is_next_branch and not any(map(rewind.is_changed_by, branch.ops[: branch.ops.index(user) + 1]))
+
+
+def needed_too_late(
+    rewinds: Collection[Rewind], can_remake: Callable[[Value], bool], is_reversed: Callable[[Op], bool]
+) -> set[Value]:
     """What comes from a rewound array and is still used after its next write, so that it cannot be made again in time.
 
-    The reverse sweep asks for a value where the program used it. It may ask for a length anywhere in its region.
+    The reverse sweep asks for a value where the program used it. It may ask for a length anywhere in its region. It
+    takes a view anew for each use, and makes anything else in that value's own region.
     """
     listed = [op for loop in dict.fromkeys(each.loop for each in rewinds) for op in loop.regions[0].walk()]
     positions = {op: position for position, op in enumerate(dict.fromkeys(listed))}
     owners = {version: rewind for rewind in rewinds for version in rewind.versions}
-    last_uses: dict[Value, int] = {}
+    starts = {region: position for op, position in positions.items() for region in op.regions}
+    last_uses: dict[Value, int] = defaultdict(int)
     changes: dict[tuple[Rewind, Region | None], list[int]] = defaultdict(list)
     for op, position in positions.items():
         changed = [result for result in op.results if result in owners]
-        used = ir.values_in(op.args[1]) if changed and not op.regions else op.uses
-        last_uses.update(dict.fromkeys(used, position))
+        used = op.operands if op.primitive is ir.cond_op and is_reversed(op) else op.uses
+        for value in ir.values_in(op.args[1]) if changed and not op.regions else used:
+            rewind = owners.get(viewed(value)) if is_reversed(op) and not op.regions else None
+            is_early = rewind is not None and _precedes_the_writes_of_its_branch(op, value, rewind)
+            when = starts[cast(Region, op.results[0].region)] - 1 if is_early else position
+            last_uses[value] = max(last_uses[value], when)
         for result in changed:
             changes[owners[result], result.region].append(position)
 
@@ -123,7 +144,7 @@ def needed_too_late(rewinds: Collection[Rewind], can_remake: Callable[[Value], b
             deadline = min((deadline_of(each, result, position) for each in op.uses), default=math.inf)
             if deadline < math.inf and can_remake(result):
                 may_be_length = result.dtype == ir.INDEX and not result.shape
-                if may_be_length or last_uses.get(result, 0) >= deadline:
+                if may_be_length or last_uses[result] >= deadline:
                     late.add(result)
                 else:
                     deadlines[result] = deadline
