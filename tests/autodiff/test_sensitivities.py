@@ -36,7 +36,21 @@ def each_of_many(a, b):
     return total
 
 
-@pytest.mark.parametrize("f", [newton, epidemic, each_of_many])
+def landings(speed, drag):
+    times, heights = np.zeros(12), np.zeros(12)
+    for i in range(12):
+        y, v = 1.0 + i, speed
+        for k in range(8 + i):
+            y, v = y + 0.1 * v, v - 0.98 - 0.1 * drag * v * abs(v)
+            if y < 0:
+                times[i] = 0.1 * k + y / v
+                break
+        else:
+            heights[i] = y
+    return times @ times + heights.sum()
+
+
+@pytest.mark.parametrize("f", [newton, epidemic, each_of_many, landings])
 def test_nothing_is_stored_and_the_slopes_are_the_same(f):
     gradient = lg.grad(f, (0, 1))
     assert "bytes a trip" not in gradient.explain(0.7, 0.3)

@@ -37,7 +37,7 @@ def failing_side(op: Op) -> int | None:
     return None
 
 
-def _without_negation(pred: Value) -> tuple[Value, bool]:
+def without_negation(pred: Value) -> tuple[Value, bool]:
     negated = pred.made_by(ops.not_)
     return (negated[0], False) if negated else (pred, True)
 
@@ -58,8 +58,8 @@ def joined_length(sequence: Sequence[Op], start: int, live: Liveness) -> int:
 
 
 def _settles(first: Op, second: Op, live: Liveness) -> bool:
-    pred, sense = _without_negation(second.args[0])
-    if pred is _without_negation(first.args[0])[0]:
+    pred, sense = without_negation(second.args[0])
+    if pred is without_negation(first.args[0])[0]:
         return True
     if pred.op is not first:
         return False

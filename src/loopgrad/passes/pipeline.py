@@ -10,8 +10,10 @@ from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Region
 from loopgrad.passes.calls import without_calls
 from loopgrad.passes.distribution import Distributor
+from loopgrad.passes.exits import ExitSinker
 from loopgrad.passes.factoring import factored
 from loopgrad.passes.finalization import finalize
+from loopgrad.passes.layout import Transposer, by_columns
 from loopgrad.passes.overflow import SumGuard
 from loopgrad.passes.promotion import ScalarPromoter
 from loopgrad.passes.pruning import LiveCopier
@@ -54,6 +56,16 @@ def _uses_every_join(op: ir.Op, live: Liveness) -> bool:
     return all(value in live for value, _ in op.primitive.joins(op) if not (op.primitive.repeats and value.op))
 
 
+def _with_exits_sunk(region: Region, target: Target) -> Region:
+    sinker = ExitSinker(region)
+    return sinker.region(region) if sinker.exits else region
+
+
+def _laid_out(region: Region, target: Target) -> Region:
+    versions = by_columns(region)
+    return Transposer(versions).region(region) if versions else region
+
+
 def _scalarized(region: Region, target: Target) -> Region:
     scalarizer = Scalarizer(region, target)
     return scalarizer.region(region) if scalarizer.expandable else region
@@ -94,7 +106,7 @@ INLINING = Pass("inlining", lambda region, target: without_calls(region))
 FACTORING = Pass("factoring", lambda region, target: factored(region))
 
 TIDYING = (SIMPLIFICATION, PRUNING)
-FOR_DERIVATIVES = (INLINING, *TIDYING)
+FOR_DERIVATIVES = (INLINING, *TIDYING, Pass("exit sinking", _with_exits_sunk), *TIDYING)
 FOR_ARRAYS = (FACTORING, *TIDYING)
 FOR_REGISTERS = (
     FACTORING,
@@ -102,6 +114,7 @@ FOR_REGISTERS = (
     Pass("scalarization", _scalarized),
     *TIDYING,
     Pass("distribution", _distributed),
+    Pass("layout", _laid_out),
     *TIDYING,
     Pass("tiling", _tiled),
     Pass("vectorization", _vectorized),
@@ -111,7 +124,7 @@ FOR_REGISTERS = (
     Pass("overflow guards", _guarded),
 )
 # A GPU's threads stand in for tiles and lanes.
-_FOR_VECTORS = ("distribution", "tiling", "vectorization", "versioning")
+_FOR_VECTORS = ("distribution", "layout", "tiling", "vectorization", "versioning")
 FOR_THREADS = tuple(each for each in FOR_REGISTERS if each.name not in _FOR_VECTORS)
 
 

@@ -31,9 +31,9 @@ def _matmul(here: BufferAssignment, op: Op, a: Value, b: Value) -> None:
     if min(a.ndim, b.ndim) > 1 and a.dtype.char in "fdFD" and not (written_out or small):
         return _general_product(here, op.result, a, b)
     factors = [(a, list(range(a.ndim))), (b, [0, 2, 3] if b.ndim == 3 else list(range(inner, rank)))]
-    for x, _ in factors:
+    for x, axes in factors:
         if x.ndim < rank:
-            repeated(here, x)
+            repeated(here, x, along_rows=rank - 1 in axes)
         elif written_out:
             used_once(here, x)
     nodes = (here.node(x) if x.ndim == rank else arrays.spread(here.node(x), axes, rank) for x, axes in factors)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from loopgrad import ir, ops
+from loopgrad.analysis.loops import SMALL_ARRAY, is_small
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import MOST_NODES, MOST_STREAMS, Applied, Axis, Gathered, Node, Ramp, Splat, Stored
 from loopgrad.codegen.plan.assignment import RECOMPUTED, BufferAssignment
@@ -30,9 +31,13 @@ def used_once(here: BufferAssignment, x: Value) -> Node:
     return here.stored(x) if x not in here.dying and here.node(x).cost > RECOMPUTED else here.node(x)
 
 
-def repeated(here: BufferAssignment, x: Value) -> Node:
-    """The array, for a use that sees each element many times."""
-    return here.stored(x) if here.node(x).children else here.node(x)
+def repeated(here: BufferAssignment, x: Value, along_rows: bool) -> Node:
+    """The array, for a use that sees each element many times. A vector with gaps is packed if it lies along rows."""
+    node = here.node(x)
+    has_gaps = isinstance(node, Stored) and x.ndim == 1 and node.strides[0] not in (-1, 0, 1)
+    if node.children or (along_rows and has_gaps and not is_small(x, SMALL_ARRAY)):
+        here.move([x])
+    return here.node(x)
 
 
 def part_of(here: BufferAssignment, node: Node, shape: ir.Shape, index: Index) -> Node:
@@ -80,7 +85,7 @@ def _transpose(here: BufferAssignment, op: Op, x: Value, order: tuple[int, ...])
 def _broadcast(here: BufferAssignment, op: Op, x: Value, shape: ir.Shape, axes: tuple[int, ...]) -> None:
     if all(length == 1 for axis, length in enumerate(shape) if axis not in axes):
         return _reshape(here, op, x, shape)
-    return here.bind(op.result, arrays.spread(repeated(here, x), axes, len(shape)))
+    return here.bind(op.result, arrays.spread(repeated(here, x, len(shape) - 1 in axes), axes, len(shape)))
 
 
 @rule(ops.reshape)
