@@ -90,12 +90,12 @@ def op_cycles(op: Op, target: Target) -> int:
     return per_element(op) * -(-max(map(elements, touched(op)), default=1) // width)
 
 
-def arithmetic_and_memory(region: Region) -> tuple[int, int]:
+def arithmetic_and_memory(listed: Sequence[Op]) -> tuple[int, int]:
     """The cycles of scalar code that lanes would share, and those that they would spend one by one."""
     arithmetic = memory = 0
-    for op in region.ops:
+    for op in listed:
         weight = USUAL_TRIPS if op.primitive.repeats else 1
-        for inner in map(arithmetic_and_memory, op.regions):
+        for inner in (arithmetic_and_memory(region.ops) for region in op.regions):
             arithmetic, memory = arithmetic + weight * inner[0], memory + weight * inner[1]
         if isinstance(op.primitive, ops.Elementwise) and op.result.dtype.kind == "f":
             arithmetic += op.primitive.cycles

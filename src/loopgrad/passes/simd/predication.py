@@ -29,8 +29,8 @@ MOST_UNGUARDED_OPS = 12
 # A later lane may be in a loop that the program never reaches, since an earlier one is about to raise. So the group
 # fails once a loop has made this many trips, and this many for each that the first lane made.
 MOST_SPECULATED_TRIPS, TRIPS_PER_FIRST_TRIP = 2**20, 16
-# These have a slow path for unusual operands, which idle lanes are kept off.
-FUSSY = frozenset([ops.power, ops.log, ops.log2, ops.log10, ops.log1p, ops.exp, ops.exp2, ops.expm1, ops.sin, ops.cos])
+# Any other slow function has a slower path for unusual operands, which idle lanes are kept off.
+STEADY = frozenset([ops.tanh, ops.erf])
 
 
 def any_lane(mask: Value) -> Value:
@@ -73,6 +73,11 @@ class Predicator(LiveCopier):
         """A scalar, or a stack's length, in every lane."""
         return ops.broadcast(self._length(old) if old.shape else self.value(old), self.shape)
 
+    def columns(self, stack: Value) -> Value:
+        """Each lane's stack as a column, which has more below its length."""
+        buffer = self.state[self.stacks[stack]]
+        return ops.read(buffer, [ops.Span(SPARE_ROWS, 1, buffer.shape[0] - SPARE_ROWS)])
+
     def _blank(self, old: Value) -> Value:
         return ops.zeros(self.shape, ir.INDEX if old.shape else old.dtype)
 
@@ -89,8 +94,8 @@ class Predicator(LiveCopier):
             return (self._append(op.result, ir.constant(0), op.result) if op.result in self.stacks else op.result,)
         if primitive is ir.dim_op:
             return (self._length(op.args[0]),)
-        if primitive in FUSSY and (first := self.value(op.args[0])).shape:
-            return (primitive(ops.select(self.mask, first, 1), *self.values(op.args[1:])),)
+        if isinstance(primitive, ops.Elementwise) and costs.is_slow(op) and primitive not in STEADY:
+            return (primitive(*(ops.select(self.mask, x, 1) if x.shape else x for x in self.values(op.args))),)
         return super().emit(op)
 
     def _may_fail(self, ok: Value) -> Value:
@@ -151,18 +156,27 @@ class Predicator(LiveCopier):
             self.copy(region.ops)
             return [self.vector(region.results[position]) for position in kept]
 
-        def run_masked(region: Region, taken: Value) -> list[Value]:
-            self.mask = outer & taken
-            if _is_brief(region, self.live):
-                return run(region)
-            blanks = [self._blank(op.results[position]) for position in kept]
-            return self._choose(any_lane(self.mask), lambda: run(region), lambda: blanks)
+        def run_masked(region: Region, taken: Value, others: list[Value] | None) -> list[Value]:
+            """The side's results in its own lanes, and `others` in the rest. A side that is skipped blends nothing."""
+
+            def blended() -> list[Value]:
+                own = run(region)
+                return [ops.select(mask, a, b) for a, b in zip(own, others, strict=True)] if others else own
+
+            self.mask = mask = outer & taken
+            if _is_brief(region, self.live, len(others or ())):
+                return blended()
+            skipped = others or [self._blank(op.results[position]) for position in kept]
+            return self._choose(any_lane(self.mask), blended, lambda: skipped)
 
         if not pred.shape:
             return replaced(op.results, kept, self._choose(pred, lambda: run(op.args[1]), lambda: run(op.args[2])))
-        pairs = zip(run_masked(op.args[1], pred), run_masked(op.args[2], ~pred), strict=True)
+        sides = [(op.args[1], pred), (op.args[2], ~pred)]
+        # The one that is likelier to be skipped goes last.
+        first, second = sides[::-1] if op.args[1].ops else sides
+        results = run_masked(*second, run_masked(*first, None))
         self.mask = outer
-        return replaced(op.results, kept, [ops.select(pred, a, b) for a, b in pairs])
+        return replaced(op.results, kept, results)
 
     def emit_loop(self, op: Op) -> Sequence[Value]:
         old, outer, keys = Loop.of(op), self.mask, list(self.state)
@@ -184,8 +198,11 @@ class Predicator(LiveCopier):
             self.bind_all((old.index, *(old.carry[position] for position in kept)), (index, *values))
             self.copy(old.body.ops)
             following = [self.vector(old.next[position]) for position in kept]
-            if not together:
-                following = [ops.select(active, after, before) for after, before in zip(following, values, strict=True)]
+            for n, position in enumerate(kept):
+                # In a lane that has left, only what is used after the loop has to stay as it was.
+                is_kept = old.final[position] in self.live or old.carry[position].shape
+                if is_kept and not together and not _changes_only_where(active, following[n], values[n]):
+                    following[n] = ops.select(active, following[n], values[n])
             again = still_active(active, self.value(old.next_go), index + 1)
             trips = ops.select(active, index + 1, trips)
             go = ~self.has_failed & (together or any_lane(again))
@@ -207,6 +224,15 @@ class Predicator(LiveCopier):
         self.state[FAILED] = self.state[FAILED] | condition
 
 
+def _changes_only_where(active: Value, after: Value, before: Value) -> bool:
+    op = after.op
+    if op and op.primitive is ops.select and active in conjuncts(op.args[0]):
+        return _changes_only_where(active, op.args[2], before)
+    if op and op.primitive is ir.cond_op:
+        return all(_changes_only_where(active, side.results[op.results.index(after)], before) for side in op.regions)
+    return after is before
+
+
 def _is_overdue(made: Value, trips: Value) -> Value:
     return made - TRIPS_PER_FIRST_TRIP * ops.read(trips, [0]) > MOST_SPECULATED_TRIPS
 
@@ -223,6 +249,6 @@ def _clamped(position: Value, length: Dim) -> Value:
     return ops.select(ops.convert(position, np.uint64) < ops.convert(length, np.uint64), position, 0)
 
 
-def _is_brief(region: Region, live: Liveness) -> bool:
+def _is_brief(region: Region, live: Liveness, blends: int) -> bool:
     inner = [op for op in region.ops if op in live.ops]
-    return len(inner) <= MOST_UNGUARDED_OPS and all(map(costs.is_quick, inner))
+    return len(inner) + blends <= MOST_UNGUARDED_OPS and all(map(costs.is_quick, inner))

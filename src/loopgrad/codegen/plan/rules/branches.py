@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from loopgrad import ir
+from loopgrad.analysis import costs
+from loopgrad.analysis.loops import is_small
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Stored
 from loopgrad.codegen.plan.assignment import RECOMPUTED, BufferAssignment
 from loopgrad.codegen.plan.buffers import Buffer, Storage, either
 from loopgrad.codegen.plan.indices import Int, Symbol
 from loopgrad.codegen.plan.regions import plan_region, rule
-from loopgrad.codegen.plan.statements import Branch, Phi
+from loopgrad.codegen.plan.statements import Branch, Copy, Phi
 from loopgrad.ir import Op, Region, Value
 from loopgrad.ops.random import draw
 
@@ -66,6 +68,7 @@ def _cond(here: BufferAssignment, op: Op, pred: Value, *regions: Region) -> None
     choices = list(zip(op.results, *(region.results for region in regions), strict=True))
     # A choice between views of outer arrays is itself a view, so that it costs the same at any size.
     views = [result for result, a, b in choices if result.shape and _borrows(then, a) and _borrows(otherwise, b)]
+    views = [result for result in views if not _fits_registers(here, result)]
     first, second = (_given(side, region, op, views) for side, region in zip(sides, regions, strict=True))
     phis: list[Phi] = []
     for result, a, b in choices:
@@ -76,8 +79,20 @@ def _cond(here: BufferAssignment, op: Op, pred: Value, *regions: Region) -> None
         elif result in views:
             here.bind(result, _either_view(first[result], second[result], phis))
         else:
-            here.give(result, here.whole(_either_buffer(first[result].buffer, second[result].buffer, phis), result))
+            ends = first[result].buffer, second[result].buffer
+            if ends[0] is not ends[1] and _fits_registers(here, result):
+                here.give(result, home := here.new_like(result))
+                for side, end in zip(sides, ends, strict=True):
+                    side.add(Copy(home.buffer, end, here.bytes(result)))
+            else:
+                here.give(result, here.whole(_either_buffer(*ends, phis), result))
     here.add(Branch(here.scalar(pred), then.block, otherwise.block, phis))
+
+
+def _fits_registers(here: BufferAssignment, value: Value) -> bool:
+    """Such an array is passed by value. To choose between two addresses would keep both arrays in memory."""
+    is_on_stack = here.planning.storage_for(value.dtype, value.shape) is Storage.STACK
+    return is_on_stack and is_small(value, costs.MOST_LANES)
 
 
 def _borrows(side: BufferAssignment, value: Value) -> bool:
