@@ -8,7 +8,10 @@ import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pytest
 from cpython_oracle import ramp, refused, same, wave
+
+import loopgrad as lg
 
 SECOND_AND_FIRST = operator.itemgetter(1, 0)
 
@@ -82,6 +85,24 @@ def scaled_total(factor, *values, offset=0.0):
 def test_starred_items_whose_number_depends_on_the_data(x):
     some = [value for value in x if value > 0]
     print("some:", *some, "and no more", sep="|")
+    print(*[x * value for value in some])
     chained = list(itertools.chain(*[[value, 1.0] for value in some]))
     totals = scaled_total(2.0, 1.0, *some, 3.0, offset=0.5), functools.partial(scaled_total, 2.0)(*some)
     return (0.5, *some, 1.5), chained, totals, min(1.0, 2.0, *some), max(*some, key=lambda value: -value)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda table, place: table[place],
+        lambda table, place: operator.setitem(table, place, 0.0),
+        lambda table, place: np.add.at(table, place, 1.0),
+        lambda table, place: np.r_[place],
+    ],
+)
+def test_a_tuple_of_any_length_is_not_taken_for_a_list_of_indices(use):
+    def f(table, x):
+        return use(table, tuple(int(value) for value in x if value < 3))
+
+    with pytest.raises(lg.UnsupportedError, match="length of this tuple depends on the data"):
+        lg.jit(f)(ramp(3, 3), ramp(4))

@@ -15,6 +15,7 @@ from loopgrad.ops import Span
 from loopgrad.staging.objects.constants import RealKind
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.kinds import register_kind
+from loopgrad.staging.protocol.operations import checked_key
 from loopgrad.staging.values import dims, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import require, throw
@@ -96,7 +97,7 @@ def _consumed(entry: Any) -> int:
 
 def _entries(key: Any, rank: int) -> list[Any]:
     """The key's entries, with one Ellipsis among them."""
-    key = key if isinstance(key, tuple | slice | list) or key is Ellipsis else adopted(key)
+    key = key if isinstance(key, tuple | slice | list) or key is Ellipsis else adopted(checked_key(key))
     entries = [_entry(each) for each in (key if isinstance(key, tuple) else (key,))]
     ellipses, used = sum(each is Ellipsis for each in entries), sum(map(_consumed, entries))
     require(ellipses <= 1, IndexError, "an index can only have a single ellipsis ('...')")

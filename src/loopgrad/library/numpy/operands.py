@@ -11,11 +11,11 @@ import numpy as np
 from loopgrad import ir, ops
 from loopgrad.ir import Dim, Shape, Value
 from loopgrad.ops import Span
-from loopgrad.staging.protocol.kinds import is_known
+from loopgrad.staging.protocol.kinds import is_known, type_name
 from loopgrad.staging.values import dims, host, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import insist, refuse, require, throw
-from loopgrad.staging.values.scalars import as_index, as_scalar, is_known_number, is_number, known_index, type_name
+from loopgrad.staging.values.scalars import as_index, as_scalar, is_known_number, is_number, known_index
 from loopgrad.staging.values.views import Order, Stretched, Window
 
 SEQUENCES = (list, tuple, range)

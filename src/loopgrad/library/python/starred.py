@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from loopgrad.staging.objects.strings import Text
 from loopgrad.staging.origins import register_prelude
 from loopgrad.staging.protocol.context import Context
 from loopgrad.staging.protocol.models import Model, register_starred
@@ -35,12 +36,16 @@ def _extreme(choose: Any, items: Any, **options: Any) -> Any:
     return choose(items, **options)
 
 
-def _print(items: Any, *, sep: str | None = None, **options: Any) -> None:
-    print((" " if sep is None else sep).join([str(item) for item in items]), **options)
+def _line(items: tuple[Any, ...], sep: str | None) -> str:
+    return (" " if sep is None else sep).join(map(str, items))
+
+
+def _print(cx: Context, items: Any, *, sep: Any = None, **options: Any) -> None:
+    cx.call(print, Text.of(cx, _line, items, sep), **options)
 
 
 register_starred(zip, Partial(_zip, (Model(_insist_on_even_rows),)))
 register_starred(itertools.chain, itertools.chain.from_iterable)
-register_starred(print, _print)
+register_starred(print, Model(_print))
 for _choose in (min, max):
     register_starred(_choose, Partial(_extreme, (_choose,)))

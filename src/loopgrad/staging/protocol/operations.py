@@ -216,10 +216,17 @@ def _with_key(cx: Context, use: Callable[[Any, Any], Any], owner: Any, key: Any)
     return cx.for_each_option(settled, owner)
 
 
+def checked_key(key: Any) -> Any:
+    """A tuple has an index for each axis, so unlike a list, its length has to be known."""
+    if class_of(key) is tuple and not isinstance(key, tuple):
+        host.refuse("The length of this tuple depends on the data, so it cannot be an index or a key.", "Write it out.")
+    return key
+
+
 def getitem(cx: Context, owner: Any, key: Any) -> Any:
     def settled(owner: Any, key: Any) -> Any:
         method = special(cx, owner, "__getitem__")
-        return cx.call(method, key) if method else kind_of(owner).getitem(cx, owner, key)
+        return cx.call(method, key) if method else kind_of(owner).getitem(cx, owner, checked_key(key))
 
     return _with_key(cx, settled, owner, key)
 
@@ -231,7 +238,7 @@ def setitem(cx: Context, owner: Any, key: Any, value: Any) -> None:
         if method := special(cx, owner, "__delitem__" if value is UNBOUND else "__setitem__"):
             cx.call(method, key, *(() if value is UNBOUND else (value,)))
         else:
-            kind_of(owner).setitem(cx, owner, key, value)
+            kind_of(owner).setitem(cx, owner, checked_key(key), value)
 
     _with_key(cx, settled, owner, key)
 
