@@ -13,7 +13,7 @@ from loopgrad.codegen.llvm.frames import Frame
 from loopgrad.codegen.llvm.lanes import Lanes, combine
 from loopgrad.codegen.llvm.terms import Term, llvm_type
 from loopgrad.codegen.plan import arrays
-from loopgrad.codegen.plan.arrays import Splat, Stored
+from loopgrad.codegen.plan.arrays import Splat, Stored, direction
 from loopgrad.codegen.plan.indices import Int, less, limit, round_down, size
 from loopgrad.codegen.plan.kernels import Kernel, Store
 from loopgrad.codegen.plan.rounding import Rounding
@@ -49,11 +49,22 @@ class _Total:
         lost = recent - (total - earlier)
         self.recent.value = (lost - lost == 0).select(lost, 0)
 
-    def folded(self) -> Any:
+    def folded(self, width: int = 1) -> Any:
         vector = self.earlier.value + self.recent.value if self.is_compensated else self.recent.value
-        while (half := vector.width // 2) > 1:
+        while (half := vector.width // 2) >= max(width, 2):
             vector = combine(self.store, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
-        return combine(self.store, vector.extract(0), vector.extract(1)) if half else vector
+        return combine(self.store, vector.extract(0), vector.extract(1)) if vector.width > width else vector
+
+
+def _folded_together(totals: Sequence[_Total]) -> Any:
+    """A vector with a lane for each total. Two vectors are halved at a time, which takes far fewer steps."""
+    count, store = len(totals), totals[0].store
+    vectors, run = [total.folded(count) for total in totals], 1
+    while len(vectors) > 1:
+        evens = [start + side + n for start in range(0, count, 2 * run) for side in (0, count) for n in range(run)]
+        odds, pairs = [place + run for place in evens], zip(vectors[::2], vectors[1::2], strict=True)
+        vectors, run = [combine(store, a.shuffle(evens, b), a.shuffle(odds, b)) for a, b in pairs], 2 * run
+    return vectors[0]
 
 
 # For each of a kernel's stores, its total, if it has one yet.
@@ -94,12 +105,23 @@ class _Writer:
         for rows in dict.fromkeys([self.nest.rows if rank == 2 else 1, 1]):
             stop = round_down(length, rows)
             for first in self.frame.counting(done, stop, rows, self.nest.unroll):
-                self.walk(*_tile(kernel, totals, first, rows))
+                self._walk_tile(kernel, totals, first, rows)
                 if rank == 2:
                     for total in _compensated(totals):
                         total.end_block()
                 self._poll(rank, size([rows, *kernel.shape[1:]]))
             done = stop
+
+    def _walk_tile(self, kernel: Kernel, totals: Totals, first: Int, count: int) -> None:
+        """The rows' totals are written as one vector where they lie side by side."""
+        tile, their_totals = _tile(kernel, totals, first, count)
+        store, *others = kernel.stores
+        is_per_row = not others and 1 < count <= self.nest.width and direction(store.target) == 1
+        if not (is_per_row and store.source.dtype.kind == "f" and _is_total(tile, tile.stores[0])):
+            return self.walk(tile, their_totals)
+        own = [_Total(self.frame, each, self.nest.width, tile.shape) for each in tile.stores]
+        self.walk(tile, own)
+        return Lanes(self.frame, count, first).write(kernel.at({1: 0}).stores[0], _folded_together(own))
 
     def _row(self, kernel: Kernel, totals: Totals) -> None:
         frame, (length,), width = self.frame, kernel.shape, self.nest.width

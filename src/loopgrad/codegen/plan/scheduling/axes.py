@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from loopgrad import ir
-from loopgrad.analysis.costs import USUAL_LENGTH
+from loopgrad.analysis.costs import DIVISION, USUAL_LENGTH
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Applied, Gathered, Node, Ramp, Stored, direction
 from loopgrad.codegen.plan.indices import Int, is_product, known_size, limit, size
@@ -140,10 +140,18 @@ def _width(kernel: Kernel, width: int, rows: int) -> int:
     if width > 1 and kernel.cost <= CHEAP and any(chains):
         wide = min(width * (4 if rows == 1 else 2), MOST_LANES)
         width = wide if longest >= 8 * wide else width
+    if width > 1 and longest >= 4 * width and _waits_for_slow_functions(kernel):
+        return min(2 * width, MOST_LANES)
     if width > 1 and rows == 1 and kernel.shape[-1] == 2 * width:
         # LLVM splits a double vector and interleaves the halves, and the array can stay in registers.
         return 2 * width
     return min(width, 1 << max(longest - 1, 0).bit_length())
+
+
+def _waits_for_slow_functions(kernel: Kernel) -> bool:
+    """Several make a step too long for a processor to overlap it with the next, so it takes two vectors."""
+    slow = [node for node in kernel.nodes if node.own_cost > DIVISION]
+    return len(slow) > 1 and all(node.dtype.kind == "f" for node in slow)
 
 
 def polled_axis(kernel: Kernel) -> int | None:
