@@ -199,6 +199,7 @@ class BufferAssignment:
         storage: Storage | None = None,
         beside: Sequence[Kernel] = (),
         reach: int = 0,
+        walks: Sequence[int] = (),
     ) -> dict[Node, Stored]:
         """Add a kernel, which also stores the nodes to `keep`. It gives where each stored node is.
 
@@ -219,7 +220,7 @@ class BufferAssignment:
         spare = [leaf for leaf in spare if all(leaf.buffer not in store.target.buffers for store in stores)]
         homes = {node: self._home(node, shape, spare, storage) for node in wanted}
         kernel = replace(kernel, stores=(*stores, *(Store(home, node) for node, home in homes.items())))
-        self.add(RowWise((kernel, *beside), reach) if beside else kernel)
+        self.add(RowWise((kernel, *beside), reach, walks) if beside else kernel)
         for value, node in zip(
             sharers, arrays.rewrite([self.arrays[each] for each in sharers], homes.get), strict=True
         ):

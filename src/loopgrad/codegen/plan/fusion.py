@@ -6,6 +6,8 @@ depends on the earlier. An array that only passed from one to the other is then 
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -16,12 +18,12 @@ from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import MOST_NODES, MOST_STREAMS, Applied, Gathered, Node, Stored
 from loopgrad.codegen.plan.buffers import Buffer
 from loopgrad.codegen.plan.indices import Scalar, symbols_in
-from loopgrad.codegen.plan.kernels import Kernel, Store
+from loopgrad.codegen.plan.kernels import Kernel, RowWise, Store
 from loopgrad.codegen.plan.statements import Allocate, Block, Compute, Free, Grow, Let, Name, Put, Statement
 
 # How many statements may lie between two kernels that are merged.
 FARTHEST = 32
-MOVABLE = (Compute, Let, Put, Allocate, Free, Grow, Kernel)
+MOVABLE = (Compute, Let, Put, Allocate, Free, Grow, Kernel, RowWise)
 
 
 class Effects(NamedTuple):
@@ -55,6 +57,8 @@ def _effects(statement: Statement) -> Effects:
             return of([buffer])
         case Grow(buffer, old, used, needed):
             return of([buffer, old], [used, needed])
+        case RowWise(kernels):
+            return functools.reduce(operator.or_, map(_effects, kernels))
     assert isinstance(statement, Kernel)
     return of([_base(store).buffer for store in statement.stores], statement.shape, statement.roots)
 

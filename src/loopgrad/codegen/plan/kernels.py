@@ -114,11 +114,13 @@ class Kernel(Statement):
 class RowWise(Statement):
     """Kernels that walk their common first axis together, so that what they share is still in the cache.
 
-    Rows that are more than `reach` apart do not write to the same place.
+    Rows that are more than `reach` apart do not write to the same place. For one row, kernels with the same number in
+    `walks` write to different places, so they can go as one.
     """
 
     kernels: tuple[Kernel, ...]
     reach: int
+    walks: Sequence[int] = ()
 
 
 @dataclass(eq=False)

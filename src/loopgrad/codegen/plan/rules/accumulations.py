@@ -29,13 +29,15 @@ def _accumulate_all(here: BufferAssignment, run: Run) -> None:
     for array, chain in chains.values():
         for stores, (x, index, values) in zip(passes, (op.args for op in chain), strict=False):
             stores.append(Store.of(part_of(here, array, x.shape, index), here.node(values), "sum"))
-    shape, reaches = here.shape(run.shape), [_reach(chain) for _, chain in chains.values()]
+    shape, found = here.shape(run.shape), [_first_rows(chain) for _, chain in chains.values()]
+    rows = [each for each in found if each is not None]
+    reach = max((max(each) - min(each) for each in rows), default=0)
     kernels = [Kernel(shape, tuple(stores)) for stores in passes]
     # Row by row, windows that begin in different rows reach an element in another order, as only a derivative may.
-    may_interleave = not any(reaches) or here.planning.contractible.issuperset(run.ops)
-    if has_long_rows(run.shape) and None not in reaches and may_interleave:
+    may_interleave = not reach or here.planning.contractible.issuperset(run.ops)
+    if has_long_rows(run.shape) and None not in found and may_interleave:
         here.retire()
-        here.compute(kernels[0], beside=kernels[1:], reach=max(reach or 0 for reach in reaches))
+        here.compute(kernels[0], beside=kernels[1:], reach=reach, walks=_walks(rows))
     else:
         for kernel in kernels[:-1]:
             here.add(kernel)
@@ -45,8 +47,17 @@ def _accumulate_all(here: BufferAssignment, run: Run) -> None:
         here.give(result, array)
 
 
-def _reach(chain: list[Op]) -> int | None:
-    """How many rows apart windows of one array begin, if that is known."""
+def _walks(rows: list[list[int]]) -> list[int]:
+    """Each pass goes in the walk after the last one that writes to the same row of an array."""
+    walks: list[int] = []
+    for n in range(max(map(len, rows))):
+        clashes = (walks[m] for m in range(n) for each in rows if n < len(each) and each[m] == each[n])
+        walks.append(max(clashes, default=-1) + 1)
+    return walks
+
+
+def _first_rows(chain: list[Op]) -> list[int] | None:
+    """How many rows after the first each window of one array begins, if that is known."""
     indices: list[Index] = [op.args[1] for op in chain]
     axes = {next(axis for axis, entry in enumerate(index) if isinstance(entry, Span)) for index in indices}
     if len(axes) > 1:
@@ -54,5 +65,4 @@ def _reach(chain: list[Op]) -> int | None:
     (axis,) = axes
     first, *others = (integers.affine(entry.start) for index in indices if isinstance(entry := index[axis], Span))
     gaps = [other.plus(first, -1) for other in others]
-    offsets = [0, *(gap.offset for gap in gaps)]
-    return None if any(gap.terms for gap in gaps) else max(offsets) - min(offsets)
+    return None if any(gap.terms for gap in gaps) else [0, *(gap.offset for gap in gaps)]

@@ -126,7 +126,10 @@ class _Partials:
 
 
 def schedule_rows(place: Place, together: RowWise) -> None:
-    kernels, reach, length = together.kernels, together.reach, together.kernels[0].shape[0]
+    walks: dict[int, Kernel] = {}
+    for number, kernel in zip(together.walks or itertools.count(), together.kernels, strict=False):
+        walks[number] = kernel.with_stores((*walks[number].stores, *kernel.stores)) if number in walks else kernel
+    kernels, reach, length = list(walks.values()), together.reach, together.kernels[0].shape[0]
     work = sum(minimum(axes.work(kernel, place.target), HUGE // len(kernels)) for kernel in kernels)
     place.add(Spend(work))
 
