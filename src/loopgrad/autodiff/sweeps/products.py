@@ -16,9 +16,21 @@ from loopgrad.ir import Value
 
 
 class Plain:
+    def __init__(self) -> None:
+        self._factors: dict[Value, tuple[Value, Value]] = {}
+
     def scaled(self, cotangent: Value, slope: Value) -> Value:
-        is_known = any(each.is_const and not each.shape for each in (cotangent, slope))
-        return ops.times(cotangent, slope) if is_known or _is_masked(cotangent) else cotangent * slope
+        """A reverse loop waits for its cotangents, so a number that no trip changes joins the slope beside it."""
+        if any(each.is_const and not each.shape for each in (cotangent, slope)) or _is_masked(cotangent):
+            return ops.times(cotangent, slope)
+        earlier, last = self._factors.get(cotangent, (None, slope))
+        if earlier is not None and not slope.shape and (_is_invariant(slope) or _is_invariant(last)):
+            cotangent, slope = earlier, last * slope
+        product = cotangent * slope
+        # The product of two slopes might leave the range of a narrower float.
+        if product.type == ir.Type(ir.FLOAT):
+            self._factors[product] = cotangent, slope
+        return product
 
     def matmul(self, a: Value, b: Value) -> Value:
         return a @ b
@@ -45,6 +57,19 @@ class Careful(Plain):
 
     def image(self, cotangent: Value, image: Value) -> Value:
         return ops.select(ops.reduce(ops.ne(cotangent, 0), "max"), image, 0)
+
+
+def _is_invariant(number: Value, steps: int = 2) -> bool:
+    """Whether it is the same on each trip of the innermost open loop."""
+    body, op = ir.open_region(), number.op
+    while body.parent is not None and not body.params:
+        body = body.parent
+    if body.parent is None:
+        return False
+    if not body.encloses(number) or op is None:
+        return not body.encloses(number)
+    is_arithmetic = steps > 0 and isinstance(op.primitive, ops.Elementwise)
+    return is_arithmetic and all(_is_invariant(operand, steps - 1) for operand in op.operands)
 
 
 def _is_masked(cotangent: Value, steps: int = 4) -> bool:
