@@ -25,7 +25,8 @@ def rng():
 def samples(dtype):
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        return np.array([0, 1, 2, 3, 7, 70, limits.max] + [-1, -2, -7, limits.min] * (dtype.kind == "i"), dtype)
+        negatives, halfway = [-1, -2, -7, limits.min] * (dtype.kind == "i"), [2**32 - 1] * (dtype.itemsize == 8)
+        return np.array([0, 1, 2, 3, 7, 70, limits.max, *negatives, *halfway], dtype)
     return np.array({"b": [False, True], "f": FLOATS, "c": [1 + 2j, -0.5j, 3]}[dtype.kind], dtype)
 
 
@@ -67,6 +68,12 @@ def test_functions_keep_their_relative_accuracy(runtime, rng, tmp_path):
     graph = ir.trace_graph(lambda x: [*(each(x) for each in small), ops.erfc(20 * x)], [ir.Type(x.dtype, x.shape)])
     expected = backends.compile(graph, "reference")(x)
     np.testing.assert_allclose(run_graph(runtime, graph, [x], tmp_path), expected, rtol=1e-12)
+
+
+def test_a_cosine_is_accurate_at_any_angle(runtime, tmp_path):
+    x = np.r_[np.pi / 2 * np.arange(200), np.linspace(0, 7, 200), 1e22, 1.5e308]
+    graph = ir.trace_graph(lambda x: [ops.cos(x)], [ir.Type(x.dtype, x.shape)])
+    np.testing.assert_allclose(run_graph(runtime, graph, [x], tmp_path)[0], np.cos(x), rtol=0, atol=1e-15)
 
 
 def test_a_logarithm_is_exact_at_powers_of_its_base(runtime, tmp_path):
@@ -174,7 +181,10 @@ def test_arrays_that_are_known_to_be_empty(runtime, tmp_path):
 
 
 def test_a_product_is_scaled_in_full_precision(runtime, rng, tmp_path):
-    compare(runtime, lambda a: [(a * 0.1) @ a, (a @ a) / 3], [rng.standard_normal((3, 3))], tmp_path, free_axes=False)
+    def function(a):
+        return [(a * 0.1) @ a, (a @ a) / 3, ops.transpose(a) @ a, ops.exp(ops.transpose(a)) @ ops.transpose(a)]
+
+    compare(runtime, function, [rng.standard_normal((3, 3))], tmp_path, free_axes=False)
 
 
 def test_nesting_past_what_protobuf_reads_is_refused(runtime, tmp_path):
@@ -183,6 +193,8 @@ def test_nesting_past_what_protobuf_reads_is_refused(runtime, tmp_path):
             return [x]
         return ir.cond(x > 1, lambda: nested(ops.log(x), depth - 1), lambda: [x])
 
-    compare(runtime, lambda x: nested(x, 30), [1e9], tmp_path)
+    # An older ONNX Runtime takes twice as long to load each further level.
+    is_slow = runtime == "onnx" and np.lib.NumpyVersion(pytest.importorskip("onnxruntime").__version__) < "1.31.0"
+    compare(runtime, lambda x: nested(x, 8 if is_slow else 30), [1e9], tmp_path)
     with pytest.raises(UnsupportedError, match="cannot nest"):
         compare(runtime, lambda x: nested(x, 49), [1e9], tmp_path)

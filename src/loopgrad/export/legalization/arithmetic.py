@@ -111,6 +111,23 @@ def _of_uint64(rule: Callable[..., Value]) -> Callable[..., Value | None]:
     return lambda x, *rest: rule(x, *rest) if x.dtype == np.uint64 else None
 
 
+def _wrapping(primitive: ir.Primitive, a: Value, b: Value) -> Value:
+    return ops.convert(primitive(ops.convert(a, ir.INDEX), ops.convert(b, ir.INDEX)), a.dtype)
+
+
+def _comparing(primitive: ir.Primitive, a: Value, b: Value) -> Value:
+    return primitive(_signed(a), _signed(b))
+
+
+def _floordiv_through_int64(a: Value, b: Value) -> Value | None:
+    """Half of a uint64 fits an int64, and twice its quotient is at most one short."""
+    if a.dtype != np.uint64:
+        return _floordiv(a, b)
+    half, divisor = ops.convert(ops.shift_right(a, 1), ir.INDEX), ops.convert(b, ir.INDEX)
+    nearly = ops.convert(ops.select(divisor < 0, 0, half // divisor), a.dtype) * 2
+    return nearly + ops.convert(a - nearly * b >= b, a.dtype)
+
+
 def _integer_reduction(x: Value, kind: str, axes: tuple[int, ...]) -> Value | None:
     if x.dtype == np.uint64 and kind in ("max", "min"):
         return ops.convert(ops.reduce(_signed(x), kind, axes), x.dtype) ^ 2**63
@@ -155,4 +172,11 @@ INTEGER_REDUCTIONS: Rules = {
     ops.cumsum: _of_uint64(lambda x, axis: ops.convert(ops.cumsum(ops.convert(x, ir.INDEX), axis), x.dtype)),
     ops.arg_extreme: _of_uint64(lambda x, kind, axis: ops.arg_extreme(_signed(x), kind, axis)),
     ops.argsort: _of_uint64(lambda x: ops.argsort(_signed(x))),
+}
+
+# For a system with no arithmetic on uint64, such as ONNX Runtime 1.20.
+THROUGH_INT64: Rules = {
+    **{each: _of_uint64(functools.partial(_wrapping, each)) for each in (ops.add, ops.sub, ops.mul)},
+    **{each: _of_uint64(functools.partial(_comparing, each)) for each in (ops.eq, ops.lt, ops.le, ops.gt, ops.ge)},
+    ops.floordiv: _floordiv_through_int64,
 }

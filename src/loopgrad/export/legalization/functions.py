@@ -61,6 +61,16 @@ def _half_exp(x: Value) -> Value:
     return ops.exp(x / 2) / 2 * ops.exp(x / 2)
 
 
+def _cos(x: Value) -> Value | None:
+    """By the double-angle formulas. The quotient keeps all its digits near the cosine's zeros."""
+    if x.dtype == np.float32:
+        return None
+    sine, of_half, twice = ops.sin(x), ops.sin(x / 2), x + x
+    return ops.select(
+        (abs(sine) > 0.5) & ops.isfinite(twice), ops.sin(twice) / (sine + sine), 1 - 2 * of_half * of_half
+    )
+
+
 def _arctan(x: Value) -> Value | None:
     """The float32 angle, and the tangent of what it misses."""
     if x.dtype == np.float32:
@@ -135,10 +145,11 @@ def _lgamma(x: Value) -> Value:
     return ops.select(ops.isinf(x), np.inf, ops.select(x < 0, reflected, result))
 
 
-# For a system that has only exp, log, sin, cos and tanh in float64.
+# For a system that has only exp, log, sin and tanh in float64.
 FROM_EXP_AND_LOG: Rules = {
     ops.log1p: _log1p,
     ops.expm1: _expm1,
+    ops.cos: _cos,
     ops.tan: lambda x: ops.sin(x) / ops.cos(x),
     ops.sinh: _sinh,
     ops.cosh: lambda x: _half_exp(x) + _half_exp(-x),

@@ -1,6 +1,6 @@
 """The ONNX nodes for each primitive that is left after `legalization` has rewritten a graph.
 
-They keep to the ops and dtypes that ONNX Runtime runs on a CPU, which are fewer than the standard allows.
+They keep to the ops and dtypes that ONNX Runtime 1.20 runs on a CPU, which are fewer than the standard allows.
 """
 
 from __future__ import annotations
@@ -28,16 +28,16 @@ EXPANSIONS: legalization.Rules = {
     ops.fmod: arithmetic.integer_fmod,
     ops.mod: arithmetic.float_mod_from_fmod,
     **arithmetic.INTEGER_REDUCTIONS,
+    **arithmetic.THROUGH_INT64,
     ops.stop_gradient: lambda x: x,
 }
 
 UINT64 = np.dtype(np.uint64)
 # ONNX has these by the same name, with a capital.
-_SAME_NAME = "neg add sub mul div abs sign floor ceil sqrt exp log sin cos tanh erf mod"
+_SAME_NAME = "neg add sub mul div abs floor ceil exp log sin cos tanh mod"
 ELEMENTWISE = {
     **{name: name.capitalize() for name in _SAME_NAME.split()},
-    **{"arctan": "Atan", "power": "Pow", "rint": "Round"},
-    **{"maximum": "Max", "minimum": "Min", "isnan": "IsNaN", "isinf": "IsInf"},
+    **{"arctan": "Atan", "power": "Pow", "rint": "Round", "isnan": "IsNaN", "isinf": "IsInf"},
     **{"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"},
 }
 SPECTRAL = ("complex", "fft", "real", "imag")
@@ -75,13 +75,36 @@ class Nodes(Builder):
             return self.one("Where", condition, a, b)
         return self.cast(self.one("Where", condition, *(self.cast(x, ir.INDEX) for x in (a, b))), UINT64)
 
+    # In some releases of ONNX Runtime, such as 1.22, `Max`, `Min` and `Sign` misjudge an int64 whose bit 31 is set.
+
+    def emit_maximum(self, a: Value, b: Value) -> str:
+        return self.one("Where", self.one("Less", a, b), b, a) if a.dtype == ir.INDEX else self.one("Max", a, b)
+
+    def emit_minimum(self, a: Value, b: Value) -> str:
+        return self.one("Where", self.one("Less", a, b), a, b) if a.dtype == ir.INDEX else self.one("Min", a, b)
+
+    def emit_sign(self, x: Value) -> str:
+        if x.dtype != ir.INDEX:
+            return self.one("Sign", x)
+        return self.one("Sub", *(self.cast(self.one(test, x, 0), ir.INDEX) for test in ("Greater", "Less")))
+
+    def emit_sqrt(self, x: Value) -> str:
+        """In float32, ONNX Runtime 1.20 gives NaN for infinity."""
+        if x.dtype == ir.FLOAT:
+            return self.one("Sqrt", x)
+        return self.cast(self.one("Sqrt", self.cast(x, ir.FLOAT)), x.dtype)
+
+    def emit_erf(self, x: Value) -> str:
+        """ONNX Runtime 1.20 gives a number for NaN."""
+        return self.one("Where", self.one("IsNaN", x), x, self.one("Erf", x))
+
     def emit_fmod(self, a: Value, b: Value) -> str:
         return self.one("Mod", a, b, fmod=1)
 
     def emit_floordiv(self, a: Value, b: Value) -> str:
-        """Of integers. `Div` rounds towards zero."""
+        """Of signed integers. `Div` rounds towards zero."""
         quotient = self.one("Div", a, b)
-        if a.dtype.kind == "u" or (not a.shape and not b.shape and min(ir.bounds(a) + ir.bounds(b)) >= 0):
+        if not a.shape and not b.shape and min(ir.bounds(a) + ir.bounds(b)) >= 0:
             return quotient
         is_floor = self.one("Equal", self.one("Sub", a, self.one("Mul", quotient, b)), self.one("Mod", a, b))
         return self.one("Sub", quotient, self.cast(self.one("Not", is_floor), a.dtype))
@@ -101,7 +124,12 @@ class Nodes(Builder):
         return self.one("BitwiseXor", self.shifted(self.one("BitwiseXor", x, sign), by, "RIGHT"), sign)
 
     def emit_matmul(self, a: Value, b: Value) -> str:
-        return self.one("MatMul", a, b)
+        """A batch of one keeps ONNX Runtime 1.20 from fusing a `Transpose` into an op that it has only in float32."""
+        if a.dtype != ir.FLOAT:
+            return self.one("MatMul", a, b)
+        shapes = [self.one("Concat", np.array([1]), self.one("Shape", x), axis=0) for x in (a, b)]
+        batches = [self.one("Reshape", x, shape, allowzero=1) for x, shape in zip((a, b), shapes, strict=True)]
+        return self.one("Squeeze", self.one("MatMul", *batches), np.array([0]))
 
     # A complex tensor has a last axis for its two parts.
 
@@ -185,7 +213,12 @@ class Nodes(Builder):
     # Reductions.
 
     def emit_reduce(self, x: Value, kind: str, axes: tuple[int, ...]) -> str:
-        return self.one(f"Reduce{kind.capitalize()}", x, np.array(axes), keepdims=0)
+        """ONNX Runtime 1.20 takes no extreme of nothing, so an axis that may be empty gains the identity."""
+        ends = [int(axis in axes and ir.bounds(length)[0] < 1) for axis, length in enumerate(x.shape)]
+        padded: Value | str = x
+        if kind in ("max", "min") and any(ends):
+            padded = self.one("Pad", x, np.array([0] * x.ndim + ends), ops.reduction_identity(kind, x.dtype))
+        return self.one(f"Reduce{kind.capitalize()}", padded, np.array(axes), keepdims=0)
 
     def emit_arg_extreme(self, x: Value, kind: str, axis: int) -> str:
         return self.one(f"Arg{kind.capitalize()}", x, axis=axis, keepdims=0)
