@@ -20,7 +20,7 @@ class Liveness:
         self.values: set[Value] = set()
         self.ops: set[Op] = set()
         self._region = region
-        self._holders = {inner: op for op in region.walk() for inner in op.regions}
+        self._holders: dict[Region | None, Op] = {inner: op for op in region.walk() for inner in op.regions}
         # What else is live once a branch's result, a loop's result or a carry is.
         self._links: dict[Value, tuple[Value, ...]] = {}
         self._pending = list(region.results if roots is None else roots)
@@ -41,25 +41,32 @@ class Liveness:
         return found
 
     def _propagate(self) -> None:
-        while self._pending:
-            value = self._pending.pop()
-            if value in self.values:
+        pending, values, holders = self._pending, self.values, self._holders
+        while pending:
+            value = pending.pop()
+            if value in values:
                 continue
-            self.values.add(value)
-            if value.region is self._region or value.region in self._holders:
+            values.add(value)
+            holder = holders.get(value.region)
+            if holder is not None or value.region is self._region:
                 if value.op is not None:
                     self._keep(value.op)
-                if value.region in self._holders:
-                    self._keep(self._holders[value.region])
-                self._pending += self._links.get(value, ())
+                if holder is not None and holder not in self.ops:
+                    self._keep(holder)
+                if value in self._links:
+                    pending += self._links[value]
 
     def _keep(self, op: Op) -> None:
         if op in self.ops:
             return
         self.ops.add(op)
         # A root may lie deep within the region, and then it needs every op around it.
-        if op.results and op.results[0].region in self._holders:
-            self._keep(self._holders[op.results[0].region])
+        holder = self._holders.get(op.results[0].region) if op.results else None
+        if holder is not None and holder not in self.ops:
+            self._keep(holder)
+        if not op.regions:
+            self._pending += op.operands
+            return
         self._pending += op.primitive.needs(op)
         for value, sources in op.primitive.joins(op):
             self._links[value] = sources

@@ -10,8 +10,7 @@ import functools
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,28 +66,35 @@ def current_placement() -> Placement:
     return cursor.placement
 
 
-@contextmanager
-def _moved(field: str, to: Any) -> Iterator[Any]:
-    before = getattr(cursor, field)
-    setattr(cursor, field, to)
-    try:
-        yield to
-    finally:
-        setattr(cursor, field, before)
+class _Moved:
+    """A context in which one field of the cursor is elsewhere."""
+
+    __slots__ = ("before", "field", "to")
+
+    def __init__(self, field: str, to: Any) -> None:
+        self.field, self.to = field, to
+
+    def __enter__(self) -> Any:
+        self.before = getattr(cursor, self.field)
+        setattr(cursor, self.field, self.to)
+        return self.to
+
+    def __exit__(self, *unused: object) -> None:
+        setattr(cursor, self.field, self.before)
 
 
 def inside(region: Region | None) -> Any:
     """A context in which ops go to the end of this region. A region may be entered many times."""
-    return _moved("region", region)
+    return _Moved("region", region)
 
 
 def located(source: Source | None) -> Any:
     """A context in which new ops come from this line."""
-    return _moved("source", source)
+    return _Moved("source", source)
 
 
 def placed(placement: Placement) -> Any:
-    return _moved("placement", placement)
+    return _Moved("placement", placement)
 
 
 def new_region() -> Region:
@@ -104,7 +110,7 @@ def parameter(dtype: DTypeLike, shape: Sequence[Dim | None] = (), name: str | No
     """Add a parameter to the open region."""
     region = open_region()
     lengths = tuple(None if length is None else as_dim(length) for length in shape)
-    value = _new_value(Type(np.dtype(dtype), lengths), region, None)
+    value = Value(np.dtype(dtype), lengths, region)  # type: ignore[arg-type]  # `_name_dimensions` fills the gaps.
     value.name = name
     region.params.append(value)
     _name_dimensions(value, region)
@@ -194,9 +200,12 @@ def record(primitive: Primitive, args: tuple[Any, ...]) -> Any:
     rule: Any = primitive.result_type(*args)
     types: tuple[Type, ...] = rule if primitive.multiple else (rule,)
     operands = values_in(args)
-    results = _fold(primitive, args, operands, types)
-    if results is not None:
-        return results if primitive.multiple else results[0]
+    for operand in operands:
+        if operand.const is None:
+            break
+    else:
+        if (folded := _fold(primitive, args, operands, types)) is not None:
+            return folded if primitive.multiple else folded[0]
     region = _home(primitive, operands, types)
     results = _append(region, Op(primitive, args, operands, cursor.source, cursor.placement), types)
     outcome = results if primitive.multiple else results[0]
@@ -208,7 +217,7 @@ def record(primitive: Primitive, args: tuple[Any, ...]) -> Any:
 def _fold(
     primitive: Primitive, args: tuple[Any, ...], operands: list[Value], types: tuple[Type, ...]
 ) -> tuple[Value, ...] | None:
-    if primitive.effect or primitive.has_regions or any(operand.const is None for operand in operands):
+    if primitive.effect or primitive.has_regions:
         return None
     if cursor.region is not None:
         allowed = max(SMALL_CONSTANT, sum(operand.const.size for operand in operands))
@@ -229,9 +238,11 @@ def _home(primitive: Primitive, operands: list[Value], types: tuple[Type, ...]) 
     """The open region, or for integer and boolean scalar arithmetic the innermost that defines an operand."""
     region = cursor.region
     assert region is not None, f"no region is open for {primitive.name}"
-    involved: tuple[Value | Type, ...] = (*operands, *types)
-    if not primitive.total or any(each.shape or each.dtype.kind not in "biu" for each in involved):
+    if not primitive.total:
         return region
+    for each in (*types, *operands):
+        if each.shape or each.dtype.kind not in "biu":  # type: ignore[attr-defined]
+            return region
     owners = [operand.region for operand in operands]
     home = region
     while home not in owners and home.parent is not None:
@@ -239,12 +250,8 @@ def _home(primitive: Primitive, operands: list[Value], types: tuple[Type, ...]) 
     return home if home in owners else region
 
 
-def _new_value(type_: Type, region: Region, op: Op | None) -> Value:
-    return Value(type_.dtype, type_.shape, region, op)  # type: ignore[arg-type]  # _name_dimensions fills the gaps.
-
-
 def _append(region: Region, op: Op, types: tuple[Type, ...]) -> tuple[Value, ...]:
-    op.results = tuple(_new_value(each, region, op) for each in types)
+    op.results = tuple([Value(dtype, shape, region, op) for dtype, shape in types])  # type: ignore[arg-type]
     region.ops.append(op)
     for result in op.results:
         if result.shape:

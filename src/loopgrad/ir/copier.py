@@ -75,7 +75,11 @@ class Copier:
             for op in ops:
                 if self.keeps(op):
                     cursor.source, cursor.placement = op.source or source, op.placement
-                    self.bind_all(op.results, self.emit(op))
+                    news = self.emit(op)
+                    if len(op.results) == 1 == len(news):
+                        self.bind(op.results[0], news[0])
+                    else:
+                        self.bind_all(op.results, news)
         finally:
             cursor.source, cursor.placement = source, placement
 

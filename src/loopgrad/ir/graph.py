@@ -91,11 +91,11 @@ class Value:
     @property
     def free_axes(self) -> tuple[int, ...]:
         """The axes whose length is known only from this array: for a loop's carry, the varying ones."""
-        return tuple(
-            axis
-            for axis, length in enumerate(self.shape)
-            if isinstance(length, Value) and length.made_by(PRIMITIVES["dim"]) == (self, axis)
-        )
+        axes: tuple[int, ...] = ()
+        for axis, length in enumerate(self.shape):
+            if type(length) is Value and length.made_by(PRIMITIVES["dim"]) == (self, axis):
+                axes += (axis,)
+        return axes
 
     def made_by(self, primitive: Primitive) -> tuple[Any, ...] | None:
         """The arguments of the op that gave this value, if it is one of that primitive."""
@@ -190,10 +190,15 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         """Every op at any depth, each before the ops of its regions."""
-        for op in self.ops:
-            yield op
-            for region in op.regions:
-                yield from region.walk()
+        pending = [iter(self.ops)]
+        while pending:
+            for op in pending[-1]:
+                yield op
+                if op.regions:
+                    pending += [iter(region.ops) for region in reversed(op.regions)]
+                    break
+            else:
+                pending.pop()
 
     def encloses(self, value: Value) -> bool:
         """Whether the value is defined in this region or in one within it."""

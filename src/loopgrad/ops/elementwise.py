@@ -39,10 +39,14 @@ def _boolean(dtype: np.dtype) -> np.dtype:
 
 
 def of_one_dtype(operands: Sequence[Any]) -> tuple[Value, ...]:
-    dtype = next((x.dtype for x in operands if type(x) is Value), None)
-    if dtype is None:
-        dtype = np.result_type(*operands)
-    return tuple(x if type(x) is Value else ir.constant(x, dtype) for x in operands)
+    for operand in operands:
+        if type(operand) is not Value:
+            break
+    else:
+        return tuple(operands)
+    values = [x for x in operands if type(x) is Value]
+    dtype = values[0].dtype if values else np.result_type(*operands)
+    return tuple([x if type(x) is Value else ir.constant(x, dtype) for x in operands])
 
 
 def common_shape(name: str, operands: Sequence[Value]) -> ir.Shape:

@@ -24,6 +24,8 @@ class Affine(NamedTuple):
     offset: int = 0
 
     def plus(self, other: Affine, times: int = 1) -> Affine:
+        if not other.terms:
+            return Affine(self.terms, self.offset + times * other.offset)
         factors = dict(self.terms)
         for value, factor in other.terms:
             factors[value] = factors.get(value, 0) + times * factor
@@ -65,9 +67,12 @@ def affine(x: Dim) -> Affine:
 
 def affine_result(name: str, operands: tuple[Value, ...]) -> Affine | None:
     """The normal form of an op's result, if it is a short sum of int64 scalars."""
-    if name not in ("add", "sub", "neg", "mul") or any(x.shape or x.dtype != ir.INDEX for x in operands):
+    if name not in ("add", "sub", "neg", "mul"):
         return None
-    first, last = affine(operands[0]), affine(operands[-1])
+    a, b = operands[0], operands[-1]
+    if a.dtype != ir.INDEX or b.dtype != ir.INDEX or a.shape or b.shape:
+        return None
+    first, last = affine(a), affine(b)
     if name == "neg":
         form = Affine().plus(first, -1)
     elif name != "mul":

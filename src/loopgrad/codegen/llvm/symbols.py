@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ class Symbol:
 SYMBOLS: dict[str, Symbol] = {}
 
 
+@functools.cache
 def spelled(type_: str) -> str:
     return PTR if type_.endswith("*") else type_
 
@@ -65,6 +67,7 @@ def find(name: str) -> Symbol:
     return SYMBOLS[name]
 
 
+@functools.cache
 def lanes(type_: str) -> tuple[int, str]:
     """The width of a type, which is 1 for a scalar, and the type of one lane."""
     if not type_.endswith(">"):
@@ -109,6 +112,7 @@ _INTRINSICS = {
 _SIGNATURES = {family: signature.split() for signature, names in _INTRINSICS.items() for family in names.split()}
 
 
+@functools.cache
 def mangled(type_: str) -> str:
     """A type as it stands in an intrinsic's name."""
     width, lane = lanes(spelled(type_))

@@ -150,7 +150,8 @@ def _identity(function: object) -> tuple[int, int]:
 
 
 def _index_imported_modules() -> None:
-    for owner in [owner for owner in list(_unresolved) if resolve(owner) is not None]:
+    imported = [owner for owner in list(_unresolved) if owner.partition(".")[0] in sys.modules]
+    for owner in [owner for owner in imported if resolve(owner) is not None]:
         for implementation in _unresolved.get(owner, ()):
             if (original := resolve(implementation.name)) is not None:
                 _by_identity[_identity(original)] = original, implementation

@@ -47,7 +47,10 @@ class Hoister:
 
     def home(self, op: Op, args: tuple[Any, ...]) -> Region | None:
         """The region to record this op in, on these new arguments, if it is not the open one."""
-        is_check = op.primitive is ops.check
+        is_check, here = op.primitive is ops.check, ir.current_region()
+        for arg in args:
+            if type(arg) is Value and arg.region is here:
+                return None
         if _is_checked_ahead(op.primitive, args):
             return self._outside_sure_loops(ir.values_in(args))
         if (op.primitive.effect and not is_check) or op.primitive.in_place or op.regions:
