@@ -7,13 +7,14 @@ from typing import Any
 
 from loopgrad import ir
 from loopgrad.codegen.cpu import slots
-from loopgrad.codegen.cpu.functions import CELL, Function, Task, cell
+from loopgrad.codegen.cpu.functions import CELL, Function, Subroutine, Task, cell
+from loopgrad.codegen.cpu.outlining import Outline
 from loopgrad.codegen.cpu.scans import write_scan
 from loopgrad.codegen.llvm import scalars
 from loopgrad.codegen.llvm.frames import type_of
 from loopgrad.codegen.llvm.lanes import Lanes
 from loopgrad.codegen.llvm.nests import write_nest
-from loopgrad.codegen.llvm.symbols import F64, I8, I64, PTR, vector
+from loopgrad.codegen.llvm.symbols import F64, I64, vector
 from loopgrad.codegen.llvm.terms import Term, Variable
 from loopgrad.codegen.plan.buffers import Storage
 from loopgrad.codegen.plan.indices import limit
@@ -45,22 +46,10 @@ from loopgrad.codegen.runtime import NO_MEMORY, NOT_FACTORISED, OK, RAISED, Site
 MOST_PASSED_AFRESH = 16
 
 
-def write_body(function: Function, block: Block) -> None:
-    function.code.fn.is_scheduled = not _has_scalar_loop(block)
-    write_block(function, block)
-
-
-def _has_scalar_loop(block: Block) -> bool:
-    """Whether it has a loop of scalar work alone, for LLVM to vectorise or unroll. Those that serve lanes are not."""
-    for statement in block.statements:
-        if isinstance(statement, Loop) and statement.original:
-            if ir.Loop.of(statement.original).options.grouped:
-                continue
-            if not any(isinstance(each, Nest | Loop | Chunks | Call) for each in statement.body.walk()):
-                return True
-        if not isinstance(statement, Chunks) and any(map(_has_scalar_loop, statement.blocks)):
-            return True
-    return False
+def write_body(function: Function, body: Block) -> None:
+    function.outline = Outline(body)
+    function.code.fn.is_scheduled = function.outline.is_scheduled
+    write_block(function, body)
 
 
 def write_block(function: Function, block: Block) -> None:
@@ -118,8 +107,7 @@ def _scan(scan: Scan, function: Function) -> None:
 def _allocate(allocate: Allocate, function: Function) -> None:
     if allocate.buffer.storage is Storage.STACK:
         assert isinstance(allocate.bytes, int)
-        alignment = function.code.fn.module.target.vector_bytes
-        address = function.code.array(I8, max(allocate.bytes, 1), alignment).to(PTR)
+        address = function.stack_array(max(allocate.bytes, 1))
     else:
         address = function.code.call("lg_alloc", function.context, function.value(allocate.bytes))
         function.require(address.compare("ne", None), NO_MEMORY)
@@ -228,6 +216,18 @@ def _for(loop: For, function: Function) -> None:
 
 @write.register
 def _loop(loop: Loop, function: Function) -> None:
+    if loop not in function.outline.loops:
+        return _write_loop(loop, function)
+    inner, carried = Subroutine(function), [each for carry in loop.carries for each in carry.variables]
+    _write_loop(loop, inner)
+    staying = {each.final: function.value(each.first) for each in carried if each.following is each.current}
+    moved = [each.final for each in carried if each.final not in staying and each.final is not each.first]
+    inner.call([loop.end, *moved], list(staying.values()))
+    for final, first in staying.items():
+        function.bind(final, first)
+
+
+def _write_loop(loop: Loop, function: Function) -> None:
     code, carried = function.code, [each for carry in loop.carries for each in carry.variables]
     firsts = [function.value(each.first) for each in carried]
     # An array that stays where it is needs no variable.

@@ -11,6 +11,7 @@ import numpy as np
 
 from loopgrad.codegen.llvm.frames import Frame
 from loopgrad.codegen.llvm.lanes import Lanes, combine
+from loopgrad.codegen.llvm.symbols import BIT
 from loopgrad.codegen.llvm.terms import Term, llvm_type
 from loopgrad.codegen.plan import arrays
 from loopgrad.codegen.plan.arrays import Splat, Stored, direction
@@ -51,6 +52,8 @@ class _Total:
 
     def folded(self, width: int = 1) -> Any:
         vector = self.earlier.value + self.recent.value if self.is_compensated else self.recent.value
+        if vector.lane == BIT and vector.width > width == 1:
+            return vector.intrinsic("vector.reduce.or" if self.store.kind == "max" else "vector.reduce.and")
         while (half := vector.width // 2) >= max(width, 2):
             vector = combine(self.store, vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
         return combine(self.store, vector.extract(0), vector.extract(1)) if vector.width > width else vector

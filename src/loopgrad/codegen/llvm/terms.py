@@ -186,6 +186,8 @@ class Term:
         if width == 1:
             return self
         wide = vector(self.type, width)
+        if not self.text.startswith(("%", "@")):
+            return self.code.term(wide, f"splat ({self})")
         return self.code.emit(wide, f"insertelement {wide} poison, {self}, i64 0").shuffle([0] * width)
 
     def shuffle(self, order: Sequence[int], other: Term | None = None) -> Any:
