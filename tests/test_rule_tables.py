@@ -10,7 +10,7 @@ from loopgrad.export.onnx import nodes as onnx_nodes
 from loopgrad.ops import special
 from loopgrad.tf.exporting import nodes as tf_nodes
 
-FINALIZED_AWAY = {"call", "attach_rule", "apply_rule", "has_slope"}
+FINALIZED_AWAY = {"call", "attach_rule", "apply_rule", "slope_size"}
 TRANSPOSED_AWAY = {"guard_bases", "onto_used"}
 # These are made on demand, and only native code calls them.
 SCIPY_LOOPS = {name for name in ir.graph.PRIMITIVES if name.startswith(special.PREFIX)}

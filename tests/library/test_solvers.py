@@ -226,12 +226,3 @@ def test_odeint_with_a_band_stops_at_critical_times_and_gives_up_as_scipys_does(
     np.testing.assert_allclose(ours(500), 0.02, rtol=1e-6)
     with pytest.warns(integrate.ODEintWarning):
         ours(1)
-
-
-def test_a_derivative_of_a_solution_at_rest_comes_with_a_warning():
-    def last(force):
-        return integrate.solve_ivp(lambda t, y: force - 2 * y, (0, 20), [0.0]).y[0, -1]
-
-    gradient = lg.grad(last, backend="reference")
-    assert outcome(gradient, 0.0)[1] == [RuntimeWarning]
-    assert outcome(gradient, 1.0) == (pytest.approx(0.5, rel=1e-2), [])

@@ -9,7 +9,7 @@ from typing import Any
 from loopgrad import ir, ops
 from loopgrad.autodiff.closures import quiet
 from loopgrad.autodiff.journals import journalled
-from loopgrad.autodiff.linearize import jvp
+from loopgrad.autodiff.linearize import jvp, with_slopes_found
 from loopgrad.autodiff.reverse import vjp
 from loopgrad.ir import Dim, Region, Type, Value
 
@@ -35,7 +35,7 @@ def jacobian(region: Region, args: Sequence[Value]) -> Blocks:
     if outputs is not None and (inputs is None or inputs > outputs):
         return _by_rows(region, args)
     region = journalled(region)
-    results = ir.Copier().inline(region, args)
+    results = as_differentiated(region, args)
     silent = quiet(region)
     if inputs is not None:
         return _by_columns(silent, args, results)
@@ -46,6 +46,12 @@ def jacobian(region: Region, args: Sequence[Value]) -> Blocks:
     )
     each = iter(blocks)
     return [[ops.reshape(next(each), (*result.shape, *arg.shape)) for arg in args] for result in results]
+
+
+def as_differentiated(region: Region, args: Sequence[Value]) -> tuple[Value, ...]:
+    """Record a region so that its results have the shapes of their tangents, for which a solver may take more steps."""
+    is_fixed = _static_count(region.results) is not None
+    return ir.Copier().inline(region if is_fixed else with_slopes_found(region, range(len(args))), args)
 
 
 def _static_count(values: Sequence[Value]) -> int | None:

@@ -14,7 +14,7 @@ from loopgrad import ir, ops
 from loopgrad.arrays.arranging import flatten, part
 from loopgrad.arrays.sparse import positions
 from loopgrad.arrays.sparse.entries import Entries
-from loopgrad.autodiff.batching import stacked
+from loopgrad.autodiff.batching import as_differentiated, stacked
 from loopgrad.autodiff.closures import quiet
 from loopgrad.autodiff.colouring import Plan, Planner
 from loopgrad.autodiff.journals import journalled
@@ -112,7 +112,7 @@ class _Products:
 def sparse_jacobian(region: Region, x: Value, session: Value, is_symmetric: bool) -> Entries:
     """That of a function from a real vector to a real vector."""
     region, planner = journalled(region), Planner()
-    (y,) = ir.Copier().inline(region, [x])
+    (y,) = as_differentiated(region, [x])
     products, shape = _Products(quiet(region), x, y, is_symmetric), (*y.shape, *x.shape)
 
     def one_round(number: Value, carry: tuple[Value, ...]) -> tuple[Value, Sequence[Value]]:

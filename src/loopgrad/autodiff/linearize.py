@@ -5,21 +5,26 @@ Run as it is, the result is a Jacobian-vector product. Its tangent ops are linea
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 from loopgrad import ir, ops
 from loopgrad.analysis.liveness import Liveness
 from loopgrad.autodiff.activity import Flow, deferrals
+from loopgrad.autodiff.closures import quiet
 from loopgrad.autodiff.squares import Dual, Squares
+from loopgrad.errors import UnsupportedError
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.ops.bases import Parts, WithBases, no_derivative
 from loopgrad.ops.derivatives import is_inexact, or_zeros
-from loopgrad.ops.given import attach, has_slope
+from loopgrad.ops.given import Rule, Values, attach, slope_size
 from loopgrad.passes.calls import without_calls
 
 MIXERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)
+MOST_PULLS = 16
 
 
 class Linearizer(ir.Copier):
@@ -148,7 +153,7 @@ class _Evaluator(Linearizer):
 
 
 class _SlopeFinder(_Evaluator):
-    """Takes tangents only as far as the ops that ask whether there are any."""
+    """Takes tangents only as far as the ops that ask for their sizes. Nobody asked for them, so it refuses nothing."""
 
     def __init__(self, region: Region, wrt: Sequence[int], asked: Sequence[Value]) -> None:
         super().__init__(region, wrt, (), asked)
@@ -156,26 +161,71 @@ class _SlopeFinder(_Evaluator):
 
     def emit(self, op: Op) -> Sequence[Value]:
         results = super().emit(op)
-        if op.primitive is not has_slope or op.args[0] not in self.tangents:
+        if op.primitive is not slope_size or op.args[0] not in self.tangents:
             return results
         tangent = self.tangents[op.args[0]]
-        return (results[0] | ops.ne(tangent, 0) | has_slope(tangent),)
+        return (results[0] + ops.convert(abs(ops.stop_gradient(tangent)), ir.FLOAT) + slope_size(tangent),)
+
+    def through_bases(self, primitive: WithBases, wanted: Sequence[int], *args: Any) -> Parts:
+        a, change, results = args
+        return primitive.tangents(a, change, results, ops.matmul)
+
+    def differentiate(self, op: Op, results: Sequence[Value], known: dict[Value, Value]) -> Sequence[Value | None]:
+        if op.primitive is ops.mul and not any(tangent.made_by(ops.scale) for tangent in known.values()):
+            # Plain products are quicker. The careful ones are kept for a slope that may be infinite, as a root's is.
+            a, b = self.values(op.args)
+            return (reduce(ops.add, [known[x] * y for x, y in ((a, b), (b, a)) if x in known]),)
+        if op.primitive is not attach:
+            with contextlib.suppress(UnsupportedError):
+                return super().differentiate(op, results, known)
+        for way in (_pushed, _pushed_by_pulls) if op.primitive is attach else ():
+            with contextlib.suppress(UnsupportedError):
+                given = attach.linear_arguments(known.get, tuple(results), *self.values(op.args))
+                return ir.Copier().inline(quiet(ir.trace(partial(way, *given))))
+        return [_direction(result) if is_inexact(result) else None for result in results]
+
+
+def _pushed(rule: Rule, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+    return rule.push(outputs, residuals, tangents)
+
+
+def _pushed_by_pulls(rule: Rule, outputs: Values, residuals: Values, tangents: Values) -> Sequence[Value]:
+    """For a rule that cannot be transposed, such as one that calls Python. It takes a pull for each element."""
+    if len(outputs) > 1 or (size := ir.static_size(outputs[0].shape)) is None or size > MOST_PULLS:
+        raise UnsupportedError("too many pulls")
+    (output,) = outputs
+
+    def element(k: Value, carry: Values) -> tuple[bool, list[Value]]:
+        unit = ops.reshape(ops.convert(ops.eq(ops.iota(size), k), output.dtype), output.shape)
+        pairs = zip(rule.pull(outputs, residuals, (unit,)), tangents, strict=True)
+        terms = [ops.convert(ops.reduce(ops.scale(a, b), "sum"), output.dtype) for a, b in pairs]
+        return True, [carry[0] + unit * reduce(ops.add, terms)]
+
+    return ir.loop(element, [ops.zeros(output.shape, output.dtype)], count=size, varying=[()]).final
 
 
 def with_slopes_found(region: Region, wrt: Sequence[int]) -> Region:
-    """The region, in which each `has_slope` also holds where an irregular change of those arguments shows."""
-    if not any(op.primitive in (has_slope, ir.call_op) for op in region.walk()):
+    """The region, in which each `slope_size` also counts an irregular change of those arguments."""
+    if not any(op.primitive in (slope_size, ir.call_op) for op in region.walk()):
         return region
     flat = without_calls(region)
-    if not (asked := [op.args[0] for op in flat.walk() if op.primitive is has_slope]):
+    if not (asked := [op.args[0] for op in flat.walk() if op.primitive is slope_size]):
         return region
     both = _SlopeFinder(flat, wrt, asked).record()
     with ir.inside(ir.new_region()) as found:
         copier = ir.Copier()
         params = [copier.parameter(param) for param in flat.params]
-        directions = [irregular(params[at].shape, params[at].dtype, at) for at in wrt]
+        directions = [_direction(params[at], at) for at in wrt]
         found.results = ir.Copier().inline(both, [*params, *directions])
     return found
+
+
+def _direction(x: Value, seed: int = 0) -> Value:
+    """A change of about one, or of about the element's size if that is more."""
+    size = abs(ops.stop_gradient(x))
+    return irregular(x.shape, x.dtype, seed) * ops.convert(
+        ops.select(ops.isfinite(size) & (size > 1), size, 1), x.dtype
+    )
 
 
 def irregular(shape: ir.Shape, dtype: Any, seed: int = 0) -> Value:

@@ -75,25 +75,26 @@ class ApplyRule(Differentiable):
             accumulator.add(cotangent)
 
 
-class HasSlope(ir.Primitive):
-    """Which elements of `x` change with what is being differentiated. Each transform adds those that it finds.
+class SlopeSize(ir.Primitive):
+    """How much each element of `x` changes along one irregular direction of what is being differentiated.
 
-    So a program can drop its zeros, and keep those that are zero only at this point.
+    It is zero until a derivative is taken, and each transform adds the sizes that it finds. So a program can keep the
+    zeros that are zero only at this point, and a solver can see the error of its derivatives. It has no slope itself.
     """
 
     total = True
 
     def result_type(self, x: Value) -> Type:
-        return Type(ir.BOOL, x.shape)
+        return Type(ir.FLOAT, x.shape)
 
     def evaluate(self, x: Any) -> Any:
-        return np.zeros(np.shape(x), bool)[()]
+        return np.zeros(np.shape(x))[()]
 
     def simplify(self, x: Value) -> Value | None:
-        return full(x.shape, False) if x.is_const or not is_inexact(x) else None
+        return full(x.shape, 0.0) if x.is_const or not is_inexact(x) else None
 
 
-has_slope = HasSlope("has_slope")
+slope_size = SlopeSize("slope_size")
 attach, apply_rule = Attach("attach_rule"), ApplyRule("apply_rule")
 
 

@@ -15,8 +15,12 @@ from loopgrad.arrays.arranging import coordinate, flatten, part
 from loopgrad.arrays.sparse import positions
 from loopgrad.arrays.sparse.positions import compressed, expanded, known, narrow, picked, summed, where, wide
 from loopgrad.ir import Dim, Value
-from loopgrad.ops.given import has_slope
+from loopgrad.ops.given import slope_size
 from loopgrad.ops.sparse import POSITION, product_pattern, sparse_dot, sparse_product
+
+
+def has_slope(x: Value) -> Value:
+    return ops.ne(slope_size(x), 0)
 
 
 def matters(x: Value) -> Value:

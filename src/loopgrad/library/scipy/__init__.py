@@ -19,4 +19,5 @@ from loopgrad.library.scipy import (  # noqa: F401  # Importing them fills the r
     spectra,
     splines,
     stats,
+    tolerances,
 )

@@ -85,6 +85,13 @@ def is_differentiated(stager: Stager) -> bool:
 
 
 @_intrinsic
+def slope_size(stager: Stager, x: Any) -> Any:
+    """How much a number or each element changes along one direction of whatever is being differentiated."""
+    size = ops.given.slope_size(operands.value_of(x))
+    return Scalar(size, False) if is_number(x) else Array.new(size)
+
+
+@_intrinsic
 def from_source(stager: Stager, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call the function that a recipe stands for."""
     return stager.call(_twin(function), *args, **kwargs)

@@ -17,6 +17,7 @@ from scipy.integrate import OdeSolver
 from loopgrad.library.scipy.callbacks import jacobian, slope
 from loopgrad.library.scipy.pieces import Piece
 from loopgrad.library.scipy.roots import EPS
+from loopgrad.library.scipy.tolerances import SLACK, for_slopes_too, of_values
 from loopgrad.staging.markers import stop_gradient
 from loopgrad.staging.origins import register_prelude
 
@@ -58,11 +59,14 @@ PASCAL = linalg.pascal(ROWS, "upper").astype(float)
 
 
 def _size(x: Any, scale: Any) -> Any:
-    return np.max(np.abs(stop_gradient(x)) / scale, axis=-1)
+    return np.max(np.abs(stop_gradient(x / scale)), axis=-1)
 
 
 class Multistep(OdeSolver):
-    """Row `k` of `rows` is the term of degree `k` of the solution about `t_old`, with `h` as the unit of time."""
+    """Row `k` of `rows` is the term of degree `k` of the solution about `t_old`, with `h` as the unit of time.
+
+    Neither end of the span may have a slope.
+    """
 
     t: Any
     y: Any
@@ -98,6 +102,7 @@ class Multistep(OdeSolver):
         guess = root * span / np.hypot(1, root * root * span * _size(start, self._scale()))
         self.h = stop_gradient(np.fmax(guess if first_step is None else first_step, 1e-300) * self.direction)
         self.rows[0], self.rows[1] = self.y, self.h * start
+        self.atol = for_slopes_too(self, SLACK / STRICTNESS)
         self.t_old, self.method, self.order, self.steps, self.steps_to_wait = self.t, ADAMS, 1, 0, 2
         # The derivative of the next degree, as the last step showed it, and the size of the one after that.
         self.next_derivative, self.size_after_next = np.zeros(self.n), np.float64(0)
@@ -114,10 +119,10 @@ class Multistep(OdeSolver):
         return np.asarray(table)[self.method, self.order]
 
     def _scale(self) -> Any:
-        return stop_gradient(self.atol + self.rtol * np.abs(self.y))
+        return self.atol + self.rtol * np.abs(self.y)
 
     def _step_impl(self) -> Any:
-        scale, (now, end), failures = self._scale(), stop_gradient((self.t, self.t_bound)), 0
+        scale, now, end, failures = self._scale(), self.t, self.t_bound, 0
         if self.steps:
             self.rows = PASCAL @ self.rows
             self.rows[0] = self.y
@@ -129,8 +134,9 @@ class Multistep(OdeSolver):
             h = end - now if is_last else length * self.direction
             if h != self.h:
                 self.rows *= ((h / self.h) ** DEGREES)[:, None]
-                self.h, self.steps_to_wait = h, self.order + 1
-            weights, t = self._entry(WEIGHTS), end + (self.t - now) if is_last else self.t + h
+                # The least step creeps up with the time, and to wait anew at each would never end.
+                self.h, self.steps_to_wait = h, self.order + 1 if length > least else self.steps_to_wait
+            weights, t = self._entry(WEIGHTS), end if is_last else now + h
             gain = self._entry(GAINS)
             unit_error = self._entry(ERROR_CONSTANTS) * gain
             correction, has_converged = self._corrected(t, weights.sum(), scale, unit_error)
@@ -152,9 +158,6 @@ class Multistep(OdeSolver):
         self.size_after_next = _size(gain * correction - self.next_derivative, scale)
         self.next_derivative, self.steps, self.steps_to_wait = gain * correction, self.steps + 1, self.steps_to_wait - 1
         self.t, self.y = t, self.rows.sum(0)
-        if is_last:
-            # A step's length has no slope, but the end may have.
-            self.t, self.y = self.t_bound, self.y + DEGREES @ self.rows / h * (self.t_bound - t)
         return True, None
 
     def _corrected(self, t: Any, weight: Any, scale: Any, unit_error: Any) -> Any:
@@ -162,7 +165,7 @@ class Multistep(OdeSolver):
         y, slopes, is_stiff = self.rows.sum(0), DEGREES @ self.rows, self.method == BACKWARD
         correction, last, reach = np.zeros(self.n), np.float64(np.inf), weight * self.h
         if is_stiff and (abs(reach / self.formed_weight - 1) > 0.3 or self.steps >= self.formed_at + MOST_REUSES):
-            self._form(t, y, reach, scale)
+            self._form(t, y, reach, of_values(scale))
         for trip in range(MOST_CORRECTIONS):
             change = self.h * self.fun(t, y + weight * correction) - slopes - correction
             if is_stiff:

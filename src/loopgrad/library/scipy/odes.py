@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from loopgrad.library.numpy.registry import recipe
-from loopgrad.library.scipy.callbacks import by_scipy, from_source, is_differentiated, jacobian, slope
+from loopgrad.library.scipy.callbacks import by_scipy, from_source, is_differentiated, jacobian, slope, slope_size
+from loopgrad.library.scipy.tolerances import IVP
 from loopgrad.staging.markers import stop_gradient
 
-IVP = "scipy.integrate._ivp"
 # The default of `odeint`, both relative and absolute.
 TOLERANCE = 1.49012e-8
 # Our steps are not LSODA's, so `odeint` gives up only at so many times its limit.
 STEP_ALLOWANCE = 10
 FAILURE = "The integration took too many steps, or steps that were too short."
+# The nodes and the weights of the classical Runge-Kutta method.
+CLASSICAL = np.array([[0, 1 / 6], [1 / 2, 1 / 3], [1 / 2, 1 / 3], [1, 1 / 6]])
 
 
 @recipe(f"{IVP}.common.norm")
@@ -74,13 +76,17 @@ def _interpolated(solution: Any, t: Any) -> Any:
     return np.array([_interpolated(solution, time) for time in times]).T
 
 
-def _warn_if_at_rest(slopes: Any, start: Any, states: Any, span: Any, rtol: Any, atol: Any) -> None:
-    """Errors that stay zero let the steps grow far beyond what a small change of the solution would need."""
-    if np.all(np.abs(states - start) <= 3 * (atol + rtol * np.abs(start))):
-        probe = np.cos(np.arange(len(start)))
-        if np.max(np.abs(stop_gradient(slope(lambda x: slopes(start + x * probe), 0 * start) * span))) > 3:
-            why = "The solution stays at rest, so nothing limits the steps, and the derivative may be far off."
-            warnings.warn(f"{why} Give a `max_step`, or an `hmax` to `odeint`.", RuntimeWarning, stacklevel=2)
+def _state_at(time: Any, slopes: Any, t: Any, y: Any) -> Any:
+    """The state at a time that differs from `t` only in its derivatives, of which the first four come out exact.
+
+    The steps lie between times that have no slope. If they moved with an end, so would any jump in the equations.
+    """
+    gap, total, stage = time - t, np.zeros_like(y), np.zeros_like(y)
+    if slope_size(gap) > 0:
+        for node, weight in np.array(CLASSICAL):
+            stage[:] = slopes(t + node * gap, y + node * gap * stage)
+            total += weight * gap * stage
+    return y + total
 
 
 @recipe("scipy.integrate.solve_ivp")
@@ -106,15 +112,22 @@ def solve_ivp(
     if options.get("jac_sparsity") is not None:
         options["jac_sparsity"] = sparse.csc_matrix(options["jac_sparsity"])
     given = t_eval, dense_output, events, vectorized, args
-    result = from_source(integrate.solve_ivp, fun, t_span, start, chosen, *given, **options)
+    if not is_differentiated() or start.ndim != 1:
+        return from_source(integrate.solve_ivp, fun, t_span, start, chosen, *given, **options)
 
-    def slopes(y: Any) -> Any:
-        found = fun(float(t_span[0]), y[:, None] if vectorized else y, *(() if args is None else args))
-        return np.ravel(found) + 0 * y
+    def slopes(t: Any, y: Any) -> Any:
+        return np.ravel(fun(float(t), y[:, None] if vectorized else y, *(() if args is None else args)))
 
-    if is_differentiated() and "max_step" not in options and isinstance(result.y, np.ndarray):
-        tolerances = options.get("rtol", 1e-3), options.get("atol", 1e-6)
-        _warn_if_at_rest(slopes, start, result.y.T, result.t[-1] - t_span[0], *tolerances)
+    first, last = map(float, t_span)
+    span = stop_gradient((first, last))
+    options |= {name: stop_gradient(options[name]) for name in ("first_step", "max_step") if name in options}
+    result = from_source(
+        integrate.solve_ivp, fun, span, _state_at(span[0], slopes, first, start), chosen, *given, **options
+    )
+    if t_eval is None:
+        result.t[0], result.y[:, 0] = first, start
+        if result.status == 0:
+            result.t[-1], result.y[:, -1] = last, _state_at(last, slopes, span[1], result.y[:, -1])
     return result
 
 
@@ -165,13 +178,15 @@ def odeint(
     rtol, atol = (TOLERANCE if each is None else each for each in (rtol, atol))
     below, above = (None if width is None or width < 0 else width for width in (ml, mu))
     settings = abs(h0) or None, hmin, hmax or np.inf, rtol, atol, None if Dfun is None else jac
-    solver = Multistep(slopes, times[0], start, times[-1], *settings, below, above)
+    origin, end = stop_gradient((times[0], times[-1]))
+    state = _state_at(origin, slopes, times[0], start) if is_differentiated() else start
+    solver = Multistep(slopes, origin, state, end, *settings, below, above)
     states, records, is_done = np.zeros((len(times), len(start))), np.zeros((len(times), 7)), True
     for k, time in enumerate(times):
         most = solver.steps + STEP_ALLOWANCE * (mxstep or 500)
         while solver.direction * (time - solver.t) > 0 and solver.status != "failed" and solver.steps < most:
             if tcrit is not None:
-                stops = np.append(stop_gradient(tcrit), times[-1])
+                stops = np.append(stop_gradient(tcrit), end)
                 ahead = solver.direction * (stops - solver.t)
                 solver.t_bound, solver.status = stops[np.argmin(np.where(ahead > 0, ahead, np.inf))], "running"
             solver.step()
@@ -179,11 +194,9 @@ def odeint(
             warnings.warn(f"{FAILURE} It stopped at t = {solver.t}.", ODEintWarning, stacklevel=2)
             is_done = False
             break
-        states[k] = solver.dense_output()(time)
+        states[k] = solver.dense_output()(time) if k else start
         if full_output:
             records[k] = solver.h, solver.t, solver.steps, solver.nfev, solver.njev, solver.order, solver.method + 1
-    if is_differentiated() and not hmax:
-        _warn_if_at_rest(lambda y: slopes(times[0], y), start, states, times[-1] - times[0], rtol, atol)
     if not full_output:
         return states
     report = dict(zip(("nst", "nfe", "nje", "nqu", "mused"), records[1:, 2:].T.astype(np.int32), strict=True))

@@ -2,6 +2,7 @@
 
 The method is that of Piessens et al., "QUADPACK": halve the interval with the largest error under a Gauss-Kronrod pair,
 and where the errors crowd into a point, extrapolate the totals by Wynn's epsilon algorithm.
+Under a derivative the error of the tangents counts too, along one direction of all that is being differentiated.
 """
 
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from loopgrad.library.numpy.registry import recipe
-from loopgrad.library.scipy.callbacks import refuse
+from loopgrad.library.scipy.callbacks import is_differentiated, refuse, slope_size
 from loopgrad.library.scipy.roots import EPS, as_tuple
 from loopgrad.staging.markers import stop_gradient
 
@@ -20,6 +21,13 @@ from loopgrad.staging.markers import stop_gradient
 HISTORY = 12
 # The extrapolations at a jump may agree by chance, so an interval's error has to fall more slowly than there.
 SINGULAR = 0.52
+# A singularity at an edge moves with it, but a jump further in stays. So only the intervals within so many halvings of
+# an edge move with it, or within fewer if the integrand soars there, where their slopes would otherwise cancel badly.
+FOLLOWING, FOLLOWING_IF_SOARING = 10, 4
+# How many times the tolerance a tangent's estimated error may be. The estimates are pessimistic.
+SLACK = 100.0
+# The least tolerance. An integral that is zero only at this point would have none to weigh its tangent against.
+TINY = 1e-200
 
 
 def _gauss_kronrod(order: int) -> tuple[Any, Any, Any]:
@@ -41,20 +49,31 @@ def _gauss_kronrod(order: int) -> tuple[Any, Any, Any]:
 NODES, WEIGHTS, GAUSS_WEIGHTS = _gauss_kronrod(10)
 
 
-def _rule(f: Any, low: Any, high: Any) -> tuple[Any, Any]:
-    """The integral over one interval, and its error."""
+def _rule(f: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+    """The integral over one interval, its error, that of its tangent, and the depth from which its halves move."""
     middle, half = (low + high) / 2, (high - low) / 2
     values = np.array([f(float(middle + half * node)) for node in np.array(NODES)])
     mean = values @ WEIGHTS / 2
     seen, seen_mean, width = stop_gradient((values, mean, 2 * half))
-    error, spread = abs(seen_mean - seen @ GAUSS_WEIGHTS / 2), np.abs(seen - seen_mean) @ WEIGHTS / 2
+    error = _likely_error(abs(seen_mean - seen @ GAUSS_WEIGHTS / 2), np.abs(seen - seen_mean) @ WEIGHTS / 2)
+    slope_error = 0.0
+    if is_differentiated():
+        gap, size = slope_size(half * (values @ (WEIGHTS - GAUSS_WEIGHTS))), slope_size(half * values) @ WEIGHTS
+        slope_error = _likely_error(gap, slope_size(half * (values - mean)) @ WEIGHTS) if gap > 25 * EPS * size else 0.0
+    soars = np.maximum(abs(seen[0]), abs(seen[-1])) > 1.5 * np.maximum(abs(seen[1]), abs(seen[-2]))
+    error = width * max(error, 25 * EPS * (np.abs(seen) @ WEIGHTS))
+    return 2 * half * mean, error, slope_error, FOLLOWING_IF_SOARING if soars else FOLLOWING
+
+
+def _likely_error(gap: Any, spread: Any) -> Any:
+    """That of the finer rule, from its gap to the coarser one and the spread of the integrand."""
     if spread > 0:
-        ratio = min(1.0, 200 * error / spread)
-        error = spread * ratio * np.sqrt(ratio)
-    return 2 * half * mean, width * max(error, 25 * EPS * (np.abs(seen) @ WEIGHTS))
+        ratio = min(1.0, 200 * gap / spread)
+        return spread * ratio * np.sqrt(ratio)
+    return gap
 
 
-def _extrapolated(totals: Any) -> tuple[Any, Any]:
+def _extrapolated(totals: Any, slope_weight: Any) -> tuple[Any, Any]:
     """The last entry of the even column of the epsilon table that has settled best, and how far it last moved."""
     older, newer = np.zeros(len(totals) + 1), totals
     best, least = totals[-1], np.float64(np.inf)
@@ -63,7 +82,10 @@ def _extrapolated(totals: Any) -> tuple[Any, Any]:
         if not np.all(np.abs(gaps) > 4 * EPS * np.abs(newer[1:])):
             break
         older, newer = newer, older[1:-1] + 1 / gaps
-        movement = stop_gradient(abs(newer[-1] - newer[-2]) + abs(newer[-1] - newer[-3]))
+        moves = newer[-1] - newer[-3:-1]
+        movement = stop_gradient(np.abs(moves).sum())
+        if is_differentiated():
+            movement = np.fmax(movement, slope_weight * slope_size(moves).sum())
         if column % 2 == 0 and movement < least:
             best, least = newer[-1], movement
     return best, least
@@ -72,7 +94,8 @@ def _extrapolated(totals: Any) -> tuple[Any, Any]:
 def _adaptive(f: Any, edges: Any, epsabs: float, epsrel: float, limit: int) -> tuple[Any, Any, int, bool]:
     """The integral, its error, the number of intervals, and whether the tolerance was met."""
     count = len(edges) - 1
-    lows, highs, areas, errors, depths = np.zeros((5, max(limit, count)))
+    lows, highs, areas = np.zeros((3, max(limit, count)))
+    own_errors, slope_errors, depths, following = np.zeros((4, max(limit, count)))
     lows[:count], highs[:count] = edges[:-1], edges[1:]
     # Those from `fresh` on, and the one at `halved`, have yet to be evaluated.
     fresh, halved, deepest, last_error = 1, 0, 0.0, 0.0
@@ -80,12 +103,17 @@ def _adaptive(f: Any, edges: Any, epsabs: float, epsrel: float, limit: int) -> t
     while True:
         for trip in range(fresh - 1, count):
             k = halved if trip < fresh else trip
-            areas[k], errors[k] = _rule(f, lows[k], highs[k])
-        total, error = areas[:count].sum(), errors[:count].sum()
-        tolerance = max(epsabs, epsrel * abs(total))
+            areas[k], own_errors[k], slope_errors[k], following[k] = _rule(f, lows[k], highs[k])
+        total, errors, slope_weight = areas[:count].sum(), own_errors[:count], 0.0
+        tolerance = stop_gradient(max(epsabs, epsrel * abs(total)))
+        if is_differentiated():
+            tolerance = max(tolerance, TINY)
+            slope_weight = tolerance / (SLACK * np.fmax(tolerance, stop_gradient(epsrel) * slope_size(total)))
+            errors = np.where(slope_weight * slope_errors[:count] > errors, slope_weight * slope_errors[:count], errors)
+        error = errors.sum()
         if error <= tolerance or not np.isfinite(error) or count >= limit:
-            return total, error, count, error <= tolerance
-        halved, coarse = int(np.argmax(errors[:count])), np.where(depths[:count] < deepest, errors[:count], 0.0)
+            return total, own_errors[:count].sum(), count, error <= tolerance
+        halved, coarse = int(np.argmax(errors)), np.where(depths[:count] < deepest, errors, 0.0)
         if depths[halved] == deepest and coarse.sum() > tolerance / 2:
             halved = int(np.argmax(coarse))
         elif depths[halved] == deepest:
@@ -93,11 +121,12 @@ def _adaptive(f: Any, edges: Any, epsabs: float, epsrel: float, limit: int) -> t
             if not SINGULAR * last_error < errors[halved] < last_error:
                 totals.clear()
             totals.append(total)
-            limit_of_totals, movement = _extrapolated(np.array(totals)[-HISTORY:])
+            limit_of_totals, movement = _extrapolated(np.array(totals)[-HISTORY:], slope_weight)
             if movement + coarse.sum() <= tolerance:
                 return limit_of_totals, movement + coarse.sum(), count, True
             deepest, last_error = deepest + 1, errors[halved]
-        lows[count], highs[count] = (lows[halved] + highs[halved]) / 2, highs[halved]
+        middle, moves = (lows[halved] + highs[halved]) / 2, depths[halved] >= following[halved]
+        lows[count], highs[count] = middle if moves else stop_gradient(middle), highs[halved]
         highs[halved] = lows[count]
         depths[count] = depths[halved] = depths[halved] + 1
         fresh, count = count, count + 1
@@ -108,7 +137,8 @@ def _real_integral(f: Any, a: float, b: float, epsabs: float, epsrel: float, lim
 
     low, high = (b, a) if b < a else (a, b)
     is_finite = math.isfinite(low) and math.isfinite(high)
-    origin = low if math.isfinite(low) else high if math.isfinite(high) else 0.0
+    end = low if math.isfinite(low) else high if math.isfinite(high) else 0.0
+    origin = stop_gradient(end)
 
     def integrand(u: float) -> Any:
         """An infinite range is that of `(1 - |u|) / u`."""
@@ -129,7 +159,8 @@ def _real_integral(f: Any, a: float, b: float, epsabs: float, epsrel: float, lim
     elif is_finite:
         edges = np.array([low, high])
     else:
-        edges = np.array([-1.0, 0.0, 1.0])[int(math.isfinite(low)) : 3 - int(math.isfinite(high))]
+        edges = np.array([1 / (end - origin - 1), 0.0, 1 / (end - origin + 1)])
+        edges = edges[int(math.isfinite(low)) : 3 - int(math.isfinite(high))]
     total, error, count, is_accurate = _adaptive(integrand, edges, epsabs, epsrel, limit)
     if low == high:
         # The ends still have slopes, but the integrand need not be defined here.
