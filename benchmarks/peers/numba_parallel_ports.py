@@ -5,13 +5,20 @@ from functools import partial
 import numba
 import numba_ports
 
-# For `heat_jacobi`, Numba had not finished compiling after five minutes.
-INDEPENDENT = "barrier_option bouncing_ball implied_vol lanczos_logdet ragged_lstm sphere_tracing"
+# For each workload, the function that has its `prange`.
+INDEPENDENT = {
+    "barrier_option": "barrier_option",
+    "bouncing_ball": "bouncing_ball",
+    "heat_jacobi": "jacobi_sweep",
+    "implied_vol": "implied_vol",
+    "lanczos_logdet": "lanczos_logdet",
+    "ragged_lstm": "ragged_lstm",
+    "sphere_tracing": "sphere_tracing",
+}
 
+# Each system is timed in a process of its own, so the serial ports are not needed beside these.
+for function in INDEPENDENT.values():
+    serial = getattr(numba_ports, function)
+    setattr(numba_ports, function, numba.jit(serial.py_func, **serial.targetoptions, parallel=True))
 
-def _in_parallel(name: str) -> partial:
-    serial = getattr(numba_ports, name)
-    return partial(numba_ports.bind, numba.jit(serial.py_func, **serial.targetoptions, parallel=True))
-
-
-VALUE = {name: _in_parallel(name) for name in INDEPENDENT.split()}
+VALUE = {name: partial(numba_ports.bind, getattr(numba_ports, name)) for name in INDEPENDENT}
