@@ -19,7 +19,8 @@ from loopgrad.codegen.runtime.python import INTERRUPTED, lg_attend, lg_poll
 MOST_THREADS = 256
 # How long a thread spins before it sleeps, and how long a caller sleeps at a time while it waits.
 SPIN_NS, NAP_MICROSECONDS = 300_000, 30
-SPINS_PER_READING = 32
+# To give up the core takes a microsecond, in which a short wait would be over unnoticed.
+SPINS_PER_READING = 256
 OPEN, NO_FAILURE = 1 << 32, 1 << 62
 # Whatever the system's default is: LAPACK needs more than the 512 KiB of macOS.
 STACK_BYTES = 8 << 20
