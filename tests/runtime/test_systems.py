@@ -8,13 +8,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import mach_o
 import numpy as np
 import pytest
 
 import loopgrad as lg
 from loopgrad import system, target
 from loopgrad.codegen import runtime
-from loopgrad.codegen.llvm import systems, toolchain
+from loopgrad.codegen.llvm import symbols, systems, toolchain
+from loopgrad.codegen.llvm.scalars import reals
 from loopgrad.codegen.llvm.systems import posix, windows
 from loopgrad.codegen.llvm.writer import Module
 
@@ -53,6 +55,26 @@ stack = np.random.default_rng(0).random((32, 200, 200)) + 20 * np.eye(200)
 np.testing.assert_allclose(lg.jit(inverse_traces)(stack), inverse_traces(stack))
 """
 
+AS_MACOS = """
+import sys
+sys.path.insert(0, {folder!r})
+import mach_o
+mach_o.pretend()
+import numpy as np, loopgrad as lg
+
+def mixture(x, n):
+    rows = np.zeros((n, len(x)))
+    for i in range(n):
+        rows[i] = np.tan(x * i) + np.abs(np.sqrt(x + 1j * i))
+    return np.linalg.norm(rows @ rows.T) + np.sinh(x[0]) * np.cbrt(x[1])
+
+x = np.linspace(0, 1, 500)
+np.testing.assert_allclose(lg.jit(mixture)(x, 300), mixture(x, 300))
+assert "pthread_create" in mach_o.NEEDED
+missing = {{name for name in mach_o.NEEDED if not name.startswith("Py")}} - mach_o.IN_LIBSYSTEM
+assert not missing, missing
+"""
+
 
 def run_script(folder, text):
     (script := folder / "script.py").write_text(text)
@@ -66,6 +88,17 @@ def test_an_unknown_system_has_the_reference_backend_and_is_told_so(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a process change the default")
 def test_the_pool_does_not_rely_on_the_systems_stack_size(tmp_path):
     run_script(tmp_path, SMALL_STACKS)
+
+
+@pytest.mark.skipif(system.platform() != "linux-x86_64", reason="only here are C's conventions those of macOS")
+def test_the_object_code_of_macos_links_and_runs(tmp_path):
+    run_script(tmp_path, AS_MACOS.format(folder=str(Path(__file__).parent)))
+
+
+def test_macos_has_every_c_function_that_native_code_names():
+    named = {each for each in vars(posix).values() if isinstance(each, str) and each in symbols.SYMBOLS}
+    assert {"pthread_create", "madvise"} <= named
+    assert named | set(reals.C_NAMES.values()) <= mach_o.IN_LIBSYSTEM
 
 
 @pytest.mark.parametrize("has_fallocate", [True, False])
