@@ -218,7 +218,7 @@ def _with_key(cx: Context, use: Callable[[Any, Any], Any], owner: Any, key: Any)
 
 def checked_key(key: Any) -> Any:
     """A tuple has an index for each axis, so unlike a list, its length has to be known."""
-    if class_of(key) is tuple and not isinstance(key, tuple):
+    if not isinstance(key, tuple | Scalar) and class_of(key) is tuple:
         host.refuse("The length of this tuple depends on the data, so it cannot be an index or a key.", "Write it out.")
     return key
 
