@@ -38,7 +38,7 @@ class Applied(Intrinsic):
 
 
 class _NeedsCare(Exception):
-    """A gradient that was made with plain products has a NaN."""
+    """A gradient that was made with plain products has a NaN, or has met a rare case that it has no code for."""
 
 
 class CompiledGradient(Compiled):
@@ -46,7 +46,7 @@ class CompiledGradient(Compiled):
 
     def __init__(self, function: Applied, backend: str, *rest: Any) -> None:
         super().__init__(function, backend, *rest)
-        hasty = replace(function, transform=replace(function.transform, on_nan=ops.Failure(_NeedsCare, "")))
+        hasty = replace(function, transform=replace(function.transform, on_nan=ops.Retry(_NeedsCare, "")))
         self._hasty = Compiled(hasty, backend, *rest) if backend in ("native", "cuda") else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -55,8 +55,11 @@ class CompiledGradient(Compiled):
             try:
                 return hasty(*args, **kwargs)
             except _NeedsCare:
-                self._hasty = None
-        return super().__call__(*args, **kwargs)
+                pass
+        result = super().__call__(*args, **kwargs)
+        # An error of the program's own is no reason to give up the plain products.
+        self._hasty = None
+        return result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         return (self._hasty or self)._explanation(args, kwargs, is_gradient=True)

@@ -2,7 +2,7 @@
 
 from loopgrad.ops import sparse
 from loopgrad.ops.derivatives import Accumulator, Differentiable
-from loopgrad.ops.effects import Failure, callback, check, stop_gradient
+from loopgrad.ops.effects import Failure, Retry, callback, check, stop_gradient
 from loopgrad.ops.eigenproblems import eig, robust_eigh, schur
 from loopgrad.ops.elementary import (
     arccos,
@@ -121,6 +121,7 @@ __all__ = [
     "Elementwise",
     "Failure",
     "Index",
+    "Retry",
     "Span",
     "absolute",
     "accumulate",

@@ -29,6 +29,13 @@ class Failure:
         return self.kind.__name__
 
 
+class Retry(Failure):
+    """The caller answers it by running a graph that takes fewer chances, and nothing before it has had any effect.
+
+    So whatever precedes a check with this failure may give up in the same way, and have no code for a rare case.
+    """
+
+
 def refusal(why: str) -> Failure:
     """An `UnsupportedError` that names the line being recorded."""
     message = f"{ir.current_source() or 'the graph'}: {why}"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import ir
+from loopgrad import ir, ops
 from loopgrad.ir import Region, Value
 
 
@@ -43,7 +43,8 @@ class Fingerprint:
         self._define(region.params)
         for op in region.ops:
             args = [self._place(arg, self.objects) if callable(arg) else arg for arg in op.args]
-            self._lines.append(f"{op.primitive.name} {self._text(tuple(args))}")
+            name = "retry" if any(isinstance(arg, ops.Retry) for arg in op.args) else op.primitive.name
+            self._lines.append(f"{name} {self._text(tuple(args))}")
             self._define(op.results)
         self._lines.append(f"{self._text(region.results)} }}")
 

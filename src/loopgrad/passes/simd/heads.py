@@ -14,7 +14,7 @@ from loopgrad.analysis.flow import Flow
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.simd.eligibility import are_private, has_no_empty_table, runs_in_lanes, stacks_in
-from loopgrad.passes.simd.predication import Predicator
+from loopgrad.passes.simd.predication import Predicator, unless_retried
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,13 @@ class Head:
     given: list[Value]
 
     def group(
-        self, outer: Callable[[Value], Value], width: int, first: Value, size: Value, carry: Sequence[Value]
+        self,
+        outer: Callable[[Value], Value],
+        width: int,
+        retry: ops.Retry | None,
+        first: Value,
+        size: Value,
+        carry: Sequence[Value],
     ) -> Sequence[Value]:
         """Record so many trips from the `first`, and give the carry after them."""
         loop, captured = self.loop, {value: outer(value) for value in self.loop.body.captures}
@@ -57,6 +63,7 @@ class Head:
         blanks = [ops.zeros((width,), ir.INDEX if result.shape else result.dtype) for result in work.results]
         blanks += [ops.zeros((0, width), stack.dtype) for stack in stacks]
         failed, *made = ir.cond(has_no_empty_table(work, flow), in_lockstep, lambda: [True, *blanks])
+        failed = unless_retried(failed, retry)
 
         def in_lane(lane: Value) -> list[Value]:
             columns, scalars = (

@@ -1,7 +1,7 @@
 """Chooses the loops that gain from lanes, and records each as a loop over groups of trips.
 
 If any lane of a group fails a check, nothing is committed, and the group is run again trip by trip. So the program
-raises the error that it always would have, after the same writes.
+raises the error that it always would have, after the same writes. Where the whole call can be retried, it is instead.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.simd.eligibility import are_private, has_no_empty_table, runs_in_lanes, stacks_in
 from loopgrad.passes.simd.grids import Grid, grid_of, suits_lanes
 from loopgrad.passes.simd.heads import Head, head_of
-from loopgrad.passes.simd.predication import Predicator
+from loopgrad.passes.simd.predication import Predicator, unless_retried
 from loopgrad.passes.simd.trips import Trip, changes_once, trip_promotion
 from loopgrad.passes.simd.wavefronts import Wavefront
 from loopgrad.target import Target
@@ -51,6 +51,7 @@ class Vectorizer(LiveCopier):
         self.plans: dict[Op, _Plan | Grid | Head] = {}
         self._choose(region, lambda loop: _plan(loop) or _grid(loop))
         self._choose(region, lambda loop: _head(loop, target))
+        self._retries = _retries(region)
 
     def _choose(self, region: Region, plan_for: Callable[[Loop], _Plan | Grid | Head | None]) -> bool:
         """Plan for the innermost loops that gain, and say whether there was one."""
@@ -69,13 +70,13 @@ class Vectorizer(LiveCopier):
     def emit_loop(self, op: Op) -> Sequence[Value]:
         if op not in self.plans:
             return super().emit_loop(op)
-        old, plan = Loop.of(op), self.plans[op]
+        old, plan, retry = Loop.of(op), self.plans[op], self._retries.get(op)
         if isinstance(plan, Grid):
             record, are_apart = Wavefront(plan, self.values, self.width).group, not plan.lag
         elif isinstance(plan, Head):
-            record, are_apart = functools.partial(plan.group, self.value, self.width), False
+            record, are_apart = functools.partial(plan.group, self.value, self.width, retry), False
         else:
-            record, are_apart = functools.partial(self._group, old, plan), True
+            record, are_apart = functools.partial(self._group, old, plan, retry), True
         count = ops.maximum(ir.as_value(self.values(old.count)), 0)
 
         def group(number: Value, carry: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
@@ -86,7 +87,9 @@ class Vectorizer(LiveCopier):
         _, final = ir.loop(group, self.values(old.init), count=groups, varying=old.varying, options=options)
         return (count, *final)
 
-    def _group(self, old: Loop, plan: _Plan, first: Value, size: Value, carry: Sequence[Value]) -> Sequence[Value]:
+    def _group(
+        self, old: Loop, plan: _Plan, retry: ops.Retry | None, first: Value, size: Value, carry: Sequence[Value]
+    ) -> Sequence[Value]:
         trip = Trip(old, plan.flow, plan.chains, plan.promotions, self)
         work = ir.trace(lambda index: trip.work(index, carry), [ir.Type(ir.INDEX)])
         flow = Flow(work)
@@ -111,10 +114,22 @@ class Vectorizer(LiveCopier):
         blanks = [True, *(ops.zeros((self.width,), result.dtype) for result in work.results)]
         failed, *vectors = ir.cond(usable, in_lockstep, lambda: blanks)
         return ir.cond(
-            failed,
+            unless_retried(failed, retry),
             lambda: ir.loop(alone, carry, count=size, varying=old.varying).final,
             lambda: ir.loop(commit, carry, count=size, varying=old.varying).final,
         )
+
+
+def _retries(region: Region) -> dict[Op, ops.Retry]:
+    """For each op that comes before a check whose failure is a retry, that failure."""
+    found: dict[Op, ops.Retry] = {}
+    retry = None
+    for op in reversed(region.ops):
+        if op.primitive is ops.check and isinstance(op.args[1], ops.Retry):
+            retry = op.args[1]
+        elif retry is not None and op.regions:
+            found |= dict.fromkeys([op, *(each for inner in op.regions for each in inner.walk())], retry)
+    return found
 
 
 def _is_worthwhile(loop: Loop, width: int) -> bool:
