@@ -76,9 +76,12 @@ GLOBALS |= {"P": np.polynomial, "ramp": np.vectorize(lambda t: t if t > 0 else 0
 
 FILES = sorted((Path(__file__).parent / "cases").glob("*.txt"))
 LINES = [line for path in FILES for line in path.read_text().splitlines() if line and line[0] != "#"]
-# A line may name the first NumPy or SciPy that it is meant for.
+# A line may name the first NumPy or SciPy that it is meant for, or the first that it is not.
 for mark, library in (("# NumPy ", np), ("# SciPy ", scipy)):
     LINES = [line for line in LINES if np.lib.NumpyVersion(library.__version__) >= (line.partition(mark)[2] or "1.0.0")]
+LINES = [
+    line for line in LINES if np.lib.NumpyVersion(np.__version__) < (line.partition("# Before NumPy ")[2] or "9.0.0")
+]
 # These run the library's own Python, which is made of what the others test.
 STAGED = (Path(__file__).parent / "cases" / "staged.txt").read_text().splitlines()
 

@@ -121,7 +121,8 @@ def is_in_lanes(function, *args):
 def test_an_endless_lane_does_not_hide_an_earlier_error(function):
     x = np.array([2.0, -3.3, *[9.0] * 14])
     assert is_in_lanes(function, x, 2**60)
-    assert outcome(lg.jit(function), x, 2**60) == outcome(function, x, 2**60) == repr(ValueError("math domain error"))
+    assert outcome(lg.jit(function), x, 2**60) == outcome(function, x, 2**60)
+    assert outcome(function, x, 2**60).startswith("ValueError")
 
 
 def test_a_group_whose_lanes_are_overdue_still_gives_its_results(monkeypatch):

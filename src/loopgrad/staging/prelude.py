@@ -9,6 +9,7 @@ from types import GeneratorType
 from typing import Any
 
 from loopgrad.staging.origins import register_prelude
+from loopgrad.staging.values.releases import NOT_IN_LIST
 
 register_prelude(__name__)
 
@@ -53,7 +54,7 @@ def index(items: Any, wanted: Any, /) -> int:
     for position, item in enumerate(items):
         if matches(item, wanted):
             return position
-    raise ValueError(f"{wanted!r} is not in list")
+    raise ValueError(f"{wanted!r} is not in list" if NOT_IN_LIST[0] == "0" else NOT_IN_LIST)
 
 
 def count(items: Any, wanted: Any, /) -> int:

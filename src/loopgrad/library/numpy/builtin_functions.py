@@ -11,7 +11,7 @@ from loopgrad import ir, ops
 from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands, operators, reductions, selection
 from loopgrad.library.numpy.registry import METHODS, Implementation, implements
-from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values import dims, host, releases, scalars
 from loopgrad.staging.values.arrays import Array, Scalar
 from loopgrad.staging.values.host import insist, refuse, require, throw
 from loopgrad.staging.values.scalars import COMPLEX, as_index, as_scalar, is_number, number, truth, type_name
@@ -179,7 +179,7 @@ def _lean_choice(ufunc: np.ufunc, wins: dims.Flag, other: Any, first: Any) -> An
 def _extreme_of(name: str, ufunc: np.ufunc, array: Any) -> Value:
     """No comparison with NaN holds, so a NaN wins if it comes first and otherwise never."""
     x = operands.value_of(array)
-    require(x.shape[0] > 0, ValueError, f"{name}() arg is an empty sequence")
+    require(x.shape[0] > 0, ValueError, releases.NOTHING_TO_CHOOSE[name])
     if x.dtype.kind != "f":
         return reductions.combined(ufunc, x, (0,))
     first, others = ops.read(x, [0]), reductions.without_nan(x, ops.reduction_identity(name, x.dtype))

@@ -19,7 +19,7 @@ from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands, products, recipes, reductions
 from loopgrad.library.numpy.operands import as_axes, inexact, promoted, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.staging.values import dims, scalars
+from loopgrad.staging.values import dims, releases, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require, throw
 from loopgrad.staging.values.scalars import is_known_number, known_flag
@@ -118,16 +118,20 @@ def real_if_spectrum_is(x: Any, values: Value, make: Callable[[Callable[[Value],
     return recipes.either(is_real, lambda: make(ops.real), lambda: make(lambda z: z))
 
 
+def _as_numpy_gives(x: Any, values: Value, make: Callable[[Callable[[Value], Value]], Any]) -> Any:
+    return real_if_spectrum_is(x, values, make) if releases.SPECTRUM_MAY_BE_REAL else make(lambda z: z)
+
+
 @implements("numpy.linalg.eig")
 def eig(a: Any) -> Any:
     values, vectors = eigenpairs(a)
-    return real_if_spectrum_is(a, values, lambda cast: _named_results(np.linalg.eig)(cast(values), cast(vectors)))
+    return _as_numpy_gives(a, values, lambda cast: _named_results(np.linalg.eig)(cast(values), cast(vectors)))
 
 
 @implements("numpy.linalg.eigvals")
 def eigvals(a: Any) -> Any:
     values, _ = eigenpairs(a)
-    return real_if_spectrum_is(a, values, lambda cast: cast(values))
+    return _as_numpy_gives(a, values, lambda cast: cast(values))
 
 
 @implements("numpy.linalg.qr")

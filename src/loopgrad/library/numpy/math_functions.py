@@ -18,7 +18,7 @@ from loopgrad.library.numpy import kernels, operands
 from loopgrad.library.numpy.builtin_functions import float_of, int_of, real_of, scalar_of
 from loopgrad.library.numpy.kernels import KERNELS, Kernel
 from loopgrad.library.numpy.registry import implements
-from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values import dims, host, releases, scalars
 from loopgrad.staging.values.host import insist, require
 from loopgrad.staging.values.scalars import COMPLEX, as_index, number
 
@@ -92,12 +92,21 @@ def _require_finite(value: Value, *sources: Value) -> Value:
     return value
 
 
+def _require_domain(name: str, x: Any, is_outside: Value) -> None:
+    """From Python 3.14 the message depends on the function, and may quote the argument."""
+    is_int = scalar_of(x).dtype.kind != "f" and scalar_of(x).python is True
+    function = getattr(math, name)
+    message = releases.wording(function, -3 if is_int else -3.0) or releases.wording(function, math.inf)
+    stem = message.removesuffix("-3.0").removesuffix("inf")
+    require(~is_outside, ValueError, stem, *([] if stem == message else [number(float_of(x))]))
+
+
 def _register(name: str, kernel: Kernel, outside: Kernel | None, overflows: bool) -> None:
     @staged(math, name)
     def function(x: Any, /) -> Any:
         value = float_of(x)
         if outside is not None:
-            require(~outside(value), ValueError, DOMAIN)
+            _require_domain(name, x, outside(value))
         if name == "exp":
             require(~((value > LARGEST_EXPONENT) & (value < math.inf)), OverflowError, RANGE)
             return kernel(value)
@@ -119,11 +128,11 @@ for _name in ("floor", "ceil", "trunc"):
 @staged(math, "log")
 def log(x: Any, base: Any = None, /) -> Value:
     value = float_of(x)
-    require(~(value <= 0), ValueError, DOMAIN)
+    _require_domain("log", x, value <= 0)
     if base is None:
         return ops.log(value)
     divisor = log(base)
-    require(ops.ne(divisor, 0), ZeroDivisionError, "float division by zero")
+    require(ops.ne(divisor, 0), ZeroDivisionError, releases.wording(math.log, 2, 1))
     return ops.log(value) / divisor
 
 

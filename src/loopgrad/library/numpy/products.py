@@ -14,7 +14,7 @@ from loopgrad.ir import Value
 from loopgrad.library.numpy import kernels, operands, shaping, ufuncs
 from loopgrad.library.numpy.operands import adopted, as_axes, as_axis, promoted, value_of
 from loopgrad.library.numpy.registry import implements
-from loopgrad.staging.values import dims
+from loopgrad.staging.values import dims, releases
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, require, throw
 from loopgrad.staging.values.scalars import known_index
@@ -128,6 +128,9 @@ def kron(a: Any, b: Any) -> Value:
 @implements("cross")
 def cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
     x, y = (move_axis(each, as_axis(axis, each.ndim), -1) for each in _factors(a, b))
+    if not releases.CROSS_TAKES_PAIRS:
+        are_triples = dims.all_of(dims.equal(x.shape[-1], 3), dims.equal(y.shape[-1], 3))
+        require(are_triples, ValueError, "Both input arrays must be (arrays of) 3-dimensional vectors")
     by_chance = dims.any_of(*(dims.equal(n, 2) for n in (x.shape[-1], y.shape[-1]) if n != 2))
     insist(dims.negated(by_chance), "These vectors have two elements only by chance.", "Write the product out.")
     flat_pair = x.shape[-1] == 2 and y.shape[-1] == 2

@@ -16,6 +16,7 @@ from loopgrad.staging.values import dims, scalars
 from loopgrad.staging.values.arrays import Scalar
 from loopgrad.staging.values.dims import Flag, all_of, any_of, negated
 from loopgrad.staging.values.host import insist, require, throw
+from loopgrad.staging.values.releases import wording
 from loopgrad.staging.values.scalars import KIND_RANKS, LARGEST_EXACT_INT, TOO_LARGE, narrowed, number, type_name
 
 Operator = Callable[..., Any]
@@ -50,11 +51,8 @@ COMPARISONS: dict[Operator, Operator] = {
 LOGIC = (operator.and_, operator.or_, operator.xor)
 SHIFTS = (operator.lshift, operator.rshift)
 OVERFLOWS = {operator.add: ops.add_overflows, operator.sub: ops.sub_overflows, operator.mul: ops.mul_overflows}
-ZERO_DIVISORS: dict[Operator, dict[str, str]] = {
-    operator.truediv: {"i": "division by zero", "f": "float division by zero", "c": "complex division by zero"},
-    operator.floordiv: {"i": "integer division or modulo by zero", "f": "float floor division by zero"},
-    operator.mod: {"i": "integer modulo by zero", "f": "float modulo"},
-}
+DIVISIONS = (operator.truediv, operator.floordiv, operator.mod)
+ZEROS = {"i": 0, "f": 0.0, "c": 0j}
 SMALLEST_INT = -(2**63)
 
 
@@ -74,8 +72,8 @@ def binary(op: Operator, a: Scalar, b: Scalar) -> Any:
     if kind == "c" and op in (operator.floordiv, operator.mod):
         throw(TypeError, _unsupported(op, a, b))
     x, y = (ops.convert(each.value, scalars.PYTHON_DTYPES[kind]) for each in (a, b))
-    if op in ZERO_DIVISORS:
-        require(any_of(negated(python), ops.ne(y, 0)), ZeroDivisionError, ZERO_DIVISORS[op][kind])
+    if op in DIVISIONS:
+        require(any_of(negated(python), ops.ne(y, 0)), ZeroDivisionError, wording(op, 1, ZEROS[kind]))
     if kind == "i":
         return _of_integers(op, x, y, python)
     widened = all_of(*(each.dtype.kind in "bi" or each.widened for each in (a, b)))
@@ -158,7 +156,7 @@ def _integer_power(x: Value, y: Value, python: Flag) -> Any:
         return number(total, python)
     base, exponent = ops.convert(x, ir.FLOAT), ops.convert(y, ir.FLOAT)
     if negative is not False:
-        require(any_of(negated(negative), ops.ne(x, 0)), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        require(any_of(negated(negative), ops.ne(x, 0)), ZeroDivisionError, wording(pow, 0.0, -1))
     approximate = ops.power(base, exponent)
     if negative is True or y.made_by(ops.neg) or (negative is not False and ir.bounds(y)[1] == 0):
         return widened_result(approximate, python, negated(negative))
@@ -181,12 +179,12 @@ def _inexact_power(x: Value, y: Value, python: Flag) -> Value:
     value = kernels.power(x, y)
     if x.dtype.kind == "c":
         undefined = all_of(python, ops.eq(x, 0), (ops.real(y) < 0) | ops.ne(ops.imag(y), 0))
-        require(negated(undefined), ZeroDivisionError, "0.0 to a negative or complex power")
+        require(negated(undefined), ZeroDivisionError, wording(pow, 0j, -1))
         require(negated(all_of(python, kernels.isinf(value))), OverflowError, "complex exponentiation")
         return value
     finite = all_of(ops.isfinite(x), ops.isfinite(y))
     at_pole = all_of(python, y < 0, ops.eq(x, 0), ops.isfinite(y))
-    require(negated(at_pole), ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    require(negated(at_pole), ZeroDivisionError, wording(pow, 0.0, -1))
     if not _is_converted_integer(y):
         insist(
             negated(all_of(python, ops.ne(y, ops.floor(y)), x < 0, finite)),

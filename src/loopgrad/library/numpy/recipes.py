@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.library.numpy.operands import result
-from loopgrad.library.numpy.registry import CALLED_OBJECTS, Implementation, recipe
+from loopgrad.library.numpy.registry import CALLED_OBJECTS, Implementation, implements, recipe, resolve
 from loopgrad.staging.values.dims import Flag
 from loopgrad.staging.values.host import current, insist
 from loopgrad.staging.values.scalars import number, truth
@@ -26,6 +26,17 @@ def either(condition: Flag, *ways: Callable[[], Any]) -> Any:
 
 def _branch(condition: bool, then: Any, otherwise: Any) -> Any:
     return then() if condition else otherwise()
+
+
+# NumPy's own Python calls these two, which are in C from 2.6.
+@recipe("numpy._core._multiarray_umath._wrapfunc")
+def _call_method(owner: Any, name: str, /, *args: Any, **named: Any) -> Any:
+    return getattr(owner if hasattr(owner, name) else np.asarray(owner), name)(*args, **named)
+
+
+@implements("numpy.lib._function_base_impl._unwrap")
+def _unwrap(p: Any, discont: Any, period: Any, /, *, signature: Any, axis: Any) -> Any:
+    return current().call(resolve("numpy.lib._function_base_impl._unwrap_fallback"), p, discont, period, axis)
 
 
 @recipe("fromiter")

@@ -277,10 +277,14 @@ _register_test("any", np.logical_or)
 _register_test("all", np.logical_and)
 
 
+@implements("minmax")
+def minmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> tuple[Value, ...]:
+    return tuple(reduce(ufunc, a, axis, keepdims=keepdims) for ufunc in (np.minimum, np.maximum))
+
+
 @implements("ptp")
 def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Value:
-    ends = (reduce(ufunc, a, axis, keepdims=keepdims) for ufunc in (np.maximum, np.minimum))
-    return ufuncs.apply(np.subtract, *ends)
+    return ufuncs.apply(np.subtract, *minmax(a, axis, keepdims=keepdims)[::-1])
 
 
 @implements("count_nonzero")

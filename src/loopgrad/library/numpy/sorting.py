@@ -18,7 +18,7 @@ from loopgrad.library.numpy.joining import flat_or_along
 from loopgrad.library.numpy.operands import as_axes, as_axis, promoted, value_of
 from loopgrad.library.numpy.registry import NotHonoured, implements
 from loopgrad.ops import Span
-from loopgrad.staging.values import dims, host, scalars
+from loopgrad.staging.values import dims, host, releases, scalars
 from loopgrad.staging.values.arrays import Array
 from loopgrad.staging.values.host import insist, refuse, require
 from loopgrad.staging.values.scalars import known_flag
@@ -26,42 +26,47 @@ from loopgrad.staging.values.scalars import known_flag
 SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
-def _to_sort(a: Any, axis: Any, kind: Any) -> tuple[Value, int]:
+def _to_sort(a: Any, axis: Any, kind: Any, descending: Any) -> tuple[Value, Value, int]:
+    """The array with that axis last, its order, and the axis. NaN comes last in either direction."""
+    require(descending is None or not releases.SORTS_ONLY_UPWARDS, TypeError, "unexpected keyword 'descending'")
     require(kind in SORT_KINDS, ValueError, f"sort kind must be one of 'quick', 'heap', or 'stable' (got {kind!r})")
     x, axis = flat_or_along(a, axis)
-    return move_axis(x, axis, -1), axis
+    x = key = move_axis(x, axis, -1)
+    if descending is not None and known_flag(descending, "`descending`"):
+        key = -x if x.dtype.kind in "fc" else ~x
+    return x, order_of(key), axis
 
 
 @implements("argsort", method="argsort")
-def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    x, axis = _to_sort(a, axis, kind)
-    return Array.new(move_axis(order_of(x), -1, axis))
+def argsort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = None) -> Array:
+    _, order, axis = _to_sort(a, axis, kind, descending)
+    return Array.new(move_axis(order, -1, axis))
 
 
 @implements("sort")
-def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Value:
-    x, axis = _to_sort(a, axis, kind)
-    return move_axis(in_order(x), -1, axis)
+def sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = None) -> Value:
+    x, order, axis = _to_sort(a, axis, kind, descending)
+    return move_axis(take_along(x, order), -1, axis)
 
 
 @implements(method="sort")
-def _sort(self: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> None:
+def _sort(self: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: Any = None) -> None:
     array = operands.array_of(self)
     array.require_writable("sort array")
-    array.write(sort(array, as_axis(axis, array.ndim), kind))
+    array.write(sort(array, as_axis(axis, array.ndim), kind, descending=descending))
 
 
-def _register_partition(name: str, whole_sort: Callable[[Any, Any], Any], method: str | None = None) -> Any:
+def _register_partition(name: str, whole_sort: Callable[..., Any], method: str | None = None) -> Any:
     """NumPy leaves the order on either side of the pivots open, so a whole sort is one of its answers."""
 
     @implements(name, method=method)
-    def partition(a: Any, kth: Any, axis: Any = -1) -> Any:
+    def partition(a: Any, kth: Any, axis: Any = -1, *, descending: Any = None) -> Any:
         (x, place), pivots = flat_or_along(a, axis), value_of(kth)
         require(pivots.dtype.kind in "iu", TypeError, "Partition index must be integer")
         pivots, length = ops.convert(pivots, ir.INDEX), x.shape[place]
         inside = kernels.every((pivots >= -length) & (pivots < length))
         require(dims.any_of(inside, dims.equal(ops.size(x.shape), 0)), ValueError, "kth out of bounds (", length, ")")
-        return whole_sort(a, axis)
+        return whole_sort(a, axis, descending=descending)
 
     return partition
 
@@ -71,9 +76,9 @@ _register_partition("argpartition", argsort, method="argpartition")
 
 
 @implements(method="partition")
-def _partition(self: Array, kth: Any, axis: Any = -1) -> None:
+def _partition(self: Array, kth: Any, axis: Any = -1, *, descending: Any = None) -> None:
     self.require_writable("partition array")
-    self.write(partition(self, kth, as_axis(axis, self.ndim)))
+    self.write(partition(self, kth, as_axis(axis, self.ndim), descending=descending))
 
 
 @implements("lexsort")

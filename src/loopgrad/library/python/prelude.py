@@ -11,6 +11,7 @@ import numpy as np
 
 from loopgrad.staging.origins import register_prelude
 from loopgrad.staging.prelude import has_next
+from loopgrad.staging.values.releases import NOTHING_TO_CHOOSE
 
 register_prelude(__name__)
 
@@ -56,7 +57,7 @@ def extreme(name: str, beats: Callable[[Any, Any], Any], iterable: Any, key: Any
     items = iterable if isinstance(iterable, (list, tuple, np.ndarray, range)) else list(iterable)
     if len(items) == 0:
         if default is MISSING:
-            raise ValueError(f"{name}() arg is an empty sequence")
+            raise ValueError(NOTHING_TO_CHOOSE[name])
         return default
     best = items[0]
     best_key = best if key is None else key(best)

@@ -14,6 +14,7 @@ from loopgrad.arrays.matrices import adjoint, conjugate, diagonal_offsets
 from loopgrad.ir import Value
 from loopgrad.library.numpy import creation, kernels, linalg, operands, shaping, sorting
 from loopgrad.library.numpy.registry import implements
+from loopgrad.library.scipy import releases
 from loopgrad.ops.eliminations import row_order
 from loopgrad.ops.given import differentiable_if
 from loopgrad.staging.values import dims
@@ -143,8 +144,10 @@ def cholesky(a: Any, lower: Any = False, *, check_finite: Any = True) -> Array:
 @implements("scipy.linalg.cho_factor")
 def cho_factor(a: Any, lower: Any = False, *, check_finite: Any = True) -> tuple[Array, Any]:
     is_lower = known_flag(lower, "`lower`")
-    untouched = creation.triangle(operands.inexact(a), 1 if is_lower else -1, not is_lower)
-    return operands.result(cholesky(a, lower, check_finite=check_finite).read() + untouched, None), lower
+    factor = cholesky(a, lower, check_finite=check_finite).read()
+    if releases.factor_keeps_other_triangle():
+        factor += creation.triangle(operands.inexact(a), 1 if is_lower else -1, not is_lower)
+    return operands.result(factor, None), lower
 
 
 def _substituted(a: Value, b: Value, lower: bool) -> Value:

@@ -14,8 +14,9 @@ from loopgrad.arrays.arranging import part
 from loopgrad.arrays.mapping import map_matrices
 from loopgrad.arrays.matrices import adjoint
 from loopgrad.ir import Value
-from loopgrad.library.numpy import linalg, operands, recipes
+from loopgrad.library.numpy import kernels, linalg, operands, recipes
 from loopgrad.library.numpy.registry import implements
+from loopgrad.library.scipy import releases
 from loopgrad.library.scipy.linalg import finite, mirrored, one_matrix, square_matrix
 from loopgrad.staging.values import dims
 from loopgrad.staging.values.arrays import Array
@@ -83,11 +84,21 @@ def pinv(a: Any, *, rtol: Any = None, check_finite: Any = True) -> Array:
     return operands.result(linalg.pinv(one_matrix(a, check_finite), rtol=rtol), None)
 
 
+def _residues(a: Value, b: Value, x: Value, rank: Value) -> Any:
+    def of_tall_matrix() -> Array:
+        squares = ops.reduce(kernels.squared_magnitude(b - a @ x), "sum", [0])
+        return Array.new(ops.convert(ops.select(ops.convert(rank, np.int64) < a.shape[1], np.nan, squares), x.dtype))
+
+    return recipes.either(dims.flag(a.shape[0] > a.shape[1]), of_tall_matrix, lambda: ops.zeros((0,), x.dtype))
+
+
 @implements("scipy.linalg.lstsq")
 def lstsq(a: Any, b: Any, cond: Any = None, *, check_finite: Any = True) -> tuple[Any, ...]:
     left, right = operands.promoted(one_matrix(a, check_finite), finite(b, check_finite))
     require(right.ndim > 0 and dims.equal(left.shape[0], right.shape[0]), ValueError, "Shape mismatch: a and b")
     x, residues, rank, values = linalg.lstsq(left, right, float(np.finfo(left.dtype).eps) if cond is None else cond)
+    if releases.residues_ignore_rank():
+        return operands.result(x, None), _residues(left, right, x, rank), ops.convert(rank, np.int64), values
     # The residue of one system is a number, if there is one.
     is_single = right.ndim == 1 and dims.flag(residues.shape[0] > 0)
     residue = recipes.either(is_single, lambda: ops.reduce(residues, "sum"), lambda: residues)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from loopgrad import ir, ops
 from loopgrad.analysis.flow import Flow
 from loopgrad.ir import Loop, Op, Value
+from loopgrad.ops import Retry
 from loopgrad.passes.pruning import LiveCopier
 from loopgrad.passes.simd.eligibility import are_private, has_no_empty_table, runs_in_lanes, stacks_in
 from loopgrad.passes.simd.predication import Predicator, unless_retried
@@ -31,7 +32,7 @@ class Head:
         self,
         outer: Callable[[Value], Value],
         width: int,
-        retry: ops.Retry | None,
+        retry: Retry | None,
         first: Value,
         size: Value,
         carry: Sequence[Value],

@@ -108,9 +108,13 @@ class MatrixKind(MutableKind, Passable):
         return hasattr(owner.python_type, name) or name in vars(owner.python_type((1, 1)))
 
     def set_attribute(self, cx: Context, owner: Matrix, name: str, value: Any) -> None:
-        if name != "data" or owner.format not in methods.ARRAYS:
-            cx.refuse(f"Setting `{name}` of a sparse matrix is not supported.", "Make a new matrix.")
-        operations.settle(cx, methods.set_data, owner, value)
+        def settled(a: Matrix, new: Any) -> None:
+            if name == "data" and a.format in methods.ARRAYS:
+                methods.set_data(a, new)
+            elif name not in methods.ARRAYS.get(a.format, ()) or new is not methods.attribute(a, name):
+                cx.refuse(f"Setting `{name}` of a sparse matrix is not supported.", "Make a new matrix.")
+
+        operations.settle(cx, settled, owner, value)
 
     def length(self, cx: Context, value: Matrix) -> Any:
         if value.format == "dok":
