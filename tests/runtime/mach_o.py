@@ -86,9 +86,8 @@ def pretend():
     engine, process = llvm.create_lljit_compiler(use_jit_link=True), ctypes.CDLL(None)
     own = set(re.findall(r"^define .*@(\w+)", APPLES_OWN, re.MULTILINE))
     machine = llvm.Target.from_default_triple().create_target_machine(reloc="pic", codemodel="small")
-    builder = (
-        llvm.JITLibraryBuilder().add_object_img(machine.emit_object(releases.parse(APPLES_OWN))).add_current_process()
-    )
+    with releases.parsed(APPLES_OWN) as module:
+        builder = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module)).add_current_process()
     stand_ins = functools.reduce(type(builder).export_symbol, own, builder).link(engine, "apple")
 
     class Library(dict):

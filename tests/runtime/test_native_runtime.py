@@ -294,8 +294,8 @@ def compilations(tmp_path, monkeypatch):
     """With an empty cache in `tmp_path`: a list that gains an entry each time LLVM runs."""
     constant_program(0)
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path))
-    seen, optimized = [], pipelines._optimized
-    monkeypatch.setattr(pipelines, "_optimized", lambda *args: seen.append(args) or optimized(*args))
+    seen, optimized = [], pipelines._compiled
+    monkeypatch.setattr(pipelines, "_compiled", lambda *args: seen.append(args) or optimized(*args))
     return seen
 
 

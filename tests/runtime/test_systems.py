@@ -76,6 +76,32 @@ assert not missing, missing
 """
 
 
+INTERRUPTED_COMPILER = """
+import gc
+import numpy as np, loopgrad as lg
+from loopgrad.codegen.llvm import pipelines
+
+def interrupt(module, *unused):
+    seen.append(module)
+    raise KeyboardInterrupt
+
+def decay(x):
+    while x.sum() > 1e-3:
+        x = 0.5 * np.sin(x)
+    return x
+
+seen, optimize, pipelines._optimize, compiled = [], pipelines._optimize, interrupt, lg.jit(decay)
+try:
+    compiled(np.ones(77))
+except KeyboardInterrupt:
+    assert seen and all(module.closed for module in seen)
+gc.collect()
+pipelines._optimize = optimize
+assert seen
+np.testing.assert_allclose(compiled(np.ones(77)), decay(np.ones(77)))
+"""
+
+
 def run_script(folder, text):
     (script := folder / "script.py").write_text(text)
     subprocess.run([sys.executable, script], check=True, env=os.environ | {"LOOPGRAD_NUM_THREADS": "4"})
@@ -93,6 +119,10 @@ def test_the_pool_does_not_rely_on_the_systems_stack_size(tmp_path):
 @pytest.mark.skipif(system.platform() != "linux-x86_64", reason="only here are C's conventions those of macOS")
 def test_the_object_code_of_macos_links_and_runs(tmp_path):
     run_script(tmp_path, AS_MACOS.format(folder=str(Path(__file__).parent)))
+
+
+def test_ctrl_c_in_the_compiler_leaves_nothing_of_llvms_to_the_garbage_collector(tmp_path):
+    run_script(tmp_path, INTERRUPTED_COMPILER)
 
 
 def test_macos_has_every_c_function_that_native_code_names():

@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import llvmlite.binding as llvm
 
 from loopgrad.codegen.llvm import releases, systems
 from loopgrad.target import Target
+
+Emitted = TypeVar("Emitted")
 
 
 class Effort(NamedTuple):
@@ -93,26 +95,27 @@ def _optimize(module: Any, machine: Any, effort: Effort) -> None:
             releases.run_passes(builder.getFunctionPassManager(), function, builder)
 
 
-def _optimized(text: str, machine: Any, effort: Effort) -> Any:
+def _compiled(text: str, machine: Any, effort: Effort, emit: Callable[[Any], Emitted]) -> Emitted:
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
-    module = releases.parse(header + text)
-    module.verify()
-    _optimize(module, machine, effort)
-    try:
+    with releases.parsed(header + text) as module:
         module.verify()
-    except RuntimeError:
-        # LLVM's vectorisers can put a use before its definition, and its code generator would then end the process.
-        if not effort.level:
-            raise
-        return _optimized(text, machine, effort._replace(vectorize=False) if effort.vectorize else PLAIN)
-    return module
+        _optimize(module, machine, effort)
+        try:
+            module.verify()
+        except RuntimeError:
+            if not effort.level:
+                raise
+        else:
+            return emit(module)
+    # LLVM's vectorisers can put a use before its definition, and its code generator would then end the process.
+    return _compiled(text, machine, effort._replace(vectorize=False) if effort.vectorize else PLAIN, emit)
 
 
 def assembly(text: str, target: Target, effort: Effort) -> str:
     with _machine(target, effort.codegen) as machine:
-        return machine.emit_assembly(_optimized(text, machine, effort))
+        return _compiled(text, machine, effort, machine.emit_assembly)
 
 
 def object_image(text: str, target: Target, effort: Effort) -> bytes:
     with _machine(target, effort.codegen) as machine:
-        return releases.emit_object(machine, _optimized(text, machine, effort))
+        return _compiled(text, machine, effort, functools.partial(releases.emit_object, machine))

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import ctypes
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -43,10 +45,15 @@ def respelled(text: str, version: int = VERSION) -> str:
     return text
 
 
-def parse(text: str) -> Any:
-    """In a context of its own. With LLVM 15, llvmlite's usual one has typed pointers, which Numba still needs."""
+@contextmanager
+def parsed(text: str) -> Iterator[Any]:
+    """A module in a context of its own. With LLVM 15, llvmlite's usual one has typed pointers, which Numba still needs.
+
+    Both are freed here, because the garbage collector might take the context first, and so free the module twice.
+    """
     context = llvm.ContextRef(llvm.ffi.lib.LLVMPY_ContextCreate(True)) if VERSION < 16 else llvm.create_context()
-    return llvm.parse_assembly(respelled(text), context)
+    with context, llvm.parse_assembly(respelled(text), context) as module:
+        yield module
 
 
 def _unlocked(name: str) -> Any:
