@@ -55,7 +55,7 @@ def test_after_an_error_an_argument_has_only_the_earlier_writes(gpu):
     for function, out in ((lg.jit(f, backend="cuda"), ours), (f, theirs)):
         function(X, out)
         x[[100, 200]] = -1
-        with pytest.raises(ValueError, match=r"math domain|nonnegative input"):
+        with pytest.raises(ValueError, match=r"math domain|input, got -"):
             function(x, out)
     np.testing.assert_array_equal(ours, theirs)
 
@@ -72,7 +72,7 @@ def test_an_endless_trip_does_not_hide_an_earlier_error(gpu):
 
     x = X.copy()
     x[3], x[200] = -1, 9
-    with pytest.raises(ValueError, match=r"math domain|nonnegative input"):
+    with pytest.raises(ValueError, match=r"math domain|input, got -"):
         lg.jit(f, backend="cuda")(x)
 
 

@@ -113,6 +113,11 @@ def test_the_columns_of_a_jacobian_share_one_run(backend):
     assert slopes == pytest.approx(np.tile(np.eye(3), (2, 1)) * random.random())
 
 
+def test_a_draw_of_pythons_own_takes_no_float_from_the_data():
+    with pytest.raises(lg.UnsupportedError, match="stays in CPython"):
+        lg.jit(lambda x: random.gauss(x, 1.0))(0.5)
+
+
 def record(xs, path, stream):
     with open(path, "w", newline="") as file:
         rows = csv.writer(file)

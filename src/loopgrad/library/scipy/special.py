@@ -21,7 +21,7 @@ from loopgrad.library.numpy.operands import as_axes, inexact
 from loopgrad.library.numpy.registry import implements
 from loopgrad.ops.special import elliptic, scipy_function, ufunc_named
 from loopgrad.staging.values.arrays import Array
-from loopgrad.staging.values.host import refuse, require
+from loopgrad.staging.values.host import evaluated, refuse, require
 
 KERNELS: dict[str, Kernel] = {
     "erf": ops.erf,
@@ -87,7 +87,8 @@ def i0(x: Any) -> Array:
     """NumPy's own takes the magnitude first, which would flatten the curve at zero."""
     values = inexact(x)
     require(values.dtype.kind == "f", TypeError, "i0 not supported for complex values")
-    return Array.new(ops.convert(scipy_function("i0", values), values.dtype))
+    found = ops.convert(scipy_function("i0", values), values.dtype)
+    return Array.new(ops.select(ops.isinf(values), evaluated(np.i0, math.inf).item(), found))
 
 
 @implements("scipy.special.factorial")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import operator
+import types
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -138,8 +139,10 @@ def run(cx: Context, name: str, is_pure: bool, function: Any, /, *args: Any, **k
     if args and isinstance(args[0], Handle) and args[0].is_sink:
         return call_out(cx, name, sink(), function, *args, **kwargs)
     if problem := obstacle(cx, *args, *kwargs.values()):
+        is_python = isinstance(getattr(function, "__func__", None), types.FunctionType)
+        why = "belongs to an object that stays in CPython" if is_python else "has no source to compile"
         cx.refuse(
-            f"`{name}` has no source to compile, and is given {problem}.",
+            f"`{name}` {why}, and is given {problem}.",
             "Call it through `lg.external`, or outside the compiled function.",
         )
     expected = _expected_of(function, args, kwargs) if is_pure else expected_like(NO_SAMPLE)
