@@ -18,7 +18,7 @@ LC_SYMTAB, UNDEFINED, EXPORTED = 2, 0x1, 0xF
 NEEDED = set()
 # Each is exported for both processors by the `libSystem.tbd` of Apple's SDK. Look a name up there before adding it.
 _LOOKED_UP = """
-    __bzero __exp10 __sincos_stret bzero calloc free memcpy memmove memset memset_pattern16 realloc
+    __bzero __exp10 __sincos_stret bzero calloc free malloc memcpy memmove memset memset_pattern16 realloc
     clock_gettime madvise sched_yield usleep pthread_attr_destroy pthread_attr_init pthread_attr_setstacksize
     pthread_cond_broadcast pthread_cond_init pthread_cond_wait pthread_create pthread_mutex_init pthread_mutex_lock
     pthread_mutex_unlock

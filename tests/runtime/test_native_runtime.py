@@ -227,8 +227,10 @@ def test_the_pool_works_in_a_forked_child(threads):
     run(10)
     if (child := os.fork()) == 0:
         signal.alarm(20)
-        os._exit(len(psutil.Process().threads()) if run(500)[0].tolist() == [500] * 32 else 0)
-    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+        # Some libraries start a thread of their own in every child.
+        before = psutil.Process().num_threads()
+        os._exit(psutil.Process().num_threads() - before if run(500)[0].tolist() == [500] * 32 else 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
 
 
 @routine("i32", "Context*", "i64*", "i64")
