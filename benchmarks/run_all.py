@@ -14,7 +14,7 @@ import chart
 HERE = Path(__file__).resolve().parent
 TOPICS = (
     "latency",
-    "everyday",
+    "against_cpython",
     "derivatives",
     "ode_gradients",
     "tensorflow_models",

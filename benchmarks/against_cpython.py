@@ -1,6 +1,6 @@
-"""Programs that were written with no thought of a compiler, beside CPython: solvers, draws, trees, logging.
+"""The programs that have no ports, beside CPython: everyday ones, and patterns of array work.
 
-python benchmarks/everyday.py [TEXT]
+python benchmarks/against_cpython.py [TEXT]
 """
 
 import importlib
@@ -12,13 +12,13 @@ from pathlib import Path
 
 import loopgrad as lg
 
-PROGRAMS = Path(__file__).resolve().parent.parent / "corpus" / "everyday"
+CORPUS = Path(__file__).resolve().parent.parent / "corpus"
 
 
-def main(only: str = "") -> None:
-    sys.path.insert(0, str(PROGRAMS))
+def time_programs(folder: Path, only: str = "") -> None:
+    sys.path.insert(0, str(folder))
     print("| Program | Speed-up over CPython | Gradient, time over the value |\n|---|--:|--:|")
-    for name in sorted(path.stem for path in PROGRAMS.glob("*.py") if only in path.stem):
+    for name in sorted(path.stem for path in folder.glob("*.py") if only in path.stem):
         program = importlib.import_module(name)
         args = program.inputs("bench")
         calls = [
@@ -32,4 +32,5 @@ def main(only: str = "") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for each in ("everyday", "kernels"):
+        time_programs(CORPUS / each, *sys.argv[1:])
