@@ -12,7 +12,7 @@ DOMAINS = "sqrt log log2 log10 log1p asin acos acosh atanh gamma lgamma"
 FAULTS = [
     *((f"math.{name}(x)", x) for name in DOMAINS.split() for x in (-4, -2.0)),
     ("math.sin(x)", -math.inf),
-    ("math.log(2, x)", 1.0),
+    ("math.log(10**30, x)", 1.0),
     *((f"3 {sign} x", x) for sign in ("/", "//", "%") for x in (0, 0.0)),
     *(("x ** -1", x) for x in (0.0, 0j)),
     ("1 / x", 0j),

@@ -94,7 +94,7 @@ def _require_finite(value: Value, *sources: Value) -> Value:
 
 def _require_domain(name: str, x: Any, is_outside: Value) -> None:
     """From Python 3.14 the message depends on the function, and may quote the argument."""
-    is_int = scalar_of(x).dtype.kind != "f" and scalar_of(x).python is True
+    is_int = isinstance(x, int) or (scalar_of(x).dtype.kind != "f" and scalar_of(x).python is True)
     function = getattr(math, name)
     message = releases.wording(function, -3 if is_int else -3.0) or releases.wording(function, math.inf)
     stem = message.removesuffix("-3.0").removesuffix("inf")
