@@ -153,6 +153,12 @@ class Op:
     def has_effect(self) -> bool:
         return self.primitive.effect or any(region.has_effect for region in self.regions)
 
+    def walk(self) -> Iterator[Op]:
+        """This op, and then those of its regions at any depth."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
     def __repr__(self) -> str:
         return f"<{self.primitive.name} at {self.source}>"
 

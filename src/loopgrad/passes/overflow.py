@@ -37,7 +37,7 @@ class SumGuard(Splitter):
         """The outermost loop in which a carry is a sum guards it. Derivative code may be reordered freely."""
         for op in filter(self.live.ops.__contains__, region.ops):
             if op.primitive is ir.loop_op:
-                if any(map(_is_reverse, (op, *op.regions[0].walk()))):
+                if any(map(_is_reverse, op.walk())):
                     continue
                 self._choose_carries(op)
             for inner in op.regions:

@@ -69,7 +69,7 @@ def choose(
 
 def _outputs(linearization: Linearization, op: Op) -> list[Output] | None:
     """A loop's carries with derivatives, if its trips are independent and can be reversed in any order."""
-    loops = (each for each in (op, *op.regions[0].walk()) if each.primitive is ir.loop_op)
+    loops = (each for each in op.walk() if each.primitive is ir.loop_op)
     original, active = linearization.origins[op]
     loop = Loop.of(original)
     if not loop.is_counted or any(Loop.of(each).options.swap_memory for each in loops):

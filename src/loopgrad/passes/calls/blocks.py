@@ -58,7 +58,7 @@ class Blocks:
         live = live_after | set(region.results)
         for op in reversed(region.ops):
             live.difference_update(op.results)
-            if self.is_call(op) or any(self.is_call(each) for inner in op.regions for each in inner.walk()):
+            if any(map(self.is_call, op.walk())):
                 self.cut[op] = region
                 given, through = op.results, set(live)
                 if op.primitive is ir.loop_op:

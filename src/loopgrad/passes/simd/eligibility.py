@@ -5,14 +5,7 @@ from __future__ import annotations
 from loopgrad import ir, ops
 from loopgrad.analysis.flow import Flow, reachable
 from loopgrad.ir import Loop, Op, Region, Value
-from loopgrad.passes.simd.predication import are_not_empty
 from loopgrad.passes.simd.trips import in_inner_loop
-
-
-def has_no_empty_table(work: Region, flow: Flow) -> Value:
-    """Without checks, a read is in range in some lane. With them, it takes clamping, and so a position to clamp to."""
-    tables = (op.args[0] for op in flow.ops if op.primitive is ops.read and not work.encloses(op.args[0]))
-    return are_not_empty(table.shape for table in tables if any(op.primitive is ops.check for op in flow.ops))
 
 
 def stacks_in(region: Region, flow: Flow, others: set[Value] | frozenset[Value] = frozenset()) -> dict[Value, Value]:

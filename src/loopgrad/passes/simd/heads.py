@@ -14,8 +14,8 @@ from loopgrad.analysis.flow import Flow
 from loopgrad.ir import Loop, Op, Value
 from loopgrad.ops import Retry
 from loopgrad.passes.pruning import LiveCopier
-from loopgrad.passes.simd.eligibility import are_private, has_no_empty_table, runs_in_lanes, stacks_in
-from loopgrad.passes.simd.predication import Predicator, unless_retried
+from loopgrad.passes.simd.eligibility import are_private, runs_in_lanes, stacks_in
+from loopgrad.passes.simd.lockstep import in_lockstep
 
 
 @dataclass(frozen=True)
@@ -52,25 +52,10 @@ class Head:
             return list(map(copier.value, self.given))
 
         work = ir.trace(lambda index: alone(index, *carry), [ir.Type(ir.INDEX)])
-        flow = Flow(work)
-        stacks = [result for result in work.results if result.shape]
-
-        def in_lockstep() -> list[Value]:
-            lanes = Predicator(flow.live, stacks_in(work, flow), ops.iota(width) < size, loop.body.has_effect)
-            lanes.bind(work.params[0], first + lanes.lanes)
-            lanes.copy(work.ops)
-            return [lanes.has_failed, *map(lanes.vector, work.results), *map(lanes.columns, stacks)]
-
-        blanks = [ops.zeros((width,), ir.INDEX if result.shape else result.dtype) for result in work.results]
-        blanks += [ops.zeros((0, width), stack.dtype) for stack in stacks]
-        failed, *made = ir.cond(has_no_empty_table(work, flow), in_lockstep, lambda: [True, *blanks])
-        failed = unless_retried(failed, retry)
+        failed, vectors, stacks = in_lockstep(work, width, first, size, loop.body.has_effect, retry)
 
         def in_lane(lane: Value) -> list[Value]:
-            columns, scalars = (
-                iter(made[len(self.given) :]),
-                [ops.read(each, [lane]) for each in made[: len(self.given)]],
-            )
+            columns, scalars = iter(stacks), [ops.read(each, [lane]) for each in vectors]
             return [
                 ops.read(next(columns), [ops.Span(0, 1, ops.maximum(scalar, 0)), lane]) if value.shape else scalar
                 for value, scalar in zip(self.given, scalars, strict=True)
@@ -95,7 +80,7 @@ def head_of(loop: Loop) -> Head | None:
     late: set[Value] = set()
     is_open = True
     for op in (op for op in loop.body.ops if op in flow.live):
-        inside = [each for each in _with_inner_ops(op) if each in flow.live]
+        inside = [each for each in op.walk() if each in flow.live]
         is_early = is_open and late.isdisjoint(op.uses) and not any(_needs_carry(each, loop) for each in inside)
         if is_early and op.primitive is not ops.pack and all(runs_in_lanes(x, loop, set(), stacks) for x in inside):
             head.append(op)
@@ -122,10 +107,6 @@ def _needs_carry(op: Op, loop: Loop) -> bool:
     return not set(loop.carry).isdisjoint(used)
 
 
-def _with_inner_ops(op: Op) -> list[Op]:
-    return [op, *(each for region in op.regions for each in region.walk())]
-
-
 def _defined_by(listed: Sequence[Op]) -> list[Value]:
-    inside = (each for op in listed for each in _with_inner_ops(op))
+    inside = (each for op in listed for each in op.walk())
     return [value for op in inside for value in (*op.results, *(x for region in op.regions for x in region.params))]

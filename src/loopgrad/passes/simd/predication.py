@@ -37,14 +37,6 @@ def any_lane(mask: Value) -> Value:
     return ops.reduce(mask, "max")
 
 
-def unless_retried(failed: Value, retry: ops.Retry | None) -> Value:
-    """Whether a group has to be run again trip by trip. With a `retry` it never has, which halves the code."""
-    if retry is None:
-        return failed
-    ops.check(~failed, retry)
-    return ir.constant(False)
-
-
 def are_not_empty(shapes: Iterable[ir.Shape]) -> Value:
     """Whether tables of these shapes have a position to clamp to."""
     return functools.reduce(ops.and_, (length > 0 for shape in shapes for length in shape), ir.constant(True))

@@ -18,10 +18,10 @@ from loopgrad.analysis.liveness import Liveness
 from loopgrad.ir import Loop, Op, Region, Value
 from loopgrad.passes.promotion import Promotion
 from loopgrad.passes.pruning import LiveCopier
-from loopgrad.passes.simd.eligibility import are_private, has_no_empty_table, runs_in_lanes, stacks_in
+from loopgrad.passes.simd.eligibility import are_private, runs_in_lanes, stacks_in
 from loopgrad.passes.simd.grids import Grid, grid_of, suits_lanes
 from loopgrad.passes.simd.heads import Head, head_of
-from loopgrad.passes.simd.predication import Predicator, unless_retried
+from loopgrad.passes.simd.lockstep import in_lockstep
 from loopgrad.passes.simd.trips import Trip, changes_once, trip_promotion
 from loopgrad.passes.simd.wavefronts import Wavefront
 from loopgrad.target import Target
@@ -92,14 +92,8 @@ class Vectorizer(LiveCopier):
     ) -> Sequence[Value]:
         trip = Trip(old, plan.flow, plan.chains, plan.promotions, self)
         work = ir.trace(lambda index: trip.work(index, carry), [ir.Type(ir.INDEX)])
-        flow = Flow(work)
-
-        def in_lockstep() -> list[Value]:
-            may_raise = any(each.primitive is ops.check for each in plan.flow.ops)
-            predicator = Predicator(flow.live, stacks_in(work, flow), ops.iota(self.width) < size, may_raise)
-            predicator.bind(work.params[0], first + predicator.lanes)
-            predicator.copy(work.ops)
-            return [predicator.has_failed, *map(predicator.vector, work.results)]
+        may_raise = any(each.primitive is ops.check for each in plan.flow.ops)
+        failed, vectors, _ = in_lockstep(work, self.width, first, size, may_raise, retry)
 
         def commit(lane: Value, values: tuple[Value, ...]) -> tuple[bool, Sequence[Value]]:
             pairs = zip(work.results, vectors, strict=True)
@@ -110,11 +104,8 @@ class Vectorizer(LiveCopier):
             copier.mapping = {value: self.value(value) for value in old.body.captures}
             return True, copier.inline(old.body, (first + lane, *values))[1:]
 
-        usable = has_no_empty_table(work, flow)
-        blanks = [True, *(ops.zeros((self.width,), result.dtype) for result in work.results)]
-        failed, *vectors = ir.cond(usable, in_lockstep, lambda: blanks)
         return ir.cond(
-            unless_retried(failed, retry),
+            failed,
             lambda: ir.loop(alone, carry, count=size, varying=old.varying).final,
             lambda: ir.loop(commit, carry, count=size, varying=old.varying).final,
         )
@@ -128,7 +119,7 @@ def _retries(region: Region) -> dict[Op, ops.Retry]:
         if op.primitive is ops.check and isinstance(op.args[1], ops.Retry):
             retry = op.args[1]
         elif retry is not None and op.regions:
-            found |= dict.fromkeys([op, *(each for inner in op.regions for each in inner.walk())], retry)
+            found |= dict.fromkeys(op.walk(), retry)
     return found
 
 
