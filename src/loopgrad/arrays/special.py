@@ -122,9 +122,13 @@ def erfinv(y: Value) -> Value:
     return ops.select(abs(y) < 0.2, _small_erfinv(y), ops.sign(y) * -ROOT_HALF * ndtri((1 - abs(y)) / 2))
 
 
+def is_gamma_pole(x: Value) -> Value:
+    return (x <= 0) & ops.eq(x, ops.floor(x))
+
+
 def digamma(x: Value) -> Value:
     at_pole = ops.select(x < 0, math.nan, -1 / x)
-    return ops.select((x <= 0) & ops.eq(x, ops.floor(x)), at_pole, ops.digamma(x))
+    return ops.select(is_gamma_pole(x), at_pole, ops.digamma(x))
 
 
 def _gamma_sign(x: Value) -> Value:

@@ -41,10 +41,6 @@ def staged(module: Any, name: str) -> Callable[[Kernel], Kernel]:
     return register
 
 
-def _is_pole(x: Value) -> Value:
-    return (x <= 0) & ops.eq(x, ops.floor(x))
-
-
 # For each function of one float: its kernel, the arguments outside its domain, and whether it can overflow.
 FUNCTIONS: dict[str, tuple[Kernel, Kernel | None, bool]] = {
     "sqrt": (ops.sqrt, lambda x: x < 0, False),
@@ -69,10 +65,10 @@ FUNCTIONS: dict[str, tuple[Kernel, Kernel | None, bool]] = {
     "atanh": (ops.arctanh, lambda x: abs(x) >= 1, False),
     "erf": (ops.erf, None, False),
     "erfc": (ops.erfc, None, False),
-    "gamma": (ops.gamma, _is_pole, True),
+    "gamma": (ops.gamma, special.is_gamma_pole, True),
     "lgamma": (
         lambda x: ops.lgamma(ops.select(ops.isinf(x), math.inf, x)),
-        lambda x: _is_pole(x) & ops.isfinite(x),
+        lambda x: special.is_gamma_pole(x) & ops.isfinite(x),
         True,
     ),
     "fabs": (ops.absolute, None, False),

@@ -22,3 +22,11 @@ def residues_ignore_rank() -> bool:
     from scipy.linalg import lstsq
 
     return bool(np.size(lstsq(np.zeros((2, 1)), np.ones(2))[1]))
+
+
+@functools.cache
+def extremes_keep_zeros() -> bool:
+    """In older releases, the `minimum` or `maximum` of a sparse matrix and a number stores the zeros that it makes."""
+    from scipy.sparse import csr_array
+
+    return bool(csr_array([[1.0]]).minimum(0).nnz)

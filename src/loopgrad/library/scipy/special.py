@@ -58,7 +58,7 @@ KERNELS: dict[str, Kernel] = {
 
 def _gamma_with_infinite_poles(x: Value) -> Value:
     """As in older releases of SciPy."""
-    return ops.select((x <= 0) & ops.eq(x, ops.floor(x)), ops.select(x > -math.inf, math.inf, x), ops.gamma(x))
+    return ops.select(special.is_gamma_pole(x), ops.select(x > -math.inf, math.inf, x), ops.gamma(x))
 
 
 def _kernel_for(ufunc: np.ufunc) -> Kernel | None:

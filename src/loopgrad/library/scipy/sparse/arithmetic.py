@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import sys
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +15,7 @@ from loopgrad.arrays.sparse.positions import wide
 from loopgrad.ir import Value
 from loopgrad.library.numpy import operands, ufuncs
 from loopgrad.library.numpy.operators import UFUNCS
+from loopgrad.library.scipy import releases
 from loopgrad.library.scipy.sparse.matrices import DenseMatrix, Matrix, dense_of, example, like, operand
 from loopgrad.library.scipy.sparse.storage import Diagonals
 from loopgrad.staging.protocol.operations import COMPARISONS
@@ -64,13 +64,8 @@ def elementwise(model: Any, ufunc: np.ufunc, left: Any, right: Any) -> Any:
     host.insist(ops.eq(apply(ir.constant(0, matrix.dtype)), 0), fills, DENSE)
     own = matrix.entries().canonical()
     result = replace(own, values=apply(own.values))
-    keeps_zeros = ufunc in (np.maximum, np.minimum) and _extremes_keep_zeros()
+    keeps_zeros = ufunc in (np.maximum, np.minimum) and releases.extremes_keep_zeros()
     return like(model, result if keeps_zeros else result.without_zeros().pruned())
-
-
-def _extremes_keep_zeros() -> bool:
-    """As older releases of SciPy do."""
-    return bool(sys.modules["scipy.sparse"].csr_array([[1.0]]).minimum(0).nnz)
 
 
 def _broadcast_entries(a: Entries, shape: ir.Shape) -> Entries:
