@@ -42,7 +42,6 @@ def is_tested(function):
 
 def test_every_rule_has_a_line():
     listed = {name: registry.resolve(name) for name in registry.FUNCTIONS if not re.search(ELSEWHERE, name)}
-    listed = {name: function for name, function in listed.items() if function is not None}
     listed |= {name: getattr(GLOBALS["special"], name) for name in special.KERNELS}
     methods = {name for name in (*registry.METHODS, *registry.UFUNC_METHODS, *attributes.PROPERTIES) if name[0] != "_"}
     assert [name for name, function in listed.items() if not is_tested(function)] + sorted(methods - named()[1]) == []

@@ -1,6 +1,7 @@
 """What the passes do early, or in another order, never shows."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -121,8 +122,12 @@ def is_in_lanes(function, *args):
 def test_an_endless_lane_does_not_hide_an_earlier_error(function):
     x = np.array([2.0, -3.3, *[9.0] * 14])
     assert is_in_lanes(function, x, 2**60)
-    assert outcome(lg.jit(function), x, 2**60) == outcome(function, x, 2**60)
-    assert outcome(function, x, 2**60).startswith("ValueError")
+    expected = outcome(function, x, 2**60)
+    assert outcome(lg.jit(function), x, 2**60) == expected
+    if sys.version_info < (3, 14):
+        assert expected == repr(ValueError("math domain error"))
+    else:
+        assert expected.startswith("ValueError('expected a positive input, got -")
 
 
 def test_a_group_whose_lanes_are_overdue_still_gives_its_results(monkeypatch):
